@@ -1,0 +1,172 @@
+"""Asynchronous advantage actor-critic (Mnih et al., 2016), as one worker does it.
+
+A runner thread acts and fills a queue with rollouts. For each, the main thread pulls the global
+weights, computes a gradient, and pushes it to the parameter server, which applies it.
+"""
+
+import queue
+import threading
+from typing import NamedTuple, NoReturn
+
+import numpy as np
+import tensorflow as tf
+
+from a3c_trainer.batch import Batch
+from a3c_trainer.compiled import Compiled, compile_for
+from a3c_trainer.config import Settings
+from a3c_trainer.distributions import Distribution, distribution_for
+from a3c_trainer.model import Network
+from a3c_trainer.params.client import Client
+from a3c_trainer.replay import Replay
+from a3c_trainer.returns import generalised_advantages
+from a3c_trainer.rollout import Floats, Rollout, Sequences, Weights
+
+SPREAD_DECAY = 0.9  # Of the running mean square of the advantages.
+
+
+class Runner(threading.Thread):
+    """Acts with its own copy of the weights. It cannot be built without global ones."""
+
+    def __init__(
+        self, envs: Batch, weights: Weights, settings: Settings, rng: np.random.Generator
+    ) -> None:
+        super().__init__(name="runner", daemon=True)
+        self.weights = weights  # The main thread replaces these; we take them up between steps.
+        self.rollouts = queue.Queue[Rollout](maxsize=1)  # Longer would only make them staler.
+        self._envs, self._length, self._rng = envs, settings.rollout_length, rng
+        self._policy = distribution_for(envs.action_space)
+        self._network = Network(envs.observations[0], self._policy.size, settings)
+        self._state = np.zeros((len(envs.observations), self._network.state_size), np.float32)
+        self._act = compile_for(self._forward, envs.observations, self._state)
+
+    def run(self) -> None:
+        while True:
+            self.rollouts.put(self.roll_out())
+
+    def roll_out(self) -> Rollout:
+        version, first_state = self.weights.version, self._state
+        observations, steps = [self._envs.observations], []
+        for _ in range(self._length):
+            self._network.load(self.weights)
+            outputs, state = self._act(observations[-1], self._state)
+            actions, log_probs = self._policy.sample(outputs, self._rng)
+            outcome = self._envs.step(actions)
+            self._state = np.where(outcome.acted[:, None], state, 0)  # A reset clears the memory.
+            observations.append(self._envs.observations)
+            steps.append((actions, log_probs, *outcome))
+        fields = [np.stack(field) for field in (observations, *zip(*steps, strict=True))]
+        sequences = Sequences._make([*fields, first_state[None]])
+        return Rollout(sequences, version, self._envs.take_episodes())
+
+    def _forward(self, observations: tf.Tensor, state: tf.Tensor) -> list[tf.Tensor]:
+        remembers = tf.ones([1, state.shape[0]])
+        outputs, _, state = self._network(observations[None], state, remembers)
+        return [outputs[0], state]
+
+
+class Losses(NamedTuple):
+    """Each is summed over time, as in the paper, and averaged over environments."""
+
+    total: tf.Tensor
+    policy_loss: tf.Tensor
+    value_loss: tf.Tensor
+    entropy: tf.Tensor
+
+
+def advantages_of(batch: Sequences, values: tf.Tensor, settings: Settings) -> tf.Tensor:
+    """How much better each action turned out than expected. A target, so it has no gradient."""
+    discounts = settings.gamma * (1 - batch.terminated)
+    return generalised_advantages(
+        batch.rewards, discounts, tf.stop_gradient(values), batch.acted, settings.gae_lambda
+    )
+
+
+def losses_of(
+    batch: Sequences,
+    policy: Distribution,
+    outputs: tf.Tensor,
+    values: tf.Tensor,
+    advantages: tf.Tensor,
+    spread: tf.Tensor,
+    settings: Settings,
+) -> Losses:
+    """`outputs`, `values` and `advantages` are [T, B, ...]. `spread` scales the actor's part."""
+    # The critic moves towards the return that the advantage implies.
+    returns = tf.stop_gradient(values) + advantages
+    value_loss = tf.square(returns - values)
+
+    # The actor makes an action more likely in proportion to its advantage.
+    log_probs, gain = policy.log_prob(outputs, batch.actions), advantages / spread
+    if settings.ratio_clip:
+        # Reused steps come from an older policy. PPO's objective (Schulman et al., 2017) corrects
+        # for that, and stops pushing once an action's probability has moved far enough.
+        ratio = tf.exp(tf.minimum(log_probs - batch.log_probs, 10.0))
+        clipped = tf.clip_by_value(ratio, 1 - settings.ratio_clip, 1 + settings.ratio_clip)
+        policy_loss = -tf.minimum(ratio * gain, clipped * gain)
+    else:
+        policy_loss = -log_probs * gain
+
+    # The entropy bonus keeps it exploring.
+    entropy = policy.entropy(outputs)
+    total = policy_loss + settings.value_weight * value_loss - settings.entropy_weight * entropy
+    weights = batch.acted / batch.acted.shape[1]
+    return Losses(*(tf.reduce_sum(weights * x) for x in (total, policy_loss, value_loss, entropy)))
+
+
+class Learner:
+    """Turns batches of sequences into gradients."""
+
+    def __init__(self, envs: Batch, settings: Settings) -> None:
+        self._settings = settings
+        self._policy = distribution_for(envs.action_space)
+        self.network = Network(envs.observations[0], self._policy.size, settings)
+        self._mean_square = tf.Variable(0.0)
+        self._graph: Compiled | None = None
+
+    def gradient(self, weights: Weights, batch: Sequences) -> tuple[Floats, dict[str, float]]:
+        """The gradient as one flat array, and the losses of an average step."""
+        self.network.load(weights)
+        self._graph = self._graph or compile_for(self._differentiate, *batch)
+        gradient, losses = self._graph(*batch)
+        per_step = (losses / self._settings.rollout_length).tolist()
+        return gradient, {
+            f"model/{k}": v for k, v in zip(Losses._fields, per_step, strict=True) if k != "total"
+        }
+
+    def _differentiate(self, *fields: tf.Tensor) -> list[tf.Tensor]:
+        batch = Sequences(*fields)
+        remembers = tf.pad(batch.acted, [[1, 0], [0, 0]], constant_values=1)
+        with tf.GradientTape() as tape:
+            outputs, values, _ = self.network(batch.observations, batch.state[0], remembers)
+            advantages = advantages_of(batch, values, self._settings)
+            spread = self._spread(advantages) if self._settings.normalise_advantages else 1.0
+            losses = losses_of(
+                batch, self._policy, outputs[:-1], values[:-1], advantages, spread, self._settings
+            )
+        gradients = tape.gradient(losses.total, self.network.variables)
+        return [tf.concat([tf.reshape(g, [-1]) for g in gradients], axis=0), tf.stack(losses)]
+
+    def _spread(self, advantages: tf.Tensor) -> tf.Tensor:
+        """Their typical size. A running figure, since one small batch is too alike within."""
+        now, before = tf.reduce_mean(tf.square(advantages)), self._mean_square
+        mixed = tf.where(before > 0, SPREAD_DECAY * before + (1 - SPREAD_DECAY) * now, now)
+        before.assign(tf.where(tf.math.is_finite(mixed), mixed, before))
+        return tf.sqrt(mixed) + 1e-6
+
+
+def train(envs: Batch, server: Client, settings: Settings, rng: np.random.Generator) -> NoReturn:
+    learner = Learner(envs, settings)
+    replay = Replay(settings.replay_capacity, rng.spawn(1)[0])
+    initial = [variable.numpy() for variable in learner.network.variables]
+
+    # The global weights come first, and only then is there a runner to act.
+    runner = Runner(envs, server.join(initial, envs.observations[0].shape), settings, rng)
+    runner.start()
+
+    while True:
+        rollout = runner.rollouts.get()
+        for i, batch in enumerate(replay.batches(rollout.sequences, *settings.gradient_plan)):
+            # Pull at the last moment: a gradient is worth less with every update that it misses.
+            runner.weights = weights = server.pull()
+            gradient, losses = learner.gradient(weights, batch)
+            server.push(gradient, losses, fresh=rollout if i == 0 else None)

@@ -1,0 +1,47 @@
+"""Output that can neither block nor crash the loop that asks for it."""
+
+import os
+import queue
+import threading
+from collections.abc import Callable
+from functools import partial
+
+
+class Background:
+    """Runs writes in order, on a thread: disks fill up, and terminals stop reading."""
+
+    def __init__(self, backlog: int = 1000) -> None:
+        self.error: OSError | None = None  # That of the latest write, if it failed.
+        self._jobs: queue.Queue[Callable[[], object]] = queue.Queue(backlog)
+        threading.Thread(target=self._work, daemon=True).start()
+
+    def submit(self, job: Callable[[], object]) -> bool:
+        """Queue `job`. When the backlog is full, drop it and return False."""
+        try:
+            self._jobs.put_nowait(job)
+        except queue.Full:
+            return False
+        return True
+
+    def write(self, descriptor: int, data: bytes) -> None:
+        self.submit(partial(write_all, descriptor, data))
+
+    def drain(self, timeout: float | None = None) -> None:
+        """Wait for the jobs submitted so far."""
+        with self._jobs.all_tasks_done:
+            self._jobs.all_tasks_done.wait_for(lambda: not self._jobs.unfinished_tasks, timeout)
+
+    def _work(self) -> None:
+        while True:
+            job = self._jobs.get()
+            try:
+                job()
+                self.error = None
+            except OSError as error:
+                self.error = error
+            self._jobs.task_done()
+
+
+def write_all(descriptor: int, data: bytes) -> None:
+    while data:
+        data = data[os.write(descriptor, data) :]

@@ -1,0 +1,169 @@
+"""A worker's environments, stepped together, with all that comes out of them checked."""
+
+import threading
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+from numpy.typing import NDArray
+
+from a3c_trainer.config import Settings
+from a3c_trainer.errors import RunError
+from a3c_trainer.rollout import Episode, Floats
+
+MAX_MAGNITUDE = 1e15  # Its square, summed over a batch, still fits in single precision.
+MAX_SPOILT_EPISODES = 20  # In a row, in one environment.
+
+
+class EnvError(Exception):
+    """The environment failed, or broke Gymnasium's contract."""
+
+
+class Outcome(NamedTuple):
+    """One step of every environment. The fields are those of `rollout.Sequences`."""
+
+    rewards: Floats
+    terminated: Floats
+    truncated: Floats
+    acted: Floats
+
+
+class _Spoilt(Exception):
+    pass
+
+
+class Batch:
+    def __init__(
+        self,
+        make_env: Callable[[], gym.Env[Any, Any]],
+        settings: Settings,
+        rng: np.random.Generator,
+        on_step: Callable[[], None] = lambda: None,
+        warn: Callable[[str], None] = print,
+    ) -> None:
+        self._on_step = on_step
+        self._busy = threading.RLock()
+        self._players = []
+        for _ in range(settings.num_envs):
+            self._players.append(_Player(make_env(), settings, int(rng.integers(2**31)), warn))
+            on_step()
+        self.action_space = self._players[0].env.action_space
+        self.observations = self._observe()
+
+    def step(self, actions: NDArray[Any]) -> Outcome:
+        """Act in each environment, or reset it if its episode is over. Renews `observations`."""
+        outcomes = []
+        with self._busy:
+            for player, action in zip(self._players, actions, strict=True):
+                outcomes.append(player.step(action))
+                self._on_step()
+        self.observations = self._observe()
+        return Outcome(*np.array(outcomes, np.float32).T)
+
+    def take_episodes(self) -> list[Episode]:
+        """Those that have ended since the last call."""
+        episodes = [episode for player in self._players for episode in player.episodes]
+        for player in self._players:
+            player.episodes.clear()
+        return episodes
+
+    def close(self) -> None:
+        self._busy.acquire()  # For good: the runner must not step a closed environment.
+        for player in self._players:
+            player.env.close()
+
+    def _observe(self) -> NDArray[Any]:
+        return np.array([player.observation for player in self._players])
+
+
+class _Player:
+    """One environment and its episode in progress."""
+
+    def __init__(
+        self, env: gym.Env[Any, Any], settings: Settings, seed: int, warn: Callable[[str], None]
+    ) -> None:
+        self.env = env
+        self.episodes: list[Episode] = []
+        self._settings, self._warn = settings, warn
+        self._seed: int | None = seed  # Used once: seeding Atari again reloads the game.
+        self._shape = env.observation_space.shape or ()
+        self._dtype = np.uint8 if env.observation_space.dtype == np.uint8 else np.float32
+        self._emulator = getattr(env.unwrapped, "ale", None) if settings.life_ends_return else None
+        self._actions = env.action_space
+        self._spoilt = 0
+        self._is_over = True
+        self.step(None)
+
+    def step(self, action: Any) -> tuple[float, bool, bool, bool]:
+        while True:
+            try:
+                if not self._is_over:
+                    return self._act(action)
+                self._reset()
+                return 0.0, False, False, False
+            except _Spoilt as problem:
+                self._drop_episode(str(problem))
+            except Exception as error:
+                cause = error if isinstance(error, EnvError) else f"{type(error).__name__}: {error}"
+                raise EnvError(f"in {self._settings.env_id}: {cause}") from error
+
+    def _reset(self) -> None:
+        seed, self._seed = self._seed, None
+        observation, _ = self.env.reset(seed=seed)
+        self.observation = self._checked(observation)
+        self._score, self._length, self._began = 0.0, 0, time.monotonic()
+        self._lives = self._emulator.lives() if self._emulator else 0
+        self._is_over = False
+
+    def _act(self, action: Any) -> tuple[float, bool, bool, bool]:
+        if isinstance(self._actions, gym.spaces.Box):
+            action = self._within_bounds(self._actions, action)
+        elif isinstance(self._actions, gym.spaces.Discrete):
+            action = int(action) + int(self._actions.start)
+        observation, reward, terminated, truncated, _ = self.env.step(action)
+        try:
+            reward = float(np.asarray(reward).item())
+        except (TypeError, ValueError):
+            raise EnvError(f"the reward is {reward!r:.80}, not a number") from None
+        if not abs(reward) <= MAX_MAGNITUDE:
+            raise _Spoilt(f"a reward of {reward}")
+        self.observation = self._checked(observation)
+        self._score += reward
+        self._length += 1
+        terminated, truncated = bool(terminated), bool(truncated)
+        if terminated or truncated:
+            self.episodes.append(Episode(self._score, self._length, time.monotonic() - self._began))
+            self._is_over, self._spoilt = True, 0
+        if self._emulator:
+            lives_before, self._lives = self._lives, self._emulator.lives()
+            terminated |= self._lives < lives_before
+        if self._settings.clip_rewards:
+            reward = (reward > 0) - (reward < 0)
+        return reward, terminated, truncated, True
+
+    @staticmethod
+    def _within_bounds(space: gym.spaces.Box, action: NDArray[Any]) -> NDArray[Any]:
+        """The policy's -1 to 1 spans a bounded action."""
+        action = np.nan_to_num(action.reshape(space.shape))
+        if space.is_bounded():
+            action = space.low + (action + 1) * (space.high / 2 - space.low / 2)
+        return np.clip(action, space.low, space.high).astype(space.dtype)
+
+    def _checked(self, observation: Any) -> NDArray[Any]:
+        array = np.asarray(observation)
+        if array.shape != self._shape:
+            raise EnvError(f"an observation has shape {array.shape}, not {self._shape}")
+        if array.dtype != np.uint8 and not (np.abs(array) <= MAX_MAGNITUDE).all():
+            raise _Spoilt("an observation that holds NaN, infinity or a huge number")
+        return array.astype(self._dtype)
+
+    def _drop_episode(self, problem: str) -> None:
+        """The step turns into a reset, so nothing learns from it and the memory is cleared."""
+        self._is_over = True
+        self._spoilt += 1
+        problem = f"{self._settings.env_id} gave {problem}"
+        if self._spoilt >= MAX_SPOILT_EPISODES:
+            raise RunError(f"{problem}, in {self._spoilt} episodes in a row")
+        self._warn(f"{problem}; the episode was dropped")

@@ -1,0 +1,37 @@
+"""The `tb` process: TensorBoard on the log directory, on loopback."""
+
+import os
+import signal
+import sys
+
+from a3c_trainer.cluster import processes
+from a3c_trainer.cluster.link import Link
+from a3c_trainer.heartbeat import Heartbeat
+from a3c_trainer.rundir import RunDir
+
+
+def serve(run: RunDir) -> int:
+    processes.signal_when_parent_dies(signal.SIGKILL)
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    heartbeat, launch = Heartbeat.inherited(), run.read_launch()
+    assert heartbeat and launch
+    # TensorBoard imports TensorFlow if it can, which costs seconds and a worker's memory.
+    sys.modules["tensorflow"] = None  # type: ignore[assignment]
+    from tensorboard import program
+
+    os.chdir(run.path)  # So that no character of the path means anything to TensorBoard.
+    board = program.TensorBoard()
+    wanted = run.read_settings().tensorboard_port
+    try:
+        board.configure([""], logdir=".", host="127.0.0.1", port=wanted, reload_interval=5)
+        url = board.launch()
+    except program.TensorBoardServerException:
+        print(f"port {wanted} is taken, so another is used")
+        board.configure([""], logdir=".", host="127.0.0.1", port=0, reload_interval=5)
+        url = board.launch()
+    print(f"TensorBoard is at {url}")
+    supervisor = Link.connect(launch.supervisor_socket)
+    supervisor.send("tensorboard", url=url)
+    heartbeat.worked()
+    while True:
+        signal.pause()

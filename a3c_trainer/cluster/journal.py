@@ -1,0 +1,107 @@
+"""What the supervisor tells: its log, the live view and status.json."""
+
+import dataclasses
+import os
+import time
+from collections.abc import Iterable
+from functools import partial
+from typing import Any
+
+from a3c_trainer.background import Background
+from a3c_trainer.cluster import processes, status
+from a3c_trainer.cluster.member import Member
+from a3c_trainer.cluster.status import ProcessStatus, Status
+from a3c_trainer.cluster.view import View
+from a3c_trainer.config import Settings
+from a3c_trainer.rundir import Launch, RunDir, write_json
+
+PUBLISH_SECONDS = 0.5
+MAX_WARNINGS = 5  # The log has them all.
+
+
+class Journal:
+    def __init__(self, run: RunDir, launch: Launch, session: str | None) -> None:
+        self.status = status.last_written(run)  # The launcher has put the resumed counts there.
+        self.status.tmux_session = session
+        self.status.supervisor = processes.identify(os.getpid())
+        self.limit_met: str | None = None
+        self._run, self._launch = run, launch
+        self._workers: dict[str, dict[str, int]] = {}
+        self._log = run.open_output("supervisor")
+        self._disk = Background()
+        self._view = View()
+        self._published_at = self._reported_at = 0.0
+        self._written: dict[str, Any] = {}
+
+    def tell(self, text: str, traceback: str = "") -> None:
+        line = f"{time.strftime('%Y-%m-%d %H:%M:%S')}  {text}"
+        self._view.say(line)
+        self._disk.write(
+            self._log, f"{line}\n{traceback}".rstrip().encode(errors="replace") + b"\n"
+        )
+
+    def warn(self, text: str) -> None:
+        self.tell(f"warning: {text}")
+        stamped = f"{text} ({time.strftime('%H:%M:%S')})"
+        self.status.warnings = [*self.status.warnings, stamped][-MAX_WARNINGS:]
+
+    def take_report(self, report: dict[str, Any]) -> None:
+        """The parameter server's counts."""
+        self._reported_at = time.monotonic()
+        self._workers, self.limit_met = report["workers"], report["limit_met"]
+        for name in ("steps", "updates", "episodes", "score", "steps_per_second", "seconds"):
+            setattr(self.status, name, report[name])
+        if self.status.state == "starting" and report["has_updated"]:
+            self.status.state = "running"
+            self.tell("training is under way")
+
+    def refresh(self, members: Iterable[Member]) -> Status:
+        members = list(members)
+        self.status.processes = [self._describe(member) for member in members]
+        self.status.identities = [one for member in members for one in member.identities()]
+        if not self.status.has_ended and not self.limit_met:
+            self.status.seconds = self._launch.seconds_before + self._launch.elapsed()
+            if time.monotonic() - self._reported_at > 2:
+                self.status.steps_per_second = 0.0
+        return self.status
+
+    def publish(self, members: Iterable[Member], settings: Settings, now: bool = False) -> None:
+        if not now and time.monotonic() - self._published_at < PUBLISH_SECONDS:
+            return
+        self._published_at = time.monotonic()
+        record = dataclasses.asdict(self.refresh(members))
+        if record != self._written:
+            self._written = record
+            self._disk.submit(partial(write_json, self._run.status, record))
+        self._view.show(self.status, settings)
+
+    def conclude(
+        self, state: str, reason: str, members: Iterable[Member], settings: Settings
+    ) -> None:
+        self.status.state, self.status.reason = state, reason
+        if state == "failed":  # The caller prints that, once, on standard error.
+            self._disk.write(self._log, f"the run failed: {reason}\n".encode(errors="replace"))
+        else:
+            self.tell(f"{state} at {self.status.steps:,} steps: {reason}")
+        self.publish(members, settings, now=True)
+
+    def close(self, members: Iterable[Member], settings: Settings) -> None:
+        self.status.tensorboard = self.status.tmux_session = None
+        self.publish(members, settings, now=True)
+        self._disk.drain(5)
+        self._view.close()
+
+    def _describe(self, member: Member) -> ProcessStatus:
+        counts = self._workers.get(member.name, {"steps": 0, "updates": 0})
+        if member.name == "ps":
+            counts = {"steps": self.status.steps, "updates": self.status.updates}
+        return ProcessStatus(
+            name=member.name,
+            pid=member.process[0] if member.process else None,
+            state=member.state,
+            restarts=max(0, member.starts - 1),
+            steps=counts["steps"],
+            updates=counts["updates"],
+            last_error=member.last_error,
+            last_death=member.last_death,
+        )

@@ -1,0 +1,172 @@
+"""Starting a run in one of the modes, and stopping one."""
+
+import contextlib
+import dataclasses
+import os
+import resource
+import shlex
+import shutil
+import signal
+import sys
+import tempfile
+import time
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+
+from a3c_trainer.cluster import launchers, link, processes, status
+from a3c_trainer.cluster.processes import Identity
+from a3c_trainer.cluster.status import Status
+from a3c_trainer.cluster.supervisor import Supervisor
+from a3c_trainer.config import Settings
+from a3c_trainer.errors import RunError, UsageError
+from a3c_trainer.rundir import Launch, RunDir, replace_file, write_json
+
+STOP_SECONDS = processes.SERVER_GRACE + 12
+
+
+@contextlib.contextmanager
+def claim(run: RunDir) -> Iterator[None]:
+    """Keep other launches out of the directory. A live run there is refused."""
+    try:
+        run.path.mkdir(parents=True, exist_ok=True)
+        lock = run.lock("launch")
+    except OSError as error:
+        raise _unwritable(run, error) from None
+    try:
+        require_idle(run)
+        yield
+    finally:
+        os.close(lock)
+
+
+def require_idle(run: RunDir) -> None:
+    if run.is_locked("run") and not status.current(run).has_ended:
+        raise run.in_use()
+
+
+def prepare(
+    run: RunDir, settings: Settings, flags: list[str], resumed: Status, started: float
+) -> Launch:
+    """Clear away the last launch, and write the files that this one starts from."""
+    previous = run.read_launch()
+    stop(run)
+    # Only its owner can enter this directory, so only they can reach the run's sockets.
+    temp = tempfile.gettempdir()
+    sockets = tempfile.mkdtemp(prefix="a3c-", dir=temp if len(os.fsencode(temp)) < 60 else "/tmp")
+    launch = Launch(
+        run_id=uuid.uuid4().hex,
+        number=previous.number + 1 if previous else 0,
+        sockets=sockets,
+        started=started,
+        seconds_before=resumed.seconds,
+        working_dir=os.getcwd(),
+        inode=run.path.stat().st_ino,
+    )
+    try:
+        run.write_settings(settings)
+        write_json(run.status, dataclasses.asdict(resumed))
+        write_json(run.launch, dataclasses.asdict(launch))
+        _write_script(run.path / "cmd.sh", launch.working_dir, ["train", *flags])
+        _write_script(run.path / "kill.sh", "/", ["stop", str(run)])
+    except OSError as error:
+        shutil.rmtree(sockets)
+        raise _unwritable(run, error) from None
+    return launch
+
+
+def _write_script(path: Path, directory: str, arguments: list[str]) -> None:
+    # A subshell, so that sourcing the script leaves the user's shell where it was.
+    command = shlex.join(processes.a3c_command(*arguments))
+    replace_file(
+        path, os.fsencode(f'#!/bin/sh\n(cd {shlex.quote(directory)} && exec {command} "$@")\n')
+    )
+    path.chmod(0o755)
+
+
+def _unwritable(run: RunDir, error: OSError) -> UsageError:
+    return UsageError(f"cannot write to the log directory {run}: {error.strerror}")
+
+
+def supervise(run: RunDir, lock: int) -> int:
+    """Holding the directory's "run" lock, be the supervisor of the launch that `prepare` wrote."""
+    launch, mode = run.own_launch(), run.read_settings().mode
+    assert launch
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError, OSError):  # We and the server need one for each worker.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 8192), most))
+    if mode == "nohup":
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    if mode == "tmux":
+        tmux = launchers.Tmux(run, launch)
+        supervisor = Supervisor(run, launch, tmux, tmux.session)
+    else:
+        supervisor = Supervisor(run, launch, launchers.Local(run))
+    outcome = supervisor.run()
+    os.close(lock)
+    if mode == "tmux":
+        tmux.close_own_window()
+    elif mode == "child" and outcome.state == "failed":
+        raise _failure(run, outcome)
+    return supervisor.exit_code()
+
+
+def detach(run: RunDir, launch: Launch, mode: str) -> Status:
+    """Start the supervisor in the background, and wait until updates flow."""
+    command = processes.a3c_command("_supervise", str(run))
+    supervisor: Identity | None = None
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        if mode == "tmux":
+            supervisor = launchers.open_session(run, launch, command)
+        else:
+            supervisor = launchers.Local(run).spawn("supervisor", command)
+        return _await_training(run, supervisor)
+    except (KeyboardInterrupt, RunError):
+        processes.send(supervisor, signal.SIGTERM)
+        processes.wait_until_gone([supervisor] if supervisor else [], STOP_SECONDS)
+        stop(run)
+        raise
+
+
+def _await_training(run: RunDir, supervisor: Identity | None) -> Status:
+    while True:
+        is_supervised = processes.find(supervisor)
+        now = status.current(run)
+        if now.state in ("failed", "stopped"):
+            raise _failure(run, now)
+        board_is_starting = now.tensorboard is None and any(
+            process.name == "tb" and process.state == "starting" for process in now.processes
+        )
+        if now.state == "finished" or (now.state == "running" and not board_is_starting):
+            return now
+        if not is_supervised:
+            raise RunError(f"the supervisor died at start-up: see {run.output('supervisor')}")
+        time.sleep(0.2)
+
+
+def _failure(run: RunDir, outcome: Status) -> RunError:
+    if outcome.traceback:
+        print(outcome.traceback, file=sys.stderr)
+    return RunError(f"{outcome.reason}\nEach process's output is in {run}")
+
+
+def stop(run: RunDir) -> None:
+    """End all that the latest launch started, with a final checkpoint. Returns when it has."""
+    launch = run.own_launch()
+    if launch is None:
+        return
+    known = status.current(run)
+    if known.supervisor and processes.find(known.supervisor):
+        processes.send(known.supervisor, signal.SIGCONT)
+        if link.ask(launch.supervisor_socket, "stop") is None:
+            processes.send(known.supervisor, signal.SIGTERM)
+        if processes.wait_until_gone([known.supervisor], STOP_SECONDS):
+            processes.send(known.supervisor, signal.SIGKILL)
+    # There are leftovers only if the supervisor was killed, and their keepers were too.
+    for signum in (signal.SIGTERM, signal.SIGKILL):
+        for identity in known.identities:
+            processes.send(identity, signum)
+        processes.wait_until_gone(known.identities, processes.SERVER_GRACE)
+    if Path(launch.sockets).name.startswith("a3c-"):
+        shutil.rmtree(launch.sockets, ignore_errors=True)

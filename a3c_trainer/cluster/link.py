@@ -1,0 +1,91 @@
+"""JSON lines over the supervisor's Unix socket. The kernel tells each end when the other dies."""
+
+import json
+import select
+import socket
+import time
+from typing import Any
+
+Message = dict[str, Any]
+MAX_BUFFER = 2**22
+
+
+class Link:
+    """Never blocks: either end may be frozen, and the other must carry on."""
+
+    def __init__(self, connection: socket.socket) -> None:
+        connection.setblocking(False)
+        self.closed = False
+        self._connection = connection
+        self._received = b""
+        self._unsent = b""
+
+    @classmethod
+    def connect(cls, path: str) -> "Link":
+        connection = socket.socket(socket.AF_UNIX)
+        connection.settimeout(5)
+        try:
+            connection.connect(path)
+        except OSError:
+            connection.close()
+            raise
+        return cls(connection)
+
+    def fileno(self) -> int:
+        return self._connection.fileno()
+
+    def send(self, kind: str, **fields: Any) -> None:
+        if len(self._unsent) < MAX_BUFFER:
+            self._unsent += json.dumps({"kind": kind, **fields}).encode() + b"\n"
+        self.flush()
+
+    def flush(self) -> None:
+        try:
+            while self._unsent:
+                self._unsent = self._unsent[self._connection.send(self._unsent) :]
+        except BlockingIOError:
+            pass
+        except OSError:
+            self._unsent = b""  # `receive` reports the loss, after the other end's last words.
+
+    def receive(self) -> list[Message]:
+        """All whole messages that have arrived. Sets `closed` once no more can."""
+        try:
+            while len(self._received) < MAX_BUFFER and (data := self._connection.recv(65536)):
+                self._received += data
+            self.closed = b"\n" not in self._received
+        except BlockingIOError:
+            pass
+        except OSError:
+            self.closed = True
+        *lines, self._received = self._received.split(b"\n")
+        try:
+            messages = [json.loads(line) for line in lines]
+            if all(isinstance(message, dict) and "kind" in message for message in messages):
+                return messages
+        except (ValueError, RecursionError):
+            pass
+        self.closed = True
+        return []
+
+    def close(self) -> None:
+        self.closed = True
+        self._connection.close()
+
+
+def ask(path: str, kind: str, timeout: float = 5, **fields: Any) -> Message | None:
+    """The supervisor's answer to one request, or None if it is dead or does not answer."""
+    try:
+        link = Link.connect(path)
+    except OSError:
+        return None
+    try:
+        link.send(kind, **fields)
+        deadline = time.monotonic() + timeout
+        while not link.closed and (left := deadline - time.monotonic()) > 0:
+            select.select([link], [], [], left)
+            if answers := link.receive():
+                return answers[0]
+        return None
+    finally:
+        link.close()

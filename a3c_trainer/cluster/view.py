@@ -1,0 +1,101 @@
+"""Showing a run's status: a live view on a terminal, plain lines anywhere else."""
+
+import datetime
+import os
+import time
+from functools import partial
+
+from rich.columns import Columns
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from a3c_trainer.background import Background
+from a3c_trainer.cluster.status import Status
+from a3c_trainer.config import Settings
+
+PLAIN_SECONDS = 5.0
+MAX_TABLE_ROWS = 12  # With more processes, a grid keeps them all on one screen.
+_COLOURS = {"running": "green", "finished": "green", "failed": "red", "stopped": "magenta"}
+
+
+def summary(status: Status) -> str:
+    score = "none yet" if status.score is None else f"{status.score:.2f}"
+    return (
+        f"{datetime.timedelta(seconds=int(status.seconds))}  {status.steps:,} steps  "
+        f"{status.steps_per_second:,.0f} steps/s  {status.episodes:,} episodes  score {score}"
+    )
+
+
+def render(status: Status, settings: Settings, compact: bool = False) -> RenderableType:
+    # All text goes in as Text: rich would read the brackets in a path or an error as markup.
+    title = Text.assemble((settings.env_id, "bold"), "  ", _state(status.state))
+    parts: list[RenderableType] = [title + (f": {status.reason}" if status.reason else "")]
+    progress = Table.grid(padding=(0, 1))
+    progress.add_row(
+        ProgressBar(settings.max_steps, status.steps, width=30),
+        Text(f"{min(1, status.steps / settings.max_steps):.1%} of {settings.max_steps:,} steps"),
+    )
+    parts += [Text(summary(status)), progress, Text()]
+    parts.append(_grid(status) if compact else _table(status))
+    died = [(p.last_death["time"], p.name, p.last_error) for p in status.processes if p.last_death]
+    for when, name, error in sorted(died)[-3:] if compact else sorted(died):
+        parts.append(Text(f"{name} died at {when}: {error}", "red"))
+    parts += [Text(f"warning: {warning}", "yellow") for warning in status.warnings]
+    if status.tensorboard:
+        parts.append(Text(f"TensorBoard: {status.tensorboard}"))
+    return Group(*parts)
+
+
+def _state(state: str) -> Text:
+    return Text(state, _COLOURS.get(state, "yellow"))
+
+
+def _table(status: Status) -> Table:
+    table = Table("process", "state", box=None, pad_edge=False)
+    for heading in ("pid", "restarts", "steps"):
+        table.add_column(heading, justify="right")
+    for process in status.processes:
+        steps = "" if process.name == "tb" else f"{process.steps:,}"
+        pid = str(process.pid or "")
+        table.add_row(process.name, _state(process.state), pid, str(process.restarts), steps)
+    return table
+
+
+def _grid(status: Status) -> Columns:
+    cells = [Text.assemble(f"{p.name:5}", _state(p.state)) for p in status.processes]
+    return Columns(cells, padding=(0, 2))
+
+
+class View:
+    """Draws from a thread of its own, so that a blocked terminal never stops the supervisor."""
+
+    def __init__(self) -> None:
+        self._output = Background(backlog=100)
+        self._printed_at = time.monotonic()
+        self._live = Live(console=Console(), auto_refresh=False) if os.isatty(1) else None
+        if self._live:
+            self._output.submit(self._live.start)
+
+    def show(self, status: Status, settings: Settings) -> None:
+        if self._live:
+            picture = render(status, settings, compact=len(status.processes) > MAX_TABLE_ROWS)
+            self._output.submit(partial(self._live.update, picture, refresh=True))
+        elif time.monotonic() - self._printed_at >= PLAIN_SECONDS:
+            self._printed_at = time.monotonic()
+            others = [f"{p.name} {p.state}" for p in status.processes if p.state != "running"]
+            running = f"{len(status.processes) - len(others)} running"
+            self.say(f"{summary(status)}  {', '.join([running, *others])}")
+
+    def say(self, text: str) -> None:
+        if self._live:
+            self._output.submit(partial(self._live.console.print, Text(text)))
+        else:
+            self._output.write(1, f"{text}\n".encode(errors="replace"))
+
+    def close(self) -> None:
+        if self._live:
+            self._output.submit(self._live.stop)
+        self._output.drain(1)

@@ -1,0 +1,1 @@
+"""The `a3c` command."""

@@ -1,0 +1,86 @@
+"""Commands that look at a run, or act on a live one."""
+
+import json
+import time
+from typing import Any
+
+from rich.console import Console
+
+from a3c_trainer.cluster import launch, link, processes, status, view
+from a3c_trainer.errors import RunError, UsageError
+from a3c_trainer.flags import Parser
+from a3c_trainer.rundir import RunDir
+
+
+def show_status(arguments: list[str]) -> int:
+    parser = _parser("status", "Show a run at a glance, live or ended.")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    given = parser.parse_args(arguments)
+    settings, now = given.run.read_settings(), status.current(given.run)
+    if given.json:
+        print(json.dumps(now.public(), indent=2))
+        return 0
+    Console().print(view.render(now, settings))
+    deaths = [(p.last_death, p.name) for p in now.processes if p.last_death]
+    if deaths:
+        death, name = max(deaths, key=lambda pair: pair[0]["time"])
+        if death["traceback"]:
+            print(f"\n{name}, when it died:\n{death['traceback']}")
+        print(f"\nEvery death is in {given.run.output('supervisor')}")
+    return 0
+
+
+def stop(arguments: list[str]) -> int:
+    run = _parser("stop", "Save a checkpoint and end every process.").parse_args(arguments).run
+    if not run.launch.exists():
+        run.read_settings()  # Says that there is no run.
+    before = status.current(run)
+    launch.stop(run)
+    after = status.current(run)
+    if run.is_locked("run"):
+        raise RunError(f"the run in {run} is still live: is it another user's, or another host's?")
+    if after.state == "failed" and not before.has_ended:
+        raise RunError(after.reason)
+    print(f"The run has {after.state} at {after.steps:,} steps, and its processes have ended.")
+    return 0
+
+
+def restart(arguments: list[str]) -> int:
+    parser = _parser("restart", "Restart one process of a live run, or start a stopped one.")
+    parser.add_argument("name", metavar="NAME", help="ps, tb, w-0, w-1, ...")
+    given = parser.parse_args(arguments)
+    starts = _ask(given.run, "restart", name=given.name)["starts"]
+    deadline = time.monotonic() + processes.SERVER_GRACE + 10
+    while time.monotonic() < deadline and not (now := status.current(given.run)).has_ended:
+        for process in now.processes:
+            if process.name == given.name and process.restarts >= starts and process.pid:
+                print(f"{given.name} has restarted, as pid {process.pid}.")
+                return 0
+        time.sleep(0.1)
+    raise RunError(f"{given.name} did not start: see `a3c status`")
+
+
+def scale(arguments: list[str]) -> int:
+    parser = _parser("scale", "Add workers to a live run, or remove the last ones.")
+    parser.add_argument("workers", metavar="N", type=int, help="how many there should be")
+    given = parser.parse_args(arguments)
+    _ask(given.run, "scale", workers=given.workers)
+    print(f"The run now has {given.workers} workers.")
+    return 0
+
+
+def _parser(command: str, description: str) -> Parser:
+    parser = Parser(prog=f"a3c {command}", description=description)
+    parser.add_argument("run", metavar="DIR", type=RunDir, help="the run's log directory")
+    return parser
+
+
+def _ask(run: RunDir, kind: str, **fields: Any) -> link.Message:
+    run.read_settings()
+    current = run.own_launch()
+    answer = link.ask(current.supervisor_socket, kind, 30, **fields) if current else None
+    if answer is None:
+        raise UsageError(f"no run is live in {run}, or its supervisor does not answer")
+    if answer["kind"] == "refuse":
+        raise UsageError(answer["text"])
+    return answer

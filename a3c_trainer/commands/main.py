@@ -1,0 +1,39 @@
+"""`a3c COMMAND ...`. Each command imports only what it needs, so that all start quickly."""
+
+import importlib
+import sys
+from typing import NoReturn
+
+from a3c_trainer.config import suggest
+from a3c_trainer.errors import UsageError, exit_with
+
+# Name: module, function, help. Those without help are for a run's own processes.
+COMMANDS = {
+    "train": ("train", "main", "start or resume a run; the same as train.py"),
+    "status": ("commands.control", "show_status", "the run at a glance, live or ended"),
+    "stop": ("commands.control", "stop", "save a final checkpoint and end every process"),
+    "restart": ("commands.control", "restart", "restart one process, such as w-3 or ps"),
+    "scale": ("commands.control", "scale", "change the number of workers of a live run"),
+    "worker": ("worker", "main", "run one process in this shell; the same as worker.py"),
+    "_supervise": ("commands.internal", "supervise", ""),
+    "_keep": ("commands.internal", "keep", ""),
+    "_tensorboard": ("commands.internal", "tensorboard", ""),
+    "_probe": ("commands.internal", "probe", ""),
+}
+
+
+def main() -> NoReturn:
+    exit_with(lambda: dispatch(sys.argv[1:]))
+
+
+def dispatch(arguments: list[str]) -> int:
+    public = {name: about for name, (_, _, about) in COMMANDS.items() if about}
+    if not arguments or arguments[0] in ("-h", "--help"):
+        print("usage: a3c COMMAND [--help] ...\n")
+        print("\n".join(f"  {name:9}{about}" for name, about in public.items()))
+        return 0 if arguments else UsageError.exit_code
+    name, *rest = arguments
+    if name not in COMMANDS:
+        raise UsageError(f"there is no command {name!r}{suggest(name, public)}")
+    module, function, _ = COMMANDS[name]
+    return int(getattr(importlib.import_module(f"a3c_trainer.{module}"), function)(rest))

@@ -1,0 +1,245 @@
+"""Every setting, declared once: its meaning, its default and the values that make sense."""
+
+import dataclasses
+import difflib
+import functools
+import math
+import types
+import typing
+from collections.abc import Collection
+from typing import Any, Literal
+
+from a3c_trainer.errors import UsageError
+
+SCORE_EPISODES = 20
+MAX_WORKERS = 1024
+HUGE = 10**12
+
+
+def _setting(
+    default: Any,
+    group: str,
+    help: str,
+    *,
+    low: float = 0,
+    high: float = HUGE,
+    alias: str | None = None,
+    fixed: bool = False,
+) -> Any:
+    """`fixed` settings shape the network or its input, so a resume cannot change them."""
+    about = {"group": group, "help": help, "range": (low, high), "alias": alias, "fixed": fixed}
+    if isinstance(default, dict | list):
+        return dataclasses.field(default_factory=type(default), metadata=about)
+    return dataclasses.field(default=default, metadata=about)
+
+
+_run = functools.partial(_setting, group="the run")
+_limit = functools.partial(_setting, group="when to end (the first that is met)")
+_care = functools.partial(_setting, group="saving and watching")
+_input = functools.partial(_setting, group="preprocessing")
+_learning = functools.partial(_setting, group="learning")
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """The defaults are the fast recipe for images. `recipe` has the other ones."""
+
+    env_id: str = _run(
+        "PongDeterministic-v3",
+        help="a Gymnasium id, an old Atari id, or module:Id",
+        alias="-e",
+        fixed=True,
+    )
+    env_kwargs: dict[str, Any] = _run({}, help="a JSON object for the environment's constructor")
+    num_workers: int = _run(1, help="worker processes", low=1, high=MAX_WORKERS, alias="-w")
+    envs_per_worker: int | None = _run(
+        None, help="environments that a worker acts on in one batch", low=1, high=1024
+    )
+    mode: Literal["tmux", "nohup", "child"] = _run(
+        "tmux", help="in tmux windows, detached without tmux, or in the foreground", alias="-m"
+    )
+    preset: Literal["fast", "classic"] = _run(
+        "fast", help="classic is universe-starter-agent's plain A3C", fixed=True
+    )
+    seed: int = _run(0, help="of the first weights and every worker's streams", high=2**63)
+
+    max_steps: int = _limit(100_000_000, help="steps, over all resumes", low=1)
+    max_seconds: float | None = _limit(None, help="seconds, over this launch", low=0.001)
+    target_score: float | None = _limit(
+        None, help=f"mean return of the last {SCORE_EPISODES} episodes", low=-HUGE
+    )
+
+    checkpoint_every: float = _care(30.0, help="seconds between checkpoints", low=0.01)
+    hang_timeout: float = _care(
+        60.0, help="seconds without progress until a process is replaced", low=1
+    )
+    tensorboard: bool = _care(True, help="run TensorBoard; event files are written either way")
+    tensorboard_port: int = _care(12345, help="if it is taken, a free one is used", high=65535)
+
+    frame_size: int = _input(42, help="side of the resized frame", low=16, high=512, fixed=True)
+    frame_stack: int = _input(2, help="frames in one observation", low=1, high=16, fixed=True)
+    crop: str = _input(
+        "auto", help="rows to keep, as FIRST:END; auto crops only Pong; all", fixed=True
+    )
+    normalise: bool = _input(
+        True, help="scale observations by their running mean and variance", fixed=True
+    )
+    clip_rewards: bool = _input(True, help="learn from the sign of a reward; logs have its size")
+    life_ends_return: bool = _input(True, help="in Atari, learn as if a lost life were the end")
+
+    rollout_length: int = _learning(20, help="steps of each environment", low=1, high=10_000)
+    gamma: float = _learning(0.99, help="discount", high=1)
+    gae_lambda: float = _learning(0.9, help="1 gives plain n-step returns", high=1)
+    entropy_weight: float = _learning(0.01, help="of the entropy bonus")
+    value_weight: float = _learning(0.5, help="of the squared value error")
+    ratio_clip: float = _learning(0.2, help="PPO's bound on the policy ratio; 0 for plain A3C")
+    normalise_advantages: bool = _learning(True, help="by their running standard deviation")
+    reuse: float = _learning(
+        3, help="how often a step is learned from, on average; 1 is no replay", low=1, high=64
+    )
+    replay_steps: int = _learning(
+        2560, help="recent steps kept for reuse, over all workers", low=1, high=10**6
+    )
+    batch_size: int = _learning(
+        160, help="about how many steps go into one gradient", low=1, high=10**6
+    )
+    staleness: float | None = _learning(
+        2.0, help="pushes are summed to keep gradients this many updates late", low=0.1
+    )
+    max_staleness: int = _learning(100, help="a gradient more updates late is dropped")
+    learning_rate: float = _learning(7e-4, help="Adam's step size", low=1e-12)
+    adam_beta1: float = _learning(0.9, help="decay of Adam's first moment", high=0.999999)
+    adam_beta2: float = _learning(0.99, help="decay of Adam's second moment", high=0.999999)
+    adam_epsilon: float = _learning(2e-4, help="added to Adam's denominator", low=1e-12)
+    max_grad_norm: float = _learning(20.0, help="an update's gradient is clipped to it", low=1e-12)
+
+    # No flags: the launch finds these out.
+    import_paths: list[str] = _setting([], "", "where the module of module:Id may be")
+    spaces: str = _setting("unknown", "", "the environment's observations and actions", fixed=True)
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            check(field.name, getattr(self, field.name))
+
+    @classmethod
+    def from_dict(cls, values: dict[str, Any]) -> "Settings":
+        for name in values.keys() - FIELDS.keys():
+            raise UsageError(f"{name!r} is not a setting{suggest(name, FIELDS)}")
+        for name in FIELDS.keys() - values.keys():
+            raise UsageError(f"the setting {name!r} is missing")
+        return cls(**values)
+
+    @property
+    def num_envs(self) -> int:
+        """Of one worker. Few in all, so that episodes end often and the score is up to date."""
+        return self.envs_per_worker or max(2, min(8, 8 // self.num_workers))
+
+    @property
+    def gradient_plan(self) -> tuple[int, int]:
+        """How many gradients a worker computes for each rollout, and on how many sequences each."""
+        sequences = self.reuse * self.num_envs
+        count = round(sequences * self.rollout_length / self.batch_size)
+        count = max(1, min(count, int(sequences)))
+        return count, math.ceil(sequences / count)
+
+    @property
+    def replay_capacity(self) -> int:
+        """Of one worker, in sequences."""
+        share = self.replay_steps // (self.rollout_length * self.num_workers)
+        return max(share, math.ceil(2 * self.reuse * self.num_envs))
+
+    def target_met(self, scores: Collection[float]) -> bool:
+        if self.target_score is None or len(scores) < SCORE_EPISODES:
+            return False
+        return sum(scores) / len(scores) >= self.target_score
+
+    def limit_met(self, steps: int, scores: Collection[float]) -> str | None:
+        if self.target_met(scores):
+            return f"--target-score {self.target_score:g} was reached"
+        return f"--max-steps {self.max_steps} was reached" if steps >= self.max_steps else None
+
+
+FIELDS = {field.name: field for field in dataclasses.fields(Settings)}
+
+CLASSIC: dict[str, Any] = {
+    "envs_per_worker": 1,
+    "frame_stack": 1,
+    "crop": "34:194",
+    "normalise": False,
+    "clip_rewards": False,
+    "life_ends_return": False,
+    "rollout_length": 20,
+    "gamma": 0.99,
+    "gae_lambda": 1.0,
+    "entropy_weight": 0.01,
+    "value_weight": 0.25,
+    "ratio_clip": 0.0,
+    "normalise_advantages": False,
+    "reuse": 1,
+    "batch_size": 10**6,
+    "staleness": None,
+    "max_staleness": HUGE,
+    "learning_rate": 1e-4,
+    "adam_beta1": 0.9,
+    "adam_beta2": 0.999,
+    "adam_epsilon": 1e-8,
+    "max_grad_norm": 40.0,
+}
+VECTORS: dict[str, Any] = {"clip_rewards": False}
+
+
+def recipe(preset: str, is_atari: bool, has_images: bool) -> dict[str, Any]:
+    """How the defaults differ for a preset and a kind of environment."""
+    if preset == "classic":
+        return CLASSIC if is_atari else {**CLASSIC, "crop": "all"}
+    if not has_images:
+        return VECTORS
+    return {} if is_atari else {"clip_rewards": False}
+
+
+def flag_of(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def suggest(word: str, choices: Collection[str]) -> str:
+    close = difflib.get_close_matches(word[:200], choices, n=1)
+    return f"; did you mean {close[0]}?" if close else ""
+
+
+def type_of(name: str) -> tuple[Any, bool]:
+    """A setting's type, and whether it may also be None."""
+    declared = FIELDS[name].type
+    if isinstance(declared, types.UnionType):
+        return typing.get_args(declared)[0], True
+    return declared, False
+
+
+def check(name: str, value: Any) -> None:
+    kind, optional = type_of(name)
+    low, high = FIELDS[name].metadata["range"]
+    if value is None and optional:
+        return
+    if kind in (int, float):
+        fits = type(value) in (int, kind) and low <= value <= high
+        wanted = f"a {'whole ' if kind is int else ''}number from {low:g} to {high:g}"
+    elif typing.get_origin(kind) is Literal:
+        fits, wanted = value in typing.get_args(kind), " or ".join(typing.get_args(kind))
+    elif name == "crop":
+        fits = isinstance(value, str) and (value in ("auto", "all") or bool(crop_rows(value)))
+        wanted = "auto, all, or rows such as 34:194"
+    elif name == "import_paths":
+        fits = isinstance(value, list) and all(isinstance(path, str) for path in value)
+        wanted = "a list of paths"
+    else:
+        kind = typing.get_origin(kind) or kind
+        fits = isinstance(value, kind) and value != ""
+        wanted = {dict: "a JSON object", bool: "true or false", str: "some text"}[kind]
+    if not fits:
+        raise UsageError(f"{flag_of(name)} must be {wanted}, not {value!r:.80}")
+
+
+def crop_rows(crop: str) -> range:
+    """Empty unless `crop` is FIRST:END."""
+    first, _, end = crop.partition(":")
+    is_range = len(crop) < 12 and first.isdecimal() and end.isdecimal()
+    return range(int(first), int(end)) if is_range else range(0)

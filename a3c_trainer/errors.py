@@ -1,0 +1,31 @@
+"""Errors whose message says it all, so that the user sees no traceback."""
+
+import sys
+from collections.abc import Callable
+from typing import NoReturn
+
+INTERRUPTED = 130
+HOPELESS = 78  # How a process tells its keeper that starting it again will not help.
+
+
+class RunError(Exception):
+    """The run cannot go on, and trying again will not change that."""
+
+    exit_code = 1
+
+
+class UsageError(RunError):
+    """The user asked for something that cannot be done."""
+
+    exit_code = 2
+
+
+def exit_with(command: Callable[[], int]) -> NoReturn:
+    """Run a command, and turn its outcome into the exit code of the process."""
+    try:
+        sys.exit(command())
+    except RunError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(error.exit_code)
+    except KeyboardInterrupt:
+        sys.exit(INTERRUPTED)

@@ -1,0 +1,105 @@
+"""What workers may send the server, checked in full before any of it is used."""
+
+import dataclasses
+import math
+import re
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from a3c_trainer.params import wire
+from a3c_trainer.params.normaliser import Doubles
+from a3c_trainer.params.store import Shapes, Store
+from a3c_trainer.params.wire import Arrays, BadMessage, Header
+from a3c_trainer.rollout import Episode, Floats
+
+MAX_STEPS = 10**8
+MAX_IMAGE_SIDE = 1024
+MAX_VARIANCE = 1e32
+
+
+@dataclasses.dataclass(frozen=True)
+class Offer:
+    """A joining worker's initial weights."""
+
+    shapes: Shapes
+    flat: Floats
+
+    @classmethod
+    def read(cls, header: Header, arrays: Arrays) -> "Offer":
+        shapes = wire.field(header, "shapes", dict)
+        weights = [_shape(shape) for shape in wire.field(shapes, "weights", list)]
+        observation = _shape(shapes.get("observation"))
+        flat = wire.array(arrays, "flat", np.float32, (sum(map(math.prod, weights)),))
+        if not flat.size or not np.isfinite(flat).all():
+            raise BadMessage("its weights are missing or not finite")
+        return cls({"weights": weights, "observation": observation}, flat)
+
+
+@dataclasses.dataclass(frozen=True)
+class Push:
+    serial: int
+    version: int  # Of the weights that the gradient belongs to.
+    gradient: Floats
+    is_finite: bool
+    steps: int  # New ones: replayed steps are not counted again.
+    episodes: list[Episode]
+    moments: Doubles | None
+    scalars: dict[str, float]
+    warnings: list[str]
+    image: NDArray[np.uint8] | None
+
+    @classmethod
+    def read(cls, header: Header, arrays: Arrays, store: Store) -> "Push":
+        version, steps = wire.count(header, "version"), wire.count(header, "steps")
+        if version > store.version or steps > MAX_STEPS:
+            raise BadMessage("its version or its count of steps is impossible")
+        gradient = wire.array(arrays, "gradient", np.float32, store.weights.shape)
+        with np.errstate(all="ignore"):  # One pass finds NaN, infinity and overflow alike.
+            is_finite = bool(np.isfinite(gradient @ gradient))
+        scalars = wire.field(header, "scalars", dict)
+        if len(scalars) > 32 or not all(re.fullmatch(r"[\w/]{1,64}", t, re.A) for t in scalars):
+            raise BadMessage("its scalars are too many, or badly named")
+        return cls(
+            serial=wire.count(header, "serial"),
+            version=version,
+            gradient=gradient,
+            is_finite=is_finite,
+            steps=steps,
+            episodes=[_episode(episode) for episode in wire.field(header, "episodes", list)],
+            moments=_moments(arrays, store) if "moments" in arrays else None,
+            scalars={tag: value for tag, value in scalars.items() if wire.is_number(value)},
+            warnings=[ascii(w)[1:-1][:300] for w in wire.field(header, "warnings", list)[:10]],
+            image=_image(arrays["image"]) if "image" in arrays else None,
+        )
+
+
+def _shape(shape: Any) -> list[int]:
+    is_shape = type(shape) is list and len(shape) <= 8
+    if not is_shape or not all(type(n) is int and n > 0 for n in shape):
+        raise BadMessage("one of its shapes is not a short list of positive numbers")
+    if 4 * math.prod(shape) > wire.MAX_FRAME_BYTES:
+        raise BadMessage(f"one of its arrays is larger than {wire.MAX_FRAME_BYTES} bytes")
+    return list(shape)
+
+
+def _episode(episode: Any) -> Episode:
+    if type(episode) is not list or len(episode) != 3 or not all(map(wire.is_number, episode)):
+        raise BadMessage("one of its episodes is not three finite numbers")
+    return Episode(float(episode[0]), int(episode[1]), float(episode[2]))
+
+
+def _moments(arrays: Arrays, store: Store) -> Doubles:
+    moments = wire.array(arrays, "moments", np.float64, (2, *store.normaliser.mean.shape))
+    # Comparisons with NaN are false, so it fails these too.
+    is_sound = np.abs(moments[0]).max() <= MAX_VARIANCE**0.5 and moments[1].max() <= MAX_VARIANCE
+    if not is_sound or moments[1].min() < 0:
+        raise BadMessage("its observation moments are not finite, or impossible")
+    return moments
+
+
+def _image(image: NDArray[Any]) -> NDArray[np.uint8]:
+    if image.dtype != np.uint8 or image.ndim != 2 or not image.size:
+        raise BadMessage("its image is not a grid of bytes")
+    return image[:MAX_IMAGE_SIDE, :MAX_IMAGE_SIDE]

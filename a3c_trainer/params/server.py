@@ -1,0 +1,210 @@
+"""The parameter server: one message at a time, so no update is ever half applied."""
+
+import dataclasses
+import re
+import time
+import uuid
+from collections.abc import Callable
+from typing import Any, Protocol
+
+import numpy as np
+import zmq
+
+from a3c_trainer.errors import RunError
+from a3c_trainer.heartbeat import Heartbeat
+from a3c_trainer.metrics import Mark, Metrics
+from a3c_trainer.params import messages, wire
+from a3c_trainer.params.saver import Saver
+from a3c_trainer.params.store import Store
+from a3c_trainer.params.tally import Tally
+from a3c_trainer.params.wire import Arrays, BadMessage, Header
+from a3c_trainer.rundir import Launch, RunDir
+
+REPORT_SECONDS = 0.25
+FLUSH_SECONDS = 1.0
+WARN_SECONDS = 60.0  # Between two warnings about the same thing.
+SETTLED_SECONDS = 10.0  # A server that has stood this long is not in a crash loop.
+MAX_NON_FINITE = 200  # Gradients in a row, until the run counts as diverged.
+
+
+class Tell(Protocol):
+    def __call__(self, kind: str, **fields: Any) -> None:
+        """Send the supervisor a message."""
+
+
+@dataclasses.dataclass
+class Peer:
+    """The latest process to join under a worker's name."""
+
+    token: str
+    serial: int = 0  # Of its last push.
+    pulled_at: int = 0  # The server's count of pushes at its last pull.
+    contributed: bool = False
+
+
+class Server:
+    def __init__(self, run: RunDir, launch: Launch, heartbeat: Heartbeat, tell: Tell) -> None:
+        self._launch, self._heartbeat, self._tell = launch, heartbeat, tell
+        self._settings = run.read_settings()
+        self._epoch = uuid.uuid4().hex  # Gradients of an earlier server's weights are refused.
+        self._warned_at: dict[str, float] = {}
+        self._saver = Saver(run, self._settings.checkpoint_every, self._warn)
+        saved = self._saver.restore()
+        self._store = Store.restore(saved, self._settings) if saved else None
+        self._metrics = Metrics(run)
+        counts = saved.state if saved else {}
+        self._tally = Tally(self._settings, launch, self._metrics, counts, Mark.read(run))
+        self._peers: dict[str, Peer] = {}
+        self._contributors: set[str] = set()  # To the update that is being summed.
+        self._has_updated = False
+        self._pushes = self._non_finite = 0
+        self._socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.ROUTER)
+        self._socket.setsockopt(zmq.MAXMSGSIZE, wire.MAX_FRAME_BYTES)
+        self._socket.setsockopt(zmq.SNDHWM, 4)  # Replies to a frozen worker are dropped.
+        self._socket.setsockopt(zmq.RCVHWM, 16)
+        self._socket.setsockopt(zmq.LINGER, 0)
+        self._socket.bind(launch.server_address)
+
+    def serve(self, until: Callable[[], bool]) -> None:
+        """Until a limit is met, or `until()` holds. Either way, the last step is saved."""
+        print(f"ps serves from step {self._tally.steps:,}")
+        started = flushed = reported = time.monotonic()
+        while not (until() or self._tally.limit_met):
+            if self._socket.poll(50):
+                self._receive()
+            self._heartbeat.tick()
+            self._tally.check_clock()
+            now = time.monotonic()
+            if now - reported >= REPORT_SECONDS:
+                reported = now
+                self._report()
+                if self._has_updated or now - started > SETTLED_SECONDS:
+                    self._heartbeat.worked()
+                if self._store and self._has_updated and self._saver.is_due(self._tally.steps):
+                    self._saver.save_soon(self._store.checkpoint(self._tally.state()))
+            if now - flushed >= FLUSH_SECONDS:
+                flushed = now
+                self._flush()
+        self._socket.close()
+        self._flush()
+        self._report()
+        if self._store and self._tally.steps:
+            self._saver.save_now(self._store.checkpoint(self._tally.state()))
+        self._metrics.close()
+
+    def _receive(self) -> None:
+        address, *frames = self._socket.recv_multipart(copy=False)
+        header: Header = {}
+        try:
+            header, arrays = wire.decode(frames)
+            answer = self._answer(header, arrays)
+        except BadMessage as error:
+            self._warn(f"ps refused a message: {error}", about="refusals")
+            answer = {"kind": "refused", "reason": str(error)}, {}
+        if answer:
+            serial = header.get("serial")
+            reply = {**answer[0], "serial": serial if type(serial) is int else None}
+            self._socket.send_multipart([address, *wire.encode(reply, answer[1])], copy=False)
+
+    def _answer(self, header: Header, arrays: Arrays) -> tuple[Header, Arrays] | None:
+        if header.get("run") != self._launch.run_id:
+            raise BadMessage("it comes from another run")
+        name, token = wire.field(header, "name", str), wire.field(header, "token", str)
+        if not re.fullmatch(r"w-[0-9]{1,4}", name):
+            raise BadMessage("its name is not a worker's")
+        kind = header.get("kind")
+        if kind == "join":
+            self._join(messages.Offer.read(header, arrays))
+            if name not in self._peers or self._peers[name].token != token:
+                self._peers[name] = Peer(token)
+        elif kind not in ("pull", "push"):
+            raise BadMessage("its kind is unknown")
+        peer, store = self._peers.get(name), self._store
+        is_current = kind == "join" or header.get("epoch") == self._epoch
+        if not (store and peer and peer.token == token and is_current):
+            return None if kind == "push" else ({"kind": "unknown"}, {})
+        if kind == "push":
+            self._take(name, peer, messages.Push.read(header, arrays, store), store)
+            return None
+        peer.pulled_at = self._pushes
+        reply = {"epoch": self._epoch, "version": store.version, "contributed": peer.contributed}
+        if kind == "pull" and header.get("version") == store.version:
+            return {"kind": "unchanged", **reply}, {}
+        return {"kind": "weights", **reply}, store.published
+
+    def _join(self, offer: messages.Offer) -> None:
+        if self._store is None:
+            self._store = Store(offer.shapes, offer.flat.copy(), self._settings)
+        elif offer.shapes != self._store.shapes:
+            raise BadMessage(
+                "the model does not fit the run's weights; if model.py has changed, "
+                "choose another --log-dir"
+            )
+
+    def _take(self, name: str, peer: Peer, push: messages.Push, store: Store) -> None:
+        if push.serial <= peer.serial:
+            return  # A duplicate.
+        peer.serial = push.serial
+        for warning in push.warnings:
+            self._warn(f"{name}: {warning}", about=name)
+        if push.moments is not None and push.steps:
+            store.normaliser.add(push.moments, push.steps)
+        self._tally.count(name, push.steps, push.episodes)
+        if push.image is not None:
+            self._metrics.image(push.image.copy())
+        staleness = store.version - push.version
+        self._metrics.scalar("diagnostics/gradient_staleness", staleness)
+        if not push.is_finite:
+            self._refuse_non_finite(name)
+            return
+        self._non_finite, peer.contributed = 0, True
+        for tag, value in push.scalars.items():
+            self._metrics.scalar(tag, value)
+        if staleness > self._settings.max_staleness:
+            return
+        self._contributors.add(name)
+        norm = store.add_gradient(push.gradient, self._pushes - peer.pulled_at)
+        self._pushes += 1
+        if norm is not None:
+            self._metrics.scalar("diagnostics/pushes_per_update", store.pushes_per_update)
+            self._metrics.scalar("model/grad_global_norm", norm)
+            for contributor in self._contributors:
+                self._tally.of_worker(contributor)["updates"] += 1
+            self._contributors.clear()
+            self._has_updated = True
+
+    def _refuse_non_finite(self, name: str) -> None:
+        self._warn(f"{name} sent a gradient with NaN or infinity; it was dropped", about=name)
+        self._non_finite += 1
+        if self._non_finite >= MAX_NON_FINITE:
+            self._flush()
+            self._metrics.close()
+            raise RunError(
+                f"training has diverged: {MAX_NON_FINITE} gradients in a row held NaN or infinity, "
+                f"the last from {name}. Is --learning-rate too high?"
+            )
+
+    def _flush(self) -> None:
+        if self._store and self._tally.has_news:
+            norm = float(np.linalg.norm(self._store.weights.astype(np.float64)))
+            self._metrics.scalar("model/var_global_norm", norm)
+            self._tally.flush()
+        if error := self._metrics.error:
+            self._warn(f"cannot write the metrics: {error.strerror}", about="metrics")
+
+    def _report(self) -> None:
+        report = {
+            **self._tally.state(),
+            "steps_per_second": self._tally.steps_per_second(),
+            "limit_met": self._tally.limit_met,
+            "updates": self._store.version if self._store else 0,
+            "has_updated": self._has_updated,
+        }
+        self._tell("report", report=report)
+
+    def _warn(self, text: str, about: str) -> None:
+        now = time.monotonic()
+        if now - self._warned_at.get(about, -WARN_SECONDS) >= WARN_SECONDS:
+            self._warned_at[about] = now
+            print(f"warning: {text}")
+            self._tell("notice", text=text)

@@ -1,0 +1,91 @@
+"""The global weights, and all else that a resume needs to go on learning exactly as before."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from a3c_trainer.checkpoint import Checkpoint
+from a3c_trainer.config import Settings
+from a3c_trainer.params.adam import Adam
+from a3c_trainer.params.normaliser import Normaliser
+from a3c_trainer.params.wire import Arrays
+from a3c_trainer.rollout import Floats
+
+Shapes = dict[str, Any]  # "weights": a list of shapes; "observation": one shape.
+LATENESS_RATE = 0.02
+
+
+class Store:
+    """Averages as many pushes into one update as it takes to keep gradients fresh.
+
+    With 32 workers a gradient can be 31 pushes late, and nothing is learned if each push is an
+    update. So we measure how late they come, and size the updates to hold the staleness that the
+    settings allow. Any worker's pushes count, so a dead or slow one is never waited for.
+    """
+
+    def __init__(self, shapes: Shapes, weights: Floats, settings: Settings) -> None:
+        self.shapes = shapes
+        self.weights = weights
+        self.version = 0
+        self.normaliser = Normaliser(tuple(shapes["observation"]))
+        self._settings = settings
+        self._adam = Adam(weights.size, settings)
+        self._sum = np.zeros_like(weights)
+        self._summed = 0
+        self._lateness = 0.0
+        self._publish()
+
+    @property
+    def pushes_per_update(self) -> int:
+        target = self._settings.staleness
+        return max(1, math.ceil(self._lateness / target)) if target else 1
+
+    def add_gradient(self, gradient: Floats, pushes_missed: int) -> float | None:
+        """If this completes an update, returns the norm of its gradient before clipping."""
+        self._lateness += LATENESS_RATE * (pushes_missed - self._lateness)
+        self._sum += gradient
+        self._summed += 1
+        if self._summed < self.pushes_per_update:
+            return None
+        with np.errstate(over="ignore"):  # An infinite norm clips the gradient to nothing.
+            norm = float(np.linalg.norm(self._sum)) / self._summed
+        limit = self._settings.max_grad_norm
+        self._sum *= limit / max(norm, limit) / self._summed
+        self.version += 1
+        # A new array: replies that are still on their way out point into the old one.
+        self.weights = self.weights - self._adam.step(self._sum, self.version)
+        self._sum.fill(0)
+        self._summed = 0
+        self._publish()
+        return norm
+
+    def checkpoint(self, counts: dict[str, Any]) -> Checkpoint:
+        arrays: Arrays = {
+            "weights": self.weights,
+            "adam/first_moment": self._adam.first_moment.copy(),
+            "adam/second_moment": self._adam.second_moment.copy(),
+            "observations/mean": self.normaliser.mean,
+            "observations/variance": self.normaliser.variance,
+        }
+        state = {"updates": self.version, "observed": self.normaliser.count, "shapes": self.shapes}
+        return Checkpoint(arrays, {**counts, **state})
+
+    @classmethod
+    def restore(cls, saved: Checkpoint, settings: Settings) -> "Store":
+        store = cls(saved.state["shapes"], saved.arrays["weights"], settings)
+        store.version = saved.state["updates"]
+        store._adam.first_moment[:] = saved.arrays["adam/first_moment"]
+        store._adam.second_moment[:] = saved.arrays["adam/second_moment"]
+        store.normaliser.count = saved.state["observed"]
+        store.normaliser.mean = saved.arrays["observations/mean"]
+        store.normaliser.variance = saved.arrays["observations/variance"]
+        store._publish()
+        return store
+
+    def _publish(self) -> None:
+        self.published: Arrays = {
+            "flat": self.weights,
+            "mean": self.normaliser.mean.astype(np.float32),
+            "variance": self.normaliser.variance.astype(np.float32),
+        }

@@ -1,0 +1,54 @@
+"""What acting produces and learning consumes."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float32]
+
+
+class Sequences(NamedTuple):
+    """T steps of B environments, time-major.
+
+    `observations[t + 1]` is always what action t led to, even if that ended the episode. So a
+    time limit has its own last observation to bootstrap from. The step after an ending only
+    resets the environment: it has `acted` 0, and is neither counted nor trained on.
+    """
+
+    observations: NDArray[Any]  # [T + 1, B, ...]
+    actions: NDArray[Any]  # [T, B, ...]
+    log_probs: Floats  # [T, B], under the policy that acted
+    rewards: Floats  # [T, B]
+    terminated: Floats  # [T, B], 1 where the return ends
+    truncated: Floats  # [T, B], 1 where the episode was cut short but the return goes on
+    acted: Floats  # [T, B]
+    state: Floats  # [1, B, size], the recurrent state before the first step
+
+
+class Episode(NamedTuple):
+    score: float  # The sum of the unclipped rewards.
+    length: int
+    seconds: float
+
+
+@dataclasses.dataclass(frozen=True)
+class Rollout:
+    sequences: Sequences
+    version: int  # Of the oldest weights that acted in it.
+    episodes: list[Episode]  # Those that ended in it.
+
+    @property
+    def steps(self) -> int:
+        return int(self.sequences.acted.sum())
+
+
+@dataclasses.dataclass(frozen=True)
+class Weights:
+    """A copy of the global parameters."""
+
+    flat: Floats
+    observation_mean: Floats
+    observation_variance: Floats
+    version: int  # The number of updates behind it.

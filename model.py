@@ -1,0 +1,143 @@
+"""The networks: a body, perhaps an LSTM, and heads for the policy and the value."""
+
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from keras import layers
+from numpy.typing import NDArray
+
+from a3c_trainer.compiled import compile_for
+from a3c_trainer.config import Settings
+from a3c_trainer.rollout import Floats, Weights
+
+INPUT_CLIP = 10.0  # In standard deviations.
+LSTM_SIZE = 256
+
+
+def orthogonal() -> dict[str, Any]:
+    return {"kernel_initializer": keras.initializers.Orthogonal(gain=1.4)}
+
+
+def image_body(frames: tf.Tensor) -> tf.Tensor:
+    """Small, since on a CPU a cheaper step buys more than a larger network does."""
+    x = layers.Conv2D(32, 6, strides=3, activation="relu", **orthogonal())(frames)
+    x = layers.Conv2D(32, 3, strides=2, activation="relu", **orthogonal())(x)
+    x = layers.Dense(256, use_bias=False, **orthogonal())(layers.Flatten()(x))
+    return layers.ReLU()(layers.LayerNormalization(epsilon=1e-5)(x))
+
+
+def classic_body(frames: tf.Tensor) -> tf.Tensor:
+    """universe-starter-agent's."""
+    x = frames
+    for _ in range(4):
+        x = layers.Conv2D(32, 3, strides=2, padding="same", activation="elu")(x)
+    return layers.Flatten()(x)
+
+
+def vector_body(vectors: tf.Tensor) -> tf.Tensor:
+    x = layers.Flatten()(vectors)
+    for _ in range(2):
+        x = layers.Dense(64, activation="tanh", **orthogonal())(x)
+    return x
+
+
+def head(outputs: int, column_norm: float) -> keras.Layer:
+    """With a small norm, a policy starts with every action about equally likely."""
+
+    def columns(shape: tuple[int, int], dtype: str) -> Floats:
+        drawn = np.random.standard_normal(shape)
+        scaled: Floats = (drawn * column_norm / np.linalg.norm(drawn, axis=0)).astype(dtype)
+        return scaled
+
+    return layers.Dense(outputs, kernel_initializer=columns)
+
+
+class Network:
+    """One local copy of the policy and the value function."""
+
+    def __init__(self, example: NDArray[Any], policy_size: int, settings: Settings) -> None:
+        """`example` is one observation. The same seed builds the same weights."""
+        keras.utils.set_random_seed(settings.seed % 2**32)
+        is_classic = settings.preset == "classic"
+        self._is_image = example.dtype == np.uint8 and example.ndim == 3
+        self._normalise = settings.normalise
+
+        inputs = keras.Input(example.shape)
+        if self._is_image:
+            features = [classic_body(inputs) if is_classic else image_body(inputs)]
+        elif is_classic:
+            features = [vector_body(inputs)]
+        else:  # A second body costs little here, and the value's scale cannot drown the policy's.
+            features = [vector_body(inputs), vector_body(inputs)]
+        self._body = keras.Model(inputs, features)
+        self._lstm = (
+            layers.LSTMCell(LSTM_SIZE, recurrent_initializer="glorot_uniform")
+            if is_classic
+            else None
+        )
+        self._policy, self._value = head(policy_size, 0.01), head(1, 1.0)
+        self.state_size = 2 * LSTM_SIZE if self._lstm else 0
+
+        width = features[0].shape[-1]
+        if self._lstm:
+            self._lstm.build((None, width))
+            width = LSTM_SIZE
+        self._policy.build((None, width))
+        self._value.build((None, width))
+        parts = [self._body, self._lstm, self._policy, self._value]
+        self.variables = [v.value for part in parts if part for v in part.trainable_variables]
+        self._mean = tf.Variable(tf.zeros(example.shape), trainable=False)
+        self._scale = tf.Variable(tf.ones(example.shape), trainable=False)
+        flat = tf.TensorSpec([sum(variable.shape.num_elements() for variable in self.variables)])
+        statistic = tf.TensorSpec(example.shape)
+        self._load = compile_for(self._assign, flat, statistic, statistic)
+        self.loaded: Weights | None = None
+
+    def __call__(
+        self, observations: tf.Tensor, state: tf.Tensor, remembers: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        """The policy's outputs [T, B, size], the values [T, B], and the last recurrent state.
+
+        `observations` is [T, B, ...]. `remembers` is [T, B], and 0 clears the state before a step.
+        """
+        steps, batch, *shape = observations.shape
+        inputs = self._scaled(tf.reshape(observations, [steps * batch, *shape]))
+        features = tf.nest.flatten(self._body(inputs))
+        if self._lstm:
+            sequence = tf.reshape(features[0], [steps, batch, -1])
+            outputs, state = self._recur(sequence, state, remembers)
+            features = [tf.concat(outputs, axis=0)]
+        policy = tf.reshape(self._policy(features[0]), [steps, batch, -1])
+        return policy, tf.reshape(self._value(features[-1]), [steps, batch]), state
+
+    def load(self, weights: Weights) -> None:
+        """Copy global weights into this network."""
+        if weights is not self.loaded:
+            self._load(weights.flat, weights.observation_mean, weights.observation_variance)
+            self.loaded = weights
+
+    def _assign(self, flat: tf.Tensor, mean: tf.Tensor, variance: tf.Tensor) -> None:
+        pieces = tf.split(flat, [variable.shape.num_elements() for variable in self.variables])
+        for variable, piece in zip(self.variables, pieces, strict=True):
+            variable.assign(tf.reshape(piece, variable.shape))
+        self._mean.assign(mean)
+        # A pixel that has never changed must not turn one grey level into a large input.
+        self._scale.assign(tf.math.rsqrt(variance + (1.0 if self._is_image else 1e-8)))
+
+    def _scaled(self, observations: tf.Tensor) -> tf.Tensor:
+        x = tf.cast(observations, tf.float32)
+        if self._normalise:  # Pixel by pixel, this removes the background and brightens what moves.
+            return tf.clip_by_value((x - self._mean) * self._scale, -INPUT_CLIP, INPUT_CLIP)
+        return x / 255 if self._is_image else x
+
+    def _recur(
+        self, sequence: tf.Tensor, state: tf.Tensor, remembers: tf.Tensor
+    ) -> tuple[list[tf.Tensor], tf.Tensor]:
+        assert self._lstm
+        memory, outputs = tf.split(state, 2, axis=1), []
+        for x, keep in zip(tf.unstack(sequence), tf.unstack(remembers[..., None]), strict=True):
+            output, memory = self._lstm(x, [part * keep for part in memory])
+            outputs.append(output)
+        return outputs, tf.concat(memory, axis=1)

@@ -1,0 +1,145 @@
+"""One process of a run: a worker, or the parameter server. To bring one back by hand:
+
+python worker.py --log-dir /tmp/pong --job-name worker --task 1
+"""
+
+import faulthandler
+import os
+import signal
+import sys
+import threading
+import traceback
+from typing import NoReturn
+
+from a3c_trainer import config, flags
+from a3c_trainer.cluster import processes
+from a3c_trainer.cluster.keeper import Keeper
+from a3c_trainer.cluster.link import Link
+from a3c_trainer.errors import HOPELESS, RunError, UsageError, exit_with
+from a3c_trainer.heartbeat import Heartbeat
+from a3c_trainer.rundir import Launch, RunDir
+
+_dying = threading.RLock()
+
+
+def main(arguments: list[str]) -> int:
+    run, name = parse(arguments)
+    heartbeat = Heartbeat.inherited()
+    if heartbeat is None:  # The user started us: become a keeper, which runs this command again.
+        return Keeper(run, name, by_hand=True).run()
+
+    faulthandler.enable()  # A native crash leaves every thread's stack in the log...
+    faulthandler.register(signal.SIGUSR1, chain=True)  # ...and so does being killed for a hang.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    processes.signal_when_parent_dies(signal.SIGTERM if name == "ps" else signal.SIGKILL)
+    threading.excepthook = lambda failure: die_of(failure.exc_value)
+    try:
+        launch = run.read_launch()
+        assert launch
+        if name == "ps":
+            serve_parameters(run, launch, heartbeat)
+        else:
+            work(run, launch, name, heartbeat)
+    except BaseException as error:
+        die_of(error)
+    os._exit(0)
+
+
+def work(run: RunDir, launch: Launch, name: str, heartbeat: Heartbeat) -> None:
+    # Imports are local, since the same file starts keepers and servers, which must stay light.
+    from a3c_trainer import tensorflow_setup
+
+    settings = run.read_settings()
+    processes.offer_to_oom_killer()
+    tensorflow_setup.load(settings)
+    heartbeat.tick()
+
+    import numpy as np
+
+    from a3c_trainer import a3c, envs
+    from a3c_trainer.batch import Batch
+    from a3c_trainer.params.client import Client
+
+    def on_progress() -> None:
+        heartbeat.tick()
+        if server.has_contributed:
+            heartbeat.worked()
+
+    # No two workers, restarts or launches share a random stream.
+    task, start = int(name.removeprefix("w-")), int(os.environ.pop("A3C_START"))
+    rng = np.random.default_rng([launch.number, task, start, settings.seed])
+    server = Client(launch.server_address, launch.run_id, name, on_progress)
+    batch = Batch(lambda: envs.make(settings), settings, rng, heartbeat.tick, server.warn)
+
+    def close_and_die(signum: int, _: object) -> None:
+        try:
+            batch.close()
+        finally:
+            die_by(signum)
+
+    signal.signal(signal.SIGTERM, close_and_die)
+    print(f"{name} (pid {os.getpid()}) plays {settings.num_envs} x {settings.env_id}")
+    a3c.train(batch, server, settings, rng)
+
+
+def serve_parameters(run: RunDir, launch: Launch, heartbeat: Heartbeat) -> None:
+    from a3c_trainer.params.server import Server
+
+    signals: list[int] = []
+    for signum in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(signum, lambda number, _: signals.append(number))
+    run.lock("ps", patience=processes.SERVER_GRACE)  # The last server may still be saving.
+    supervisor = Link.connect(launch.supervisor_socket)
+    server = Server(run, launch, heartbeat, supervisor.send)
+    server.serve(until=lambda: bool(signals))
+    if signals:
+        die_by(signals[0])
+
+
+def die_of(error: BaseException | None) -> NoReturn:
+    """End the process now, whichever thread failed. Only the first failure is shown."""
+    with _dying:
+        try:
+            if isinstance(error, RunError):
+                print(f"error: {error}", file=sys.stderr)
+            else:
+                traceback.print_exception(error)
+        finally:
+            os._exit(HOPELESS if isinstance(error, RunError) else 1)
+
+
+def die_by(signum: int) -> None:
+    """Let the keeper see which signal ended us: after SIGINT, we stay stopped."""
+    signal.signal(signum, signal.SIG_DFL)
+    signal.raise_signal(signum)
+
+
+def parse(arguments: list[str]) -> tuple[RunDir, str]:
+    parser = flags.Parser(prog="worker.py", description="Start one process of a live run.")
+    parser.add_argument("--log-dir", default=flags.DEFAULT_LOG_DIR, help="the run's directory")
+    parser.add_argument("--job-name", choices=["worker", "ps"], default="worker")
+    parser.add_argument("--task", type=int, default=0, help="the worker's number, from 0")
+    known = parser.add_argument_group("known from the run; if given, they must agree with it")
+    known.add_argument("--env-id")
+    known.add_argument("--num-workers", type=int)
+    known.add_argument("-r", "--remotes")
+    known.add_argument("--visualise", action="store_true")
+    parser.add_argument("-v", "--verbose", action="count", help="accepted; it changes nothing")
+    given = parser.parse_args(arguments)
+
+    run = RunDir(given.log_dir)
+    settings = run.read_settings()
+    for setting in ("env_id", "num_workers"):
+        wanted, actual = getattr(given, setting), getattr(settings, setting)
+        if wanted not in (None, actual):
+            flag = config.flag_of(setting)
+            raise UsageError(f"{flag} {wanted} contradicts the run in {run}, which has {actual}")
+    # The original's scripts pass `--remotes 1` to mean a local environment.
+    if given.remotes not in (None, "1") or given.visualise:
+        flag = "--visualise" if given.visualise else "--remotes"
+        raise UsageError(f"{flag} contradicts the run in {run}, which does not use it")
+    return run, "ps" if given.job_name == "ps" else f"w-{given.task}"
+
+
+if __name__ == "__main__":
+    exit_with(lambda: main(sys.argv[1:]))
