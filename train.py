@@ -66,6 +66,8 @@ def fresh_settings(typed: dict[str, Any]) -> Settings:
 
 def resumed_settings(run: RunDir, stored: Settings, typed: dict[str, Any]) -> Settings:
     """The run's own settings, under the user's flags. The mode belongs to one launch."""
+    if typed.get("env_id", stored.env_id) != stored.env_id:
+        typed = {"env_kwargs": {}, **typed}  # They were for the stored environment.
     settings, _ = examine(stored, {"mode": Settings.mode, **typed})
     changes = []
     for name, field in config.FIELDS.items():

@@ -78,7 +78,7 @@ def work(run: RunDir, launch: Launch, name: str, heartbeat: Heartbeat) -> None:
             die_by(signum)
 
     signal.signal(signal.SIGTERM, close_and_die)
-    print(f"{name} (pid {os.getpid()}) plays {settings.num_envs} x {settings.env_id}")
+    print(f"{name} (pid {os.getpid()}) has {settings.num_envs} x {settings.env_id}")
     a3c.train(batch, server, settings, rng)
 
 

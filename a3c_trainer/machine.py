@@ -12,6 +12,7 @@ from a3c_trainer.errors import UsageError
 WORKER_BYTES = 360 * 2**20  # A worker and its keeper, training on Atari.
 BASE_BYTES = 700 * 2**20  # The other processes, and the libraries that workers share.
 CGROUP_ROOT = Path("/sys/fs/cgroup")
+OWN_CGROUPS = Path("/proc/self/cgroup")
 
 
 def usable_cpus() -> int:
@@ -55,7 +56,7 @@ def oom_kills() -> int | None:
 
 def _control_groups(controller: str) -> Iterator[Path]:
     """Our group and all above it, in either version of cgroups: the tightest limit holds."""
-    for entry in _words(Path("/proc/self/cgroup")):
+    for entry in _words(OWN_CGROUPS):
         controllers, _, path = entry.partition(":")[2].partition(":")
         if not controllers or controller in controllers.split(","):
             group = Path(path.lstrip("/"))

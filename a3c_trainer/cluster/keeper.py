@@ -119,8 +119,6 @@ class Keeper:
                 raise UsageError(message["text"])
 
     def _start_child(self, start: int) -> None:
-        if self._log is None:
-            self._log = self._run.open_output(self._name)
         self._heartbeat.reset()
         self._tail, self._kill_at, self._interrupted = b"", None, False
         self._child = subprocess.Popen(
@@ -209,5 +207,6 @@ class Keeper:
 
     def _show(self, data: bytes) -> None:
         self._screen.write(1, data)
-        if self._log is not None:
-            self._disk.write(self._log, data)
+        if self._log is None:  # Not sooner: a keeper that is refused must leave no file.
+            self._log = self._run.open_output(self._name)
+        self._disk.write(self._log, data)

@@ -1,0 +1,119 @@
+"""Running the trainer as a user does, and recording what happened."""
+
+import contextlib
+import json
+import platform
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from a3c_trainer import config, machine
+from a3c_trainer.cluster import status
+from a3c_trainer.cluster.status import Status
+from a3c_trainer.rundir import RunDir
+from benchmarks import emulator
+
+ROOT = Path(__file__).parents[1]
+RESULTS = ROOT / "benchmarks" / "results.jsonl"
+CURVE_POINTS = 60
+
+
+class Trial:
+    """One launch of train.py in child mode."""
+
+    def __init__(self, run: RunDir, process: subprocess.Popen[bytes]) -> None:
+        self.run, self.process = run, process
+        self.peak_bytes = 0
+
+    def watch(self, every: float) -> Iterator[Status]:
+        """Its status, until it ends."""
+        while True:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self.process.wait(every)
+                return
+            yield status.current(self.run)
+
+    def memory(self) -> int:
+        """The proportional set size of all its processes."""
+        total = 0
+        with contextlib.suppress(psutil.Error):
+            root = psutil.Process(self.process.pid)
+            total = sum(p.memory_full_info().pss for p in [root, *root.children(recursive=True)])
+        self.peak_bytes = max(self.peak_bytes, total)
+        return total
+
+    def outcome(self) -> dict[str, Any]:
+        end = status.current(self.run)
+        lines = self.run.episodes.read_text().splitlines() if self.run.episodes.exists() else []
+        episodes = [json.loads(line) for line in lines]
+        workers = [process for process in end.processes if process.name.startswith("w-")]
+        return {
+            "reason": end.reason,
+            "steps": end.steps,
+            "seconds": round(end.seconds, 1),
+            "score": end.score,
+            "peak_gb": round(self.peak_bytes / 1e9, 2),
+            "restarts": sum(process.restarts for process in end.processes),
+            "fewest_updates_of_a_worker": min(worker.updates for worker in workers),
+            "curve": curve([(e["seconds"], e["step"], e["return"]) for e in episodes]),
+        }
+
+
+def curve(episodes: list[tuple[float, int, float]]) -> list[tuple[float, int, float]]:
+    """From seconds, step and return of each episode to some points of seconds, step and score."""
+    points = []
+    for i in range(len(episodes) - 1, -1, -max(1, len(episodes) // CURVE_POINTS)):
+        last = [episode[2] for episode in episodes[: i + 1][-config.SCORE_EPISODES :]]
+        points.append((round(episodes[i][0], 1), episodes[i][1], round(sum(last) / len(last), 2)))
+    return points[::-1]
+
+
+@contextlib.contextmanager
+def launched(flags: list[str], env: dict[str, str] | None = None) -> Iterator[Trial]:
+    with tempfile.TemporaryDirectory() as directory:
+        command = [sys.executable, str(ROOT / "train.py"), "-m", "child", "-l", directory, *flags]
+        with subprocess.Popen(command, env=env, stdout=sys.stderr) as process:
+            try:
+                yield Trial(RunDir(directory), process)
+            finally:
+                process.terminate()
+
+
+@contextlib.contextmanager
+def recorded(name: str, **about: Any) -> Iterator[dict[str, Any]]:
+    """Yields a record to fill in, and appends it to the results with the machine's speed."""
+    record = {
+        "name": name,
+        **about,
+        "date": time.strftime("%Y-%m-%d"),
+        "commit": _commit(),
+        "hardware": f"{machine.usable_cpus()} CPUs, {_processor()}",
+        "emulator_rate": round(emulator.steps_per_second()),
+    }
+    yield record
+    if "seconds" in record:
+        speed = record["emulator_rate"] / emulator.REFERENCE_RATE
+        record["scaled_seconds"] = round(record["seconds"] * speed, 1)
+    with RESULTS.open("a") as file:
+        file.write(json.dumps(record) + "\n")
+    print(json.dumps({key: value for key, value in record.items() if key != "curve"}), flush=True)
+
+
+def _commit() -> str:
+    def git(*words: str) -> str:
+        return subprocess.run(["git", *words], cwd=ROOT, capture_output=True, text=True).stdout
+
+    edited = git("status", "--porcelain", "--", ":(glob)*.py", "a3c_trainer")
+    return git("rev-parse", "--short", "HEAD").strip() + (", edited" if edited else "")
+
+
+def _processor() -> str:
+    with contextlib.suppress(OSError, IndexError):
+        return Path("/proc/cpuinfo").read_text().split("model name\t: ")[1].partition("\n")[0]
+    return platform.machine()

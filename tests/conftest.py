@@ -1,0 +1,33 @@
+import os
+
+import hypothesis
+import pytest
+from harness import Run
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(hypothesis.HealthCheck),
+)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture
+def make_run(tmp_path):
+    runs = []
+
+    def make():
+        runs.append(Run(tmp_path / str(len(runs))))
+        return runs[-1]
+
+    yield make
+    for run in runs:
+        run.clean_up()
+
+
+@pytest.fixture
+def run(make_run):
+    return make_run()

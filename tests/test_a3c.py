@@ -1,0 +1,235 @@
+"""The algorithm, in one process."""
+
+import math
+
+import faulty  # noqa: F401  (It registers the environments.)
+import numpy as np
+import pytest
+import scipy.stats
+import tensorflow as tf
+from harness import wait_for
+
+from a3c_trainer import a3c, config, envs
+from a3c_trainer.batch import Batch
+from a3c_trainer.config import Settings
+from a3c_trainer.distributions import Categorical, Gaussian
+from a3c_trainer.params.store import Store
+from a3c_trainer.replay import Replay
+from a3c_trainer.rollout import Sequences, Weights
+
+
+class Agent:
+    """A runner, a learner and a store, stepped in turn."""
+
+    def __init__(self, env_id, **options):
+        self.settings = settings = Settings(env_id, **{"envs_per_worker": 2, **options})
+        rng = np.random.default_rng(0)
+        self.envs = Batch(lambda: envs.make(settings), settings, rng)
+        self.learner = a3c.Learner(self.envs, settings)
+        initial = [variable.numpy() for variable in self.learner.network.variables]
+        shapes = {
+            "weights": [w.shape for w in initial],
+            "observation": self.envs.observations[0].shape,
+        }
+        self.store = Store(shapes, np.concatenate([w.ravel() for w in initial]), settings)
+        self.runner = a3c.Runner(self.envs, self.weights(), settings, rng)
+
+    def weights(self):
+        return Weights(*self.store.published.values(), self.store.version)
+
+    def update(self):
+        self.runner.weights = self.weights()
+        gradient, _ = self.learner.gradient(self.weights(), self.runner.roll_out().sequences)
+        self.store.add_gradient(gradient, 0)
+
+
+def losses(logits, values, ratio_clip=0.0, acted=(1, 1), old_probability=0.5):
+    """Two steps: actions 0 and 1, rewards 1 and 2, and gamma 0.5."""
+    settings = Settings(
+        gamma=0.5, gae_lambda=1.0, ratio_clip=ratio_clip, value_weight=0.25, entropy_weight=0.1
+    )
+    column = lambda *x: tf.constant(x, tf.float32)[:, None]  # noqa: E731
+    batch = Sequences(
+        observations=None,
+        actions=tf.constant([[0], [1]]),
+        log_probs=tf.math.log(column(old_probability, old_probability)),
+        rewards=column(1, 2),
+        terminated=column(0, 0),
+        truncated=column(0, 0),
+        acted=column(*acted),
+        state=None,
+    )
+    advantages = a3c.advantages_of(batch, values, settings)
+    return a3c.losses_of(batch, Categorical(2), logits, values[:-1], advantages, 1.0, settings)
+
+
+def gradients(name, probabilities=(0.75, 0.25), **options):
+    """With values 1, 5 and 4, the returns are 3 and 4, and the advantages 2 and -1."""
+    logits = tf.Variable(tf.math.log([[probabilities]] * 2))
+    values = tf.Variable([[1.0], [5.0], [4.0]])
+    with tf.GradientTape() as tape:
+        loss = getattr(losses(logits, values, **options), name)
+    by_logits, by_values = tape.gradient(loss, [logits, values], unconnected_gradients="zero")
+    return float(loss), by_logits.numpy()[:, 0], by_values.numpy()[:, 0]
+
+
+def test_the_policy_loss_moves_only_the_policy():
+    loss, by_logits, by_values = gradients("policy_loss")
+    assert loss == pytest.approx(-2 * math.log(0.75) + math.log(0.25))
+    # The advantage times (probabilities - one-hot action).
+    np.testing.assert_allclose(by_logits, [[-0.5, 0.5], [-0.75, 0.75]], atol=1e-6)
+    assert not by_values.any()
+
+
+def test_the_value_loss_moves_neither_the_policy_nor_its_own_target():
+    loss, by_logits, by_values = gradients("value_loss")
+    assert loss == pytest.approx(4 + 1)
+    np.testing.assert_allclose(by_values, [-4, 2, 0])
+    assert not by_logits.any()
+
+
+def test_the_total_rewards_entropy():
+    entropy = 2 * scipy.stats.entropy([0.75, 0.25])
+    assert gradients("entropy")[0] == pytest.approx(entropy)
+    expected = gradients("policy_loss")[0] + 0.25 * 5 - 0.1 * entropy
+    assert gradients("total")[0] == pytest.approx(expected, abs=1e-6)
+
+
+def test_the_clip_stops_a_policy_that_has_moved_far_enough_but_lets_it_come_back():
+    loss, by_logits, _ = gradients("policy_loss", ratio_clip=0.2)  # Ratios 1.5 and 0.5.
+    assert loss == pytest.approx(-(1.2 * 2 - 0.8)) and not by_logits.any()
+    loss, by_logits, _ = gradients("policy_loss", (0.25, 0.75), ratio_clip=0.2)
+    assert loss == pytest.approx(-(0.5 * 2 - 1.5))
+    np.testing.assert_allclose(by_logits, [[-0.75, 0.75], [-0.375, 0.375]], atol=1e-6)
+
+
+def test_nothing_is_learned_from_a_reset_step():
+    _, by_logits, by_values = gradients("total", acted=(1, 0))
+    assert by_logits[0].any() and not by_logits[1].any()
+    np.testing.assert_allclose(by_values, [-0.5 * (1 + 0.5 * 5 - 1), 0, 0])
+
+
+def test_distributions_agree_with_scipy():
+    rng = np.random.default_rng(0)
+    probabilities = np.array([0.6, 0.3, 0.1])
+    logits = np.tile(np.log(probabilities) + 7, (20_000, 1)).astype(np.float32)
+    actions, log_probs = Categorical(3).sample(logits, rng)
+    np.testing.assert_allclose(np.bincount(actions) / len(actions), probabilities, atol=0.01)
+    np.testing.assert_allclose(log_probs, np.log(probabilities)[actions], atol=1e-5)
+
+    outputs, normal = np.tile(np.float32([3, np.log(2)]), (20_000, 1)), scipy.stats.norm(3, 2)
+    actions, log_probs = Gaussian(1).sample(outputs, rng)
+    assert scipy.stats.kstest(actions[:, 0], normal.cdf).statistic < 0.02
+    for ours in (log_probs, Gaussian(1).log_prob(outputs, actions)):
+        np.testing.assert_allclose(ours, normal.logpdf(actions[:, 0]), atol=1e-4)
+    np.testing.assert_allclose(Gaussian(1).entropy(outputs), normal.entropy(), atol=1e-5)
+
+
+def test_short_episodes_arrive_whole_and_in_order():
+    runner = Agent("Counter-v0", rollout_length=6).runner
+    first, second = runner.roll_out(), runner.roll_out()
+    assert first.sequences.observations[:, 1, 0].tolist() == [0, 1, 2, 3, 0, 1, 2]
+    assert second.sequences.observations[:, 1, 0].tolist() == [2, 3, 0, 1, 2, 3, 0]
+    assert first.sequences.acted[:, 0].tolist() == [1, 1, 1, 0, 1, 1]
+    assert first.sequences.terminated[:, 0].tolist() == [0, 0, 1, 0, 0, 0]
+    assert (first.steps, second.steps) == (10, 8)
+    assert [episode[:2] for episode in first.episodes + second.episodes] == [(3, 3)] * 6
+
+
+@pytest.mark.parametrize(("cut", "value"), [(True, 10.0), (False, 2.63)])
+def test_a_time_limit_is_not_a_death(cut, value):
+    kwargs = {"length": 5, "constant": True, "cut": cut}
+    agent = Agent(
+        "Counter-v0",
+        env_kwargs=kwargs,
+        gamma=0.9,
+        gae_lambda=1,
+        rollout_length=6,
+        learning_rate=0.01,
+    )
+    for _ in range(400):
+        agent.update()
+    _, values, _ = agent.learner.network(tf.zeros([1, 1, 1]), tf.zeros([1, 0]), tf.ones([1, 1]))
+    assert float(values[0, 0]) == pytest.approx(value, rel=0.03)
+
+
+def test_the_learner_replays_the_recurrent_state_that_acted():
+    agent = Agent("Faulty-v0", preset="classic", **config.CLASSIC)
+    agent.store.weights *= 3  # So that the state matters.
+    batches = [agent.runner.roll_out().sequences for _ in range(4)]
+    assert any(not b.acted.all() for b in batches) and any(b.state.any() for b in batches)
+    agent.learner.network.load(agent.weights())
+    for batch in batches:
+        remembers = np.pad(batch.acted, [(1, 0), (0, 0)], constant_values=1)
+        outputs, _, _ = agent.learner.network(batch.observations, batch.state[0], remembers)
+        log_probs = Categorical(2).log_prob(outputs[:-1], batch.actions)
+        np.testing.assert_allclose(log_probs, batch.log_probs, atol=1e-5)
+
+
+def test_the_classic_network_is_the_originals():
+    agent = Agent("PongDeterministic-v3", preset="classic", **config.CLASSIC)
+    convs = (9 * 32 + 32) + 3 * (9 * 32 * 32 + 32)
+    assert agent.store.weights.size == convs + (288 + 256 + 1) * 4 * 256 + 257 * 6 + 257
+    *_, lstm_bias, policy, _, value, _ = agent.learner.network.variables
+    assert lstm_bias.numpy().reshape(4, 256).mean(axis=1).tolist() == [0, 1, 0, 0]
+    np.testing.assert_allclose(np.linalg.norm(policy, axis=0), 0.01, rtol=1e-5)
+    np.testing.assert_allclose(np.linalg.norm(value, axis=0), 1, rtol=1e-5)
+    assert agent.settings.gradient_plan == (1, 1)
+
+
+@pytest.mark.parametrize("env_id", ["FrozenLake-v1", "Blackjack-v1", "Pendulum-v1", "Faulty-v0"])
+def test_other_environments_train(env_id):
+    agent = Agent(env_id)
+    before = agent.store.weights
+    for _ in range(3):
+        agent.update()
+    assert np.isfinite(agent.store.weights).all() and (agent.store.weights != before).any()
+
+
+def test_a_new_shape_is_an_error_rather_than_a_new_trace():
+    agent = Agent("Counter-v0")
+    agent.update()
+    narrower = Sequences(*(field[:, :1] for field in agent.runner.roll_out().sequences))
+    with pytest.raises(tf.errors.InvalidArgumentError):
+        agent.learner.gradient(agent.weights(), narrower)
+
+
+def test_a_slow_learner_holds_the_runner_back_so_that_lag_is_bounded():
+    agent = Agent("Counter-v0", env_kwargs={"length": 999}, rollout_length=5)
+    agent.runner.start()
+    wait_for(lambda: agent.envs.observations[0, 0] == 10)  # One in the queue, one in hand.
+    assert agent.runner.rollouts.get().sequences.observations[0, 0, 0] == 0
+    wait_for(lambda: agent.envs.observations[0, 0] == 15 and agent.runner.rollouts.full())
+
+
+def test_the_first_action_follows_the_global_weights_and_not_the_local_ones():
+    agent = Agent("Counter-v0")
+    weights = agent.weights()
+    sizes = [int(tf.size(variable)) for variable in agent.learner.network.variables]
+    np.split(weights.flat, np.cumsum(sizes))[-4][:] = [0, 0, 100]  # The policy's bias.
+    pushed = []
+
+    class Server:
+        def join(self, *_):
+            assert not agent.envs.observations.any()  # Nothing has stepped.
+            return weights
+
+        def pull(self):
+            return weights
+
+        def push(self, gradient, losses, fresh):
+            pushed.append(fresh)
+            raise StopIteration
+
+    with pytest.raises(StopIteration):
+        a3c.train(agent.envs, Server(), agent.settings, np.random.default_rng(0))
+    assert (pushed[0].sequences.actions == 2).all()
+
+
+def test_replay_deals_out_every_fresh_sequence_and_forgets_old_ones():
+    replay = Replay(capacity=8, rng=np.random.default_rng(0))
+    for age in range(10):
+        ids = np.arange(4 * age, 4 * age + 4)[None]
+        batches = replay.batches(Sequences(*[ids] * len(Sequences._fields)), count=2, size=6)
+        drawn = np.concatenate([batch.rewards[0] for batch in batches])
+        assert len(drawn) == 12 and set(ids[0]) <= set(drawn) and drawn.min() >= 4 * (age - 1)

@@ -1,0 +1,106 @@
+import faulty
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from a3c_trainer import envs
+from a3c_trainer.batch import Batch, EnvError
+from a3c_trainer.config import Settings
+from a3c_trainer.errors import UsageError
+
+
+def batch_of(env_id, **options):
+    settings = Settings(env_id, envs_per_worker=1, **options)
+    return Batch(lambda: envs.make(settings), settings, np.random.default_rng(0))
+
+
+@pytest.mark.parametrize(
+    ("env_id", "skip", "sticky", "limit"),
+    [
+        ("PongDeterministic-v3", "4", 0, "100,000 steps"),
+        ("PongDeterministic-v4", "4", 0, "100,000 steps"),
+        ("PongDeterministic-v0", "4", 0.25, "100,000 steps"),
+        ("SpaceInvadersDeterministic-v3", "3", 0, "100,000 steps"),
+        ("Pong-v3", "2 to 4 at random", 0, "100,000 steps"),
+        ("Pong-v0", "2 to 4 at random", 0.25, "10,000 steps"),
+        ("BreakoutNoFrameskip-v3", "1", 0, "400,000 steps"),
+        ("PongNoFrameskip-v4", "1", 0, "400,000 steps"),
+        ("SpaceInvadersNoFrameskip-v0", "1", 0.25, "300,000 steps"),
+        ("ALE/Pong-v5", "4", 0.25, "108,000 frames"),
+    ],
+)
+def test_an_id_means_what_it_did_and_what_is_printed(env_id, skip, sticky, limit):
+    env = envs.make(Settings(env_id))
+    assert envs.describe(env).endswith(f"skip {skip}, sticky actions {sticky}, time limit {limit}.")
+    emulator = env.unwrapped.ale
+    assert emulator.getFloat("repeat_action_probability") == sticky
+    env.reset(seed=0)
+    before = emulator.getEpisodeFrameNumber()
+    for _ in range(100):
+        env.step(0)
+    frames = emulator.getEpisodeFrameNumber() - before
+    assert frames == 100 * int(skip) if skip.isdigit() else 250 < frames < 350
+
+
+@given(st.text(max_size=30).filter(lambda text: text and ":" not in text))
+def test_any_id_is_found_or_refused(env_id):
+    try:
+        assert envs.find_spec(Settings(env_id)).id.startswith(env_id)
+    except UsageError as error:
+        assert repr(env_id) in str(error)
+
+
+def test_the_ball_is_visible_at_every_position():
+    env = envs.make(Settings())
+    frame = np.full((210, 160), 87, np.uint8)
+    for row in range(34, 191):
+        for column in range(159):
+            frame[row : row + 4, column : column + 2] = 236
+            assert env.shrink(frame).max() >= 87 + 10
+            frame[row : row + 4, column : column + 2] = 87
+
+
+def test_other_games_are_not_cropped_unless_asked():
+    frame = np.zeros((210, 160), np.uint8)
+    frame[:4] = frame[-4:] = 255
+    whole = envs.make(Settings("BreakoutDeterministic-v4")).shrink(frame)
+    assert whole[0].all() and whole[-1].all()
+    cropped = envs.make(Settings("ALE/Breakout-v5", crop="10:200", frame_size=64)).shrink(frame)
+    assert cropped.shape == (64, 64) and not cropped.any()
+
+
+def test_frames_are_stacked_oldest_first():
+    env = envs.make(Settings(frame_stack=3))
+    stacks = [env.reset(seed=0)[0], *(env.step(2)[0] for _ in range(30))]
+    assert (stacks[-1][..., :2] == stacks[-2][..., 1:]).all()
+    assert (stacks[-1][..., 2] != stacks[-1][..., 1]).any()
+
+
+def test_the_logged_score_is_the_games_whatever_is_learned_from():
+    batch = batch_of("ThreeLives-v0", clip_rewards=True, life_ends_return=True)
+    outcomes = [batch.step([0]) for _ in range(6)]
+    assert [outcome.rewards[0] for outcome in outcomes] == [1] * 6
+    assert [outcome.terminated[0] for outcome in outcomes] == [0, 1] * 3
+    assert [episode[:2] for episode in batch.take_episodes()] == [(60, 6)]
+
+
+def test_actions_are_shifted_into_the_space():
+    batch = batch_of("Counter-v0", env_kwargs={"start": -1})  # It asserts that they are.
+    assert [batch.step([index]).acted[0] for index in (0, 1, 2)] == [1, 1, 1]
+
+
+@pytest.mark.parametrize(
+    ("fault", "words"),
+    [
+        ("other_shape", r"shape \(3,\), not \(4,\)"),
+        ("none_reward", "reward is None"),
+        ("three_values", "expected 5, got 3"),
+    ],
+)
+def test_a_broken_contract_names_the_environment(run, monkeypatch, fault, words):
+    monkeypatch.setattr(faulty, "NAME", "w-0")
+    batch = batch_of("Faulty-v0", env_kwargs={"control": str(run.control)})
+    run.order("w-0", fault)
+    with pytest.raises(EnvError, match=f"Faulty-v0.*{words}"):
+        batch.step([0])
