@@ -18,10 +18,10 @@ from a3c_trainer.distributions import Distribution, distribution_for
 from a3c_trainer.model import Network
 from a3c_trainer.params.client import Client
 from a3c_trainer.replay import Replay
-from a3c_trainer.returns import generalised_advantages
+from a3c_trainer.returns import generalised_advantages, standardised
 from a3c_trainer.rollout import Floats, Rollout, Sequences, Weights
 
-SPREAD_DECAY = 0.9  # Of the running mean square of the advantages.
+LOSS_TAGS = ("model/policy_loss", "model/value_loss", "model/entropy")
 
 
 class Runner(threading.Thread):
@@ -73,38 +73,36 @@ class Losses(NamedTuple):
     entropy: tf.Tensor
 
 
-def advantages_of(batch: Sequences, values: tf.Tensor, settings: Settings) -> tf.Tensor:
-    """How much better each action turned out than expected. A target, so it has no gradient."""
-    discounts = settings.gamma * (1 - batch.terminated)
-    return generalised_advantages(
-        batch.rewards, discounts, tf.stop_gradient(values), batch.acted, settings.gae_lambda
-    )
-
-
 def losses_of(
     batch: Sequences,
     policy: Distribution,
     outputs: tf.Tensor,
     values: tf.Tensor,
-    advantages: tf.Tensor,
-    spread: tf.Tensor,
     settings: Settings,
 ) -> Losses:
-    """`outputs`, `values` and `advantages` are [T, B, ...]. `spread` scales the actor's part."""
+    """`outputs` are the policy's, [T, B, size]. `values` is [T + 1, B], to bootstrap from."""
+    # How much better each action turned out than expected. A target, so no gradient flows in.
+    expected = tf.stop_gradient(values)
+    discounts = settings.gamma * (1 - batch.terminated)
+    advantages = generalised_advantages(
+        batch.rewards, discounts, expected, batch.acted, settings.gae_lambda
+    )
+
     # The critic moves towards the return that the advantage implies.
-    returns = tf.stop_gradient(values) + advantages
-    value_loss = tf.square(returns - values)
+    value_loss = tf.square(expected[:-1] + advantages - values[:-1])
 
     # The actor makes an action more likely in proportion to its advantage.
-    log_probs, gain = policy.log_prob(outputs, batch.actions), advantages / spread
+    if settings.normalise_advantages:
+        advantages = standardised(advantages, batch.acted)
+    log_probs = policy.log_prob(outputs, batch.actions)
     if settings.ratio_clip:
         # Reused steps come from an older policy. PPO's objective (Schulman et al., 2017) corrects
         # for that, and stops pushing once an action's probability has moved far enough.
         ratio = tf.exp(tf.minimum(log_probs - batch.log_probs, 10.0))
         clipped = tf.clip_by_value(ratio, 1 - settings.ratio_clip, 1 + settings.ratio_clip)
-        policy_loss = -tf.minimum(ratio * gain, clipped * gain)
+        policy_loss = -tf.minimum(ratio * advantages, clipped * advantages)
     else:
-        policy_loss = -log_probs * gain
+        policy_loss = -log_probs * advantages
 
     # The entropy bonus keeps it exploring.
     entropy = policy.entropy(outputs)
@@ -120,7 +118,6 @@ class Learner:
         self._settings = settings
         self._policy = distribution_for(envs.action_space)
         self.network = Network(envs.observations[0], self._policy.size, settings)
-        self._mean_square = tf.Variable(0.0)
         self._graph: Compiled | None = None
 
     def gradient(self, weights: Weights, batch: Sequences) -> tuple[Floats, dict[str, float]]:
@@ -128,30 +125,17 @@ class Learner:
         self.network.load(weights)
         self._graph = self._graph or compile_for(self._differentiate, *batch)
         gradient, losses = self._graph(*batch)
-        per_step = (losses / self._settings.rollout_length).tolist()
-        return gradient, {
-            f"model/{k}": v for k, v in zip(Losses._fields, per_step, strict=True) if k != "total"
-        }
+        _total, *per_step = (losses / self._settings.rollout_length).tolist()
+        return gradient, dict(zip(LOSS_TAGS, per_step, strict=True))
 
     def _differentiate(self, *fields: tf.Tensor) -> list[tf.Tensor]:
         batch = Sequences(*fields)
         remembers = tf.pad(batch.acted, [[1, 0], [0, 0]], constant_values=1)
         with tf.GradientTape() as tape:
             outputs, values, _ = self.network(batch.observations, batch.state[0], remembers)
-            advantages = advantages_of(batch, values, self._settings)
-            spread = self._spread(advantages) if self._settings.normalise_advantages else 1.0
-            losses = losses_of(
-                batch, self._policy, outputs[:-1], values[:-1], advantages, spread, self._settings
-            )
+            losses = losses_of(batch, self._policy, outputs[:-1], values, self._settings)
         gradients = tape.gradient(losses.total, self.network.variables)
         return [tf.concat([tf.reshape(g, [-1]) for g in gradients], axis=0), tf.stack(losses)]
-
-    def _spread(self, advantages: tf.Tensor) -> tf.Tensor:
-        """Their typical size. A running figure, since one small batch is too alike within."""
-        now, before = tf.reduce_mean(tf.square(advantages)), self._mean_square
-        mixed = tf.where(before > 0, SPREAD_DECAY * before + (1 - SPREAD_DECAY) * now, now)
-        before.assign(tf.where(tf.math.is_finite(mixed), mixed, before))
-        return tf.sqrt(mixed) + 1e-6
 
 
 def train(envs: Batch, server: Client, settings: Settings, rng: np.random.Generator) -> NoReturn:

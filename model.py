@@ -77,7 +77,7 @@ class Network:
             if is_classic
             else None
         )
-        self._policy, self._value = head(policy_size, 0.01), head(1, 1.0)
+        self._policy, self._value = head(policy_size, 0.01), head(1, 1.0 if is_classic else 0.1)
         self.state_size = 2 * LSTM_SIZE if self._lstm else 0
 
         width = features[0].shape[-1]
@@ -88,8 +88,8 @@ class Network:
         self._value.build((None, width))
         parts = [self._body, self._lstm, self._policy, self._value]
         self.variables = [v.value for part in parts if part for v in part.trainable_variables]
-        self._mean = tf.Variable(tf.zeros(example.shape), trainable=False)
-        self._scale = tf.Variable(tf.ones(example.shape), trainable=False)
+        self._mean = tf.Variable(tf.zeros(example.size), trainable=False)
+        self._scale = tf.Variable(tf.ones(example.size), trainable=False)
         flat = tf.TensorSpec([sum(variable.shape.num_elements() for variable in self.variables)])
         statistic = tf.TensorSpec(example.shape)
         self._load = compile_for(self._assign, flat, statistic, statistic)
@@ -103,8 +103,8 @@ class Network:
         `observations` is [T, B, ...]. `remembers` is [T, B], and 0 clears the state before a step.
         """
         steps, batch, *shape = observations.shape
-        inputs = self._scaled(tf.reshape(observations, [steps * batch, *shape]))
-        features = tf.nest.flatten(self._body(inputs))
+        inputs = self._scaled(tf.reshape(observations, [steps * batch, -1]))  # Flat is faster.
+        features = tf.nest.flatten(self._body(tf.reshape(inputs, [steps * batch, *shape])))
         if self._lstm:
             sequence = tf.reshape(features[0], [steps, batch, -1])
             outputs, state = self._recur(sequence, state, remembers)
@@ -122,9 +122,10 @@ class Network:
         pieces = tf.split(flat, [variable.shape.num_elements() for variable in self.variables])
         for variable, piece in zip(self.variables, pieces, strict=True):
             variable.assign(tf.reshape(piece, variable.shape))
-        self._mean.assign(mean)
+        self._mean.assign(tf.reshape(mean, [-1]))
         # A pixel that has never changed must not turn one grey level into a large input.
-        self._scale.assign(tf.math.rsqrt(variance + (1.0 if self._is_image else 1e-8)))
+        floor = 1.0 if self._is_image else 1e-8
+        self._scale.assign(tf.math.rsqrt(tf.reshape(variance, [-1]) + floor))
 
     def _scaled(self, observations: tf.Tensor) -> tf.Tensor:
         x = tf.cast(observations, tf.float32)

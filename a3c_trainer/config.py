@@ -87,13 +87,13 @@ class Settings:
     clip_rewards: bool = _input(True, help="learn from the sign of a reward; logs have its size")
     life_ends_return: bool = _input(True, help="in Atari, learn as if a lost life were the end")
 
-    rollout_length: int = _learning(20, help="steps of each environment", low=1, high=10_000)
+    rollout_length: int = _learning(40, help="steps of each environment", low=1, high=10_000)
     gamma: float = _learning(0.99, help="discount", high=1)
-    gae_lambda: float = _learning(0.9, help="1 gives plain n-step returns", high=1)
+    gae_lambda: float = _learning(0.93, help="1 gives plain n-step returns", high=1)
     entropy_weight: float = _learning(0.01, help="of the entropy bonus")
     value_weight: float = _learning(0.5, help="of the squared value error")
     ratio_clip: float = _learning(0.2, help="PPO's bound on the policy ratio; 0 for plain A3C")
-    normalise_advantages: bool = _learning(True, help="by their running standard deviation")
+    normalise_advantages: bool = _learning(True, help="to mean 0 and deviation 1 in each batch")
     reuse: float = _learning(
         3, help="how often a step is learned from, on average; 1 is no replay", low=1, high=64
     )
@@ -107,11 +107,12 @@ class Settings:
         2.0, help="pushes are summed to keep gradients this many updates late", low=0.1
     )
     max_staleness: int = _learning(100, help="a gradient more updates late is dropped")
-    learning_rate: float = _learning(7e-4, help="Adam's step size", low=1e-12)
+    learning_rate: float = _learning(1e-3, help="Adam's step size", low=1e-12)
+    warmup_updates: int = _learning(100, help="the step size rises from zero over these")
     adam_beta1: float = _learning(0.9, help="decay of Adam's first moment", high=0.999999)
     adam_beta2: float = _learning(0.99, help="decay of Adam's second moment", high=0.999999)
-    adam_epsilon: float = _learning(2e-4, help="added to Adam's denominator", low=1e-12)
-    max_grad_norm: float = _learning(20.0, help="an update's gradient is clipped to it", low=1e-12)
+    adam_epsilon: float = _learning(1e-6, help="added to Adam's denominator", low=1e-12)
+    max_grad_norm: float = _learning(40.0, help="an update's gradient is clipped to it", low=1e-12)
 
     # No flags: the launch finds these out.
     import_paths: list[str] = _setting([], "", "where the module of module:Id may be")
@@ -180,6 +181,7 @@ CLASSIC: dict[str, Any] = {
     "staleness": None,
     "max_staleness": HUGE,
     "learning_rate": 1e-4,
+    "warmup_updates": 0,
     "adam_beta1": 0.9,
     "adam_beta2": 0.999,
     "adam_epsilon": 1e-8,

@@ -17,3 +17,10 @@ def generalised_advantages(
     for error, decay in zip(errors[-2::-1], decays[-2::-1], strict=True):
         advantages.append(error + decay * advantages[-1])
     return tf.stack(advantages[::-1])
+
+
+def standardised(values: tf.Tensor, counts: tf.Tensor) -> tf.Tensor:
+    """Shifted and scaled to mean 0 and deviation 1, over the entries where `counts` is 1."""
+    shares = counts / tf.maximum(tf.reduce_sum(counts), 1.0)
+    centred = values - tf.reduce_sum(shares * values)
+    return centred / (tf.sqrt(tf.reduce_sum(shares * tf.square(centred))) + 1e-6)

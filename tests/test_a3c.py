@@ -1,5 +1,6 @@
 """The algorithm, in one process."""
 
+import dataclasses
 import math
 
 import faulty  # noqa: F401  (It registers the environments.)
@@ -59,8 +60,8 @@ def losses(logits, values, ratio_clip=0.0, acted=(1, 1), old_probability=0.5):
         acted=column(*acted),
         state=None,
     )
-    advantages = a3c.advantages_of(batch, values, settings)
-    return a3c.losses_of(batch, Categorical(2), logits, values[:-1], advantages, 1.0, settings)
+    settings = dataclasses.replace(settings, normalise_advantages=False)
+    return a3c.losses_of(batch, Categorical(2), logits, values, settings)
 
 
 def gradients(name, probabilities=(0.75, 0.25), **options):

@@ -174,7 +174,18 @@ def test_a_hopeless_worker_and_one_that_wears_out_do_not_end_the_run(run):
 
 
 def test_an_absurd_learning_rate_ends_the_run_with_finite_checkpoints(run):
-    done = run.train("-e", "Pendulum-v1", "--env-kwargs", "{}", "--preset", "classic", "--learning-rate", 1e12, "--max-steps", 50_000)
+    done = run.train(
+        "-e",
+        "Pendulum-v1",
+        "--env-kwargs",
+        "{}",
+        "--preset",
+        "classic",
+        "--learning-rate",
+        1e12,
+        "--max-steps",
+        50_000,
+    )
     assert done.returncode == 0 or "diverged" in done.stderr
     run.assert_sound()
     run.assert_nothing_left()
@@ -194,7 +205,9 @@ def test_signals_during_start_up_a_second_ctrl_c_and_a_closed_terminal(run):
     run.assert_nothing_left()
 
     terminal, device = pty.openpty()
-    run.child = run.spawn(["setsid", "--ctty", "--wait", *run.command()], stdin=device, stdout=device)
+    run.child = run.spawn(
+        ["setsid", "--ctty", "--wait", *run.command()], stdin=device, stdout=device
+    )
     run.wait_until_all_run()
     os.close(terminal)
     run.assert_nothing_left()
@@ -310,7 +323,9 @@ def test_both_of_tensorboards_loaders_show_one_rising_curve(run, load_fast):
 
     def curve():
         with contextlib.suppress(OSError):
-            points = json.load(opener.open(f"{url}data/plugin/scalars/scalars?run=events&tag={tag}"))
+            points = json.load(
+                opener.open(f"{url}data/plugin/scalars/scalars?run=events&tag={tag}")
+            )
             return [step for _, step, _ in points]
 
     wait_for(lambda: curve() == expected)

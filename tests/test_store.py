@@ -18,6 +18,7 @@ GRADIENTS = np.random.default_rng(0).normal(size=(10, 6)).astype(np.float32)
 
 
 def new_store(**options):
+    options = {"warmup_updates": 0, **options}
     return Store(
         {"weights": [[6]], "observation": [2]}, np.ones(6, np.float32), Settings(**options)
     )
@@ -37,6 +38,15 @@ def test_it_is_the_same_adam_and_clipping_as_in_keras():
         assert store.add_gradient(gradient, 0) == pytest.approx(np.linalg.norm(gradient))
         adam.apply([gradient], [weights])
     np.testing.assert_allclose(store.weights, weights.numpy(), rtol=1e-5)
+
+
+def test_the_step_size_warms_up():
+    store, steps = new_store(learning_rate=0.1, warmup_updates=3), []
+    for _ in range(5):
+        before = store.weights[0]
+        store.add_gradient(np.ones(6, np.float32), 0)
+        steps.append(before - store.weights[0])
+    np.testing.assert_allclose(steps, [0.025, 0.05, 0.075, 0.1, 0.1], rtol=1e-4)
 
 
 @pytest.mark.parametrize(("staleness", "late", "pushes"), [(2, 1, 1), (2, 31, 16), (None, 31, 1)])
@@ -66,7 +76,7 @@ def test_a_resumed_store_goes_on_exactly_as_if_never_stopped(tmp_path):
         store.normaliser.add(moments_of(gradient.reshape(3, 2)), 3)
         store.add_gradient(gradient, 0)
     checkpoint.save(run, store.checkpoint({"steps": 5}))
-    resumed = Store.restore(checkpoint.load_newest(run, print), Settings())
+    resumed = Store.restore(checkpoint.load_newest(run, print), Settings(warmup_updates=0))
     for one in (store, resumed):
         for gradient in GRADIENTS[5:]:
             one.normaliser.add(moments_of(gradient.reshape(3, 2)), 3)

@@ -35,5 +35,7 @@ class Adam:
         np.sqrt(second, out=scratch)
         scratch += self._settings.adam_epsilon * correction
         np.divide(first, scratch, out=scratch)
-        scratch *= self._settings.learning_rate * correction / (1 - beta1**number)
+        # Adam's first steps are all full-sized, whatever the gradient, and can kill units.
+        warmth = min(1.0, number / (self._settings.warmup_updates + 1))
+        scratch *= warmth * self._settings.learning_rate * correction / (1 - beta1**number)
         return scratch

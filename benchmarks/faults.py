@@ -1,0 +1,91 @@
+"""What faults cost, and whether a long run wears out."""
+
+import contextlib
+import os
+import random
+import signal
+import time
+from typing import Any
+
+import psutil
+
+from a3c_trainer.cluster import status
+from a3c_trainer.cluster.status import ProcessStatus
+from benchmarks.learning import PONG
+from benchmarks.runs import Trial, launched, recorded
+
+FAULT_SECONDS = 20
+HANG_TIMEOUT = "5"
+
+
+def chaos(seeds: list[int]) -> None:
+    """Solve Pong while a random process is killed or frozen every 20 seconds."""
+    flags = [*PONG, "-w", "2", "--hang-timeout", HANG_TIMEOUT]
+    for seed in seeds:
+        dice, faults = random.Random(seed), []
+        with recorded("chaos", seed=seed, flags=flags) as record:
+            with launched([*flags, "--seed", str(seed)]) as trial:
+                for now in trial.watch(FAULT_SECONDS):
+                    victim = dice.choice([p for p in now.processes if p.name != "tb"])
+                    signum = dice.choice([signal.SIGKILL, signal.SIGSTOP])
+                    if victim.pid and not now.has_ended:
+                        with contextlib.suppress(ProcessLookupError):
+                            os.kill(victim.pid, signum)
+                            faults.append(f"{victim.name} {signum.name}")
+                record |= {**trial.outcome(), "faults": faults}
+
+
+def recovery(_: list[int]) -> None:
+    """Seconds from a fault until the new process has taken part in an update."""
+    flags = ["-w", "2", "--hang-timeout", HANG_TIMEOUT]
+    with recorded("recovery", flags=flags) as record, launched(flags) as trial:
+        for name in ("w-1", "ps"):
+            for signum in (signal.SIGKILL, signal.SIGSTOP):
+                times = [_recovery_time(trial, name, signum) for _ in range(3)]
+                record[f"{name} {signum.name}"] = times
+
+
+def _recovery_time(trial: Trial, name: str, signum: int) -> float:
+    def running_after(restarts: int) -> ProcessStatus:
+        for now in trial.watch(0.05):
+            for process in now.processes:
+                if (process.name, process.state) == (
+                    name,
+                    "running",
+                ) and process.restarts > restarts:
+                    return process
+        raise RuntimeError("the run ended")
+
+    victim = running_after(-1)
+    assert victim.pid
+    started = time.monotonic()
+    os.kill(victim.pid, signum)
+    running_after(victim.restarts)
+    return round(time.monotonic() - started, 1)
+
+
+def soak(seeds: list[int]) -> None:
+    """2M steps of Breakout, whose episodes vary in length, under Python's debug allocator."""
+    flags = ["-e", "BreakoutDeterministic-v4", "-w", "2", "--max-steps", "2000000"]
+    env = {**os.environ, "PYTHONMALLOC": "malloc_debug"}
+    with recorded("soak", seed=seeds[0], flags=flags) as record:
+        with launched([*flags, "--seed", str(seeds[0])], env) as trial:
+            samples = []
+            for _ in trial.watch(60):
+                with contextlib.suppress(psutil.Error):  # The run may end as we look.
+                    samples.append(_vital_signs(trial))
+            record |= {**trial.outcome(), "samples": samples}
+
+
+def _vital_signs(trial: Trial) -> dict[str, Any]:
+    started = time.monotonic()
+    now = status.current(trial.run)
+    answered = time.monotonic()
+    root = psutil.Process(trial.process.pid)
+    return {
+        "steps": now.steps,
+        "steps_per_second": round(now.steps_per_second),
+        "status_ms": round(1000 * (answered - started)),
+        "mb": round(trial.memory() / 1e6),
+        "descriptors": sum(p.num_fds() for p in [root, *root.children(recursive=True)]),
+    }

@@ -1,0 +1,44 @@
+"""How fast the default settings learn."""
+
+from benchmarks.runs import launched, recorded
+
+PONG = ["-e", "PongDeterministic-v3", "--target-score", "18", "--max-steps", "1000000"]
+MEMORY_SECONDS = 30  # Reading the memory of every process takes a while, so do it seldom.
+
+
+def measure(name: str, seeds: list[int], flags: list[str]) -> None:
+    for seed in seeds:
+        with recorded(name, seed=seed, flags=flags) as record:
+            with launched([*flags, "--seed", str(seed)]) as trial:
+                for _ in trial.watch(MEMORY_SECONDS):
+                    trial.memory()
+                record |= trial.outcome()
+
+
+def pong(seeds: list[int], workers: int = 2) -> None:
+    measure("pong" if workers == 2 else f"pong-{workers}", seeds, [*PONG, "-w", str(workers)])
+
+
+def other_worker_counts(seeds: list[int]) -> None:
+    for workers in (1, 4, 8):
+        pong(seeds, workers)
+
+
+def classic(seeds: list[int]) -> None:
+    measure("classic", seeds, ["--preset", "classic", "-w", "2", "--max-seconds", "90"])
+
+
+def cartpole(seeds: list[int]) -> None:
+    limits = ["--target-score", "400", "--max-steps", "1000000"]
+    measure("cartpole", seeds, ["-e", "CartPole-v1", "-w", "2", *limits])
+
+
+def sticky_pong(seeds: list[int]) -> None:
+    limits = ["--target-score", "15", "--max-steps", "2000000"]
+    measure("sticky", seeds, ["-e", "ALE/Pong-v5", "-w", "2", *limits])
+
+
+def other_games(seeds: list[int]) -> None:
+    for game in ("Breakout", "SpaceInvaders", "Qbert"):
+        flags = ["-e", f"{game}Deterministic-v4", "-w", "2", "--max-steps", "2000000"]
+        measure(game.lower(), seeds, flags)

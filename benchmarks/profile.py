@@ -1,0 +1,83 @@
+"""Where the microseconds of one Pong step go, with two workers, timed piece by piece."""
+
+import multiprocessing
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+
+from a3c_trainer import machine, tensorflow_setup
+from a3c_trainer.config import Settings
+from benchmarks.runs import recorded
+
+
+def _microseconds(work: Callable[[], object]) -> float:
+    work()
+    calls, started = 0, time.process_time()
+    while time.process_time() - started < 1.5:
+        work()
+        calls += 1
+    return 1e6 * (time.process_time() - started) / calls
+
+
+def _one_core(settings: Settings) -> dict[str, float]:
+    started = time.monotonic()
+    tensorflow_setup.load(settings)
+    imported = time.monotonic()
+
+    import numpy as np
+
+    from a3c_trainer import a3c, envs
+    from a3c_trainer.batch import Batch
+    from a3c_trainer.params.store import Store
+    from a3c_trainer.replay import Replay
+    from a3c_trainer.rollout import Weights
+
+    rng = np.random.default_rng(0)
+    batch = Batch(lambda: envs.make(settings), settings, rng)
+    learner, replay = a3c.Learner(batch, settings), Replay(settings.replay_capacity, rng)
+    flat = np.concatenate([variable.numpy().ravel() for variable in learner.network.variables])
+    store = Store({"observation": batch.observations[0].shape}, flat, settings)
+
+    def weights() -> Weights:
+        return Weights(flat, store.published["mean"], store.published["variance"], 0)
+
+    held = weights()
+    runner = a3c.Runner(batch, held, settings, rng)
+    fresh = runner.roll_out().sequences
+    sequences = replay.batches(fresh, *settings.gradient_plan)[0]
+    gradient, _ = learner.gradient(held, sequences)
+    ready = time.monotonic()
+
+    steps = settings.num_envs * settings.rollout_length
+    pushes = settings.gradient_plan[0] / steps
+    emulator = envs.make_raw(settings).unwrapped.ale  # type: ignore[attr-defined]
+
+    def emulate() -> None:
+        for _ in range(4):
+            emulator.act(0)
+        if emulator.game_over():
+            emulator.reset_game()
+
+    emulating = _microseconds(emulate)
+    stepping = _microseconds(lambda: batch.step(np.zeros(settings.num_envs))) / settings.num_envs
+    return {
+        "import_seconds": imported - started,
+        "build_seconds": ready - imported,
+        "emulator": emulating,
+        "preprocessing": stepping - emulating,
+        "acting": _microseconds(runner.roll_out) / steps - stepping,
+        "replay": _microseconds(lambda: replay.batches(fresh, *settings.gradient_plan)) / steps,
+        "gradient": _microseconds(lambda: learner.gradient(held, sequences)) * pushes,
+        "loading_weights": _microseconds(lambda: learner.network.load(weights())) * 2 * pushes,
+        "optimiser": _microseconds(lambda: store.add_gradient(gradient, 0)) * pushes,
+    }
+
+
+def where_time_goes(_: list[int]) -> None:
+    cores = machine.usable_cpus()  # All are kept busy, as in a run.
+    with (
+        recorded("profile") as record,
+        ProcessPoolExecutor(cores, multiprocessing.get_context("spawn")) as pool,
+    ):
+        first, *_others = pool.map(_one_core, [Settings(num_workers=2)] * cores)
+        record |= {part: round(cost, 1) for part, cost in first.items()}
