@@ -32,6 +32,8 @@ def main(arguments: list[str]) -> int:
     faulthandler.register(signal.SIGUSR1, chain=True)  # ...and so does being killed for a hang.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     processes.signal_when_parent_dies(signal.SIGTERM if name == "ps" else signal.SIGKILL)
+    for pool in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):  # Idle BLAS threads spin on a core.
+        os.environ.setdefault(pool, "1")
     threading.excepthook = lambda failure: die_of(failure.exc_value)
     try:
         launch = run.read_launch()

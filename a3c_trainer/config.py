@@ -133,7 +133,7 @@ class Settings:
     @property
     def num_envs(self) -> int:
         """Of one worker. Few in all, so that episodes end often and the score is up to date."""
-        return self.envs_per_worker or max(2, min(8, 8 // self.num_workers))
+        return self.envs_per_worker or max(1, 8 // self.num_workers)
 
     @property
     def gradient_plan(self) -> tuple[int, int]:

@@ -19,9 +19,7 @@ def load(settings: Settings) -> None:
         # Workers are the parallelism. Thread pools on top of them only fight for the cores.
         "TF_NUM_INTRAOP_THREADS": "1",
         "TF_NUM_INTEROP_THREADS": "1",
-        "OMP_NUM_THREADS": "1",
-        "OPENBLAS_NUM_THREADS": "1",
-        # oneDNN is faster on batches, but on a single observation it is fifty times slower.
+        # oneDNN is faster on batches, but for one image it picks a kernel fifty times slower.
         "TF_ENABLE_ONEDNN_OPTS": "1" if settings.num_envs > 1 else "0",
     }
     for name, value in defaults.items():
