@@ -53,8 +53,9 @@ class Store:
         limit = self._settings.max_grad_norm
         self._sum *= limit / max(norm, limit) / self._summed
         self.version += 1
-        # A new array: replies that are still on their way out point into the old one.
-        self.weights = self.weights - self._adam.step(self._sum, self.version)
+        # An average of n gradients is less noisy by the root of n, so it can take a longer step.
+        step = self._adam.step(self._sum, self.version, boost=math.sqrt(self._summed))
+        self.weights = self.weights - step  # A new array: replies in flight point into the old.
         self._sum.fill(0)
         self._summed = 0
         self._publish()
