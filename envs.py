@@ -38,7 +38,8 @@ def make(settings: Settings) -> Env:
         )
     if is_image(env.observation_space):
         return Frames(env, settings)
-    return env if isinstance(env.observation_space, Box) else FlattenObservation(env)
+    is_vector = isinstance(env.observation_space, Box) and len(env.observation_space.shape) == 1
+    return env if is_vector else FlattenObservation(env)
 
 
 def make_raw(settings: Settings) -> Env:

@@ -1,5 +1,8 @@
 """The networks: a body, perhaps an LSTM, and heads for the policy and the value."""
 
+import contextlib
+import random
+from collections.abc import Iterator
 from typing import Any
 
 import keras
@@ -54,12 +57,31 @@ def head(outputs: int, column_norm: float) -> keras.Layer:
     return layers.Dense(outputs, kernel_initializer=columns)
 
 
+@contextlib.contextmanager
+def seeded(seed: int) -> Iterator[None]:
+    """Keras draws from the global generators. Environments may too, so put them back afterwards."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    keras.utils.set_random_seed(seed % 2**32)
+    yield
+    random.setstate(python_state)
+    np.random.set_state(numpy_state)
+
+
 class Network:
     """One local copy of the policy and the value function."""
 
     def __init__(self, example: NDArray[Any], policy_size: int, settings: Settings) -> None:
         """`example` is one observation. The same seed builds the same weights."""
-        keras.utils.set_random_seed(settings.seed % 2**32)
+        with seeded(settings.seed):
+            self._build(example, policy_size, settings)
+        self._mean = tf.Variable(tf.zeros(example.size), trainable=False)
+        self._scale = tf.Variable(tf.ones(example.size), trainable=False)
+        flat = tf.TensorSpec([sum(variable.shape.num_elements() for variable in self.variables)])
+        statistic = tf.TensorSpec(example.shape)
+        self._load = compile_for(self._assign, flat, statistic, statistic)
+        self._loaded: Weights | None = None
+
+    def _build(self, example: NDArray[Any], policy_size: int, settings: Settings) -> None:
         is_classic = settings.preset == "classic"
         self._is_image = example.dtype == np.uint8 and example.ndim == 3
         self._normalise = settings.normalise
@@ -72,11 +94,9 @@ class Network:
         else:  # A second body costs little here, and the value's scale cannot drown the policy's.
             features = [vector_body(inputs), vector_body(inputs)]
         self._body = keras.Model(inputs, features)
-        self._lstm = (
-            layers.LSTMCell(LSTM_SIZE, recurrent_initializer="glorot_uniform")
-            if is_classic
-            else None
-        )
+        self._lstm = None
+        if is_classic:
+            self._lstm = layers.LSTMCell(LSTM_SIZE, recurrent_initializer="glorot_uniform")
         self._policy, self._value = head(policy_size, 0.01), head(1, 1.0 if is_classic else 0.1)
         self.state_size = 2 * LSTM_SIZE if self._lstm else 0
 
@@ -88,12 +108,6 @@ class Network:
         self._value.build((None, width))
         parts = [self._body, self._lstm, self._policy, self._value]
         self.variables = [v.value for part in parts if part for v in part.trainable_variables]
-        self._mean = tf.Variable(tf.zeros(example.size), trainable=False)
-        self._scale = tf.Variable(tf.ones(example.size), trainable=False)
-        flat = tf.TensorSpec([sum(variable.shape.num_elements() for variable in self.variables)])
-        statistic = tf.TensorSpec(example.shape)
-        self._load = compile_for(self._assign, flat, statistic, statistic)
-        self.loaded: Weights | None = None
 
     def __call__(
         self, observations: tf.Tensor, state: tf.Tensor, remembers: tf.Tensor
@@ -114,9 +128,9 @@ class Network:
 
     def load(self, weights: Weights) -> None:
         """Copy global weights into this network."""
-        if weights is not self.loaded:
+        if weights is not self._loaded:
             self._load(weights.flat, weights.observation_mean, weights.observation_variance)
-            self.loaded = weights
+            self._loaded = weights
 
     def _assign(self, flat: tf.Tensor, mean: tf.Tensor, variance: tf.Tensor) -> None:
         pieces = tf.split(flat, [variable.shape.num_elements() for variable in self.variables])

@@ -6,6 +6,7 @@ python train.py --num-workers 2 --env-id PongDeterministic-v3 --log-dir /tmp/pon
 import dataclasses
 import os
 import shlex
+import signal
 import sys
 import time
 from typing import Any
@@ -21,6 +22,7 @@ from a3c_trainer.rundir import RunDir
 
 def main(arguments: list[str]) -> int:
     started = time.monotonic()
+    processes.handle_endings(signal.default_int_handler)  # So that we clean up as after Ctrl-C.
     log_dir, dry_run, typed = flags.parse(arguments)
     run = RunDir(log_dir)
     stored = run.read_settings() if run.holds_run() else None
@@ -48,9 +50,7 @@ def main(arguments: list[str]) -> int:
         again = [*arguments, f"--log-dir={run}"]
         this_launch = launch.prepare(run, settings, again, first_status(run, counts), started)
         if settings.mode != "child":
-            print(
-                f"Starting the parameter server and {settings.num_workers} workers...", flush=True
-            )
+            print(f"Starting the parameter server and {settings.num_workers} workers...")
             explain(run, launch.detach(run, this_launch, settings.mode))
             return 0
         lock = run.lock("run")

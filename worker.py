@@ -5,13 +5,14 @@ python worker.py --log-dir /tmp/pong --job-name worker --task 1
 
 import faulthandler
 import os
+import random
 import signal
 import sys
 import threading
 import traceback
 from typing import NoReturn
 
-from a3c_trainer import config, flags
+from a3c_trainer import config, flags, machine
 from a3c_trainer.cluster import processes
 from a3c_trainer.cluster.keeper import Keeper
 from a3c_trainer.cluster.link import Link
@@ -70,17 +71,22 @@ def work(run: RunDir, launch: Launch, name: str, heartbeat: Heartbeat) -> None:
     # No two workers, restarts or launches share a random stream.
     task, start = int(name.removeprefix("w-")), int(os.environ.pop("A3C_START"))
     rng = np.random.default_rng([launch.number, task, start, settings.seed])
+    random.seed(int(rng.integers(2**32)))  # For environments that use the global generators.
+    np.random.seed(rng.integers(2**32))
     server = Client(launch.server_address, launch.run_id, name, on_progress)
     batch = Batch(lambda: envs.make(settings), settings, rng, heartbeat.tick, server.warn)
 
+    pid = os.getpid()
+
     def close_and_die(signum: int, _: object) -> None:
         try:
-            batch.close()
+            if os.getpid() == pid:  # A child that an environment forks inherits this handler.
+                batch.close()
         finally:
             die_by(signum)
 
     signal.signal(signal.SIGTERM, close_and_die)
-    print(f"{name} (pid {os.getpid()}) has {settings.num_envs} x {settings.env_id}")
+    print(f"{name} (pid {pid}) has {settings.num_envs} x {settings.env_id}")
     a3c.train(batch, server, settings, rng)
 
 
@@ -92,7 +98,7 @@ def serve_parameters(run: RunDir, launch: Launch, heartbeat: Heartbeat) -> None:
         signal.signal(signum, lambda number, _: signals.append(number))
     run.lock("ps", patience=processes.SERVER_GRACE)  # The last server may still be saving.
     supervisor = Link.connect(launch.supervisor_socket)
-    server = Server(run, launch, heartbeat, supervisor.send)
+    server = Server(run, launch, heartbeat, supervisor.send, machine.usable_cpus())
     server.serve(until=lambda: bool(signals))
     if signals:
         die_by(signals[0])

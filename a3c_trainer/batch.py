@@ -15,6 +15,7 @@ from a3c_trainer.rollout import Episode, Floats
 
 MAX_MAGNITUDE = 1e15  # Its square, summed over a batch, still fits in single precision.
 MAX_SPOILT_EPISODES = 20  # In a row, in one environment.
+SOUND_STEPS = 200  # An episode that gets this far breaks the row: some never end.
 
 
 class EnvError(Exception):
@@ -135,7 +136,9 @@ class _Player:
         terminated, truncated = bool(terminated), bool(truncated)
         if terminated or truncated:
             self.episodes.append(Episode(self._score, self._length, time.monotonic() - self._began))
-            self._is_over, self._spoilt = True, 0
+            self._is_over = True
+        if self._is_over or self._length == SOUND_STEPS:
+            self._spoilt = 0
         if self._emulator:
             lives_before, self._lives = self._lives, self._emulator.lives()
             terminated |= self._lives < lives_before
@@ -149,7 +152,7 @@ class _Player:
         action = np.nan_to_num(action.reshape(space.shape))
         if space.is_bounded():
             action = space.low + (action + 1) * (space.high / 2 - space.low / 2)
-        return np.clip(action, space.low, space.high).astype(space.dtype)
+        return np.asarray(np.clip(action, space.low, space.high), space.dtype)
 
     def _checked(self, observation: Any) -> NDArray[Any]:
         array = np.asarray(observation)

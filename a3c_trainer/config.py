@@ -71,7 +71,7 @@ class Settings:
 
     checkpoint_every: float = _care(30.0, help="seconds between checkpoints", low=0.01)
     hang_timeout: float = _care(
-        60.0, help="seconds without progress until a process is replaced", low=1
+        60.0, help="seconds without progress until a process is replaced", low=1, high=10**8
     )
     tensorboard: bool = _care(True, help="run TensorBoard; event files are written either way")
     tensorboard_port: int = _care(12345, help="if it is taken, a free one is used", high=65535)

@@ -1,8 +1,10 @@
 """Errors whose message says it all, so that the user sees no traceback."""
 
+import contextlib
+import io
 import sys
 from collections.abc import Callable
-from typing import NoReturn
+from typing import Any, NoReturn
 
 INTERRUPTED = 130
 HOPELESS = 78  # How a process tells its keeper that starting it again will not help.
@@ -20,8 +22,21 @@ class UsageError(RunError):
     exit_code = 2
 
 
+class _Stdout(io.FileIO):
+    """Unbuffered, to keep lines in order, and a reader that has left (`| head`) is no error."""
+
+    def write(self, data: Any) -> int:
+        with contextlib.suppress(BrokenPipeError):
+            return super().write(data)
+        return len(data)
+
+
 def exit_with(command: Callable[[], int]) -> NoReturn:
     """Run a command, and turn its outcome into the exit code of the process."""
+    if sys.stdout:
+        sys.stdout = io.TextIOWrapper(
+            _Stdout(1, "w", closefd=False), errors="surrogateescape", write_through=True
+        )
     try:
         sys.exit(command())
     except RunError as error:

@@ -74,13 +74,17 @@ def _build(settings: Settings) -> Environment:
     env = envs.make(settings)
     assert env.spec
     module, colon, _ = settings.env_id.rpartition(":")
+    has_images = isinstance(env, envs.Frames)  # Their shape follows from the settings alone.
+    observations = (
+        "images" if has_images else f"observations of shape {env.observation_space.shape}"
+    )
     actions = f"{type(env.action_space).__name__} actions of size {flatdim(env.action_space)}"
     found = Environment(
         env_id=f"{module}{colon}{env.spec.id}",
         description=envs.describe(env),
-        spaces=f"observations of shape {env.observation_space.shape} and {actions}",
+        spaces=f"{observations} and {actions}",
         is_atari=envs.is_atari(env.spec),
-        has_images=isinstance(env, envs.Frames),
+        has_images=has_images,
     )
     closing = threading.Thread(target=env.close, daemon=True)  # A hang in it is no reason to fail.
     closing.start()

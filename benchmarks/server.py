@@ -20,7 +20,8 @@ WARM_UP_SECONDS, SECONDS = 4, 8
 
 
 def _serve(run: RunDir, launch: Launch) -> None:
-    Server(run, launch, Heartbeat.create(), lambda kind, **fields: None).serve(lambda: False)
+    cpus = run.read_settings().num_workers  # As if each worker had one.
+    Server(run, launch, Heartbeat.create(), lambda kind, **fields: None, cpus).serve(lambda: False)
 
 
 def capacity(_: list[int]) -> None:

@@ -7,6 +7,7 @@ The first part may be `all`, the second `init`, `reset` or `close`, and the last
 import ctypes
 import json
 import os
+import random
 import subprocess
 import sys
 import time
@@ -37,7 +38,7 @@ class Faulty(gym.Env):
 
     def step(self, action):
         if self._steps == 0:
-            self._record("acted")
+            self._record("acted", draws=[random.random(), np.random.random()])
         self._steps += 1
         self._left -= 1
         time.sleep(self._pause)

@@ -34,6 +34,7 @@ def test_each_kind_of_death_is_explained_and_survived(run):
 
     assert run.process("w-0").restarts == 0
     seeds = [record["seed"] for record in run.records("seeded")]
+    seeds += [draw for record in run.records("acted") for draw in record["draws"]]
     assert len(set(seeds)) == len(seeds)
     run.stop()
     assert run.output("supervisor").count("w-1 died") == run.output().count("w-1 died") == 5

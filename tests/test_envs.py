@@ -1,6 +1,7 @@
 import faulty
 import numpy as np
 import pytest
+from gymnasium.spaces import Box
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -104,3 +105,15 @@ def test_a_broken_contract_names_the_environment(run, monkeypatch, fault, words)
     run.order("w-0", fault)
     with pytest.raises(EnvError, match=f"Faulty-v0.*{words}"):
         batch.step([0])
+
+
+def test_bytes_that_are_no_image_become_a_vector(monkeypatch):
+    monkeypatch.setattr(faulty.Counter, "observation_space", Box(0, 9, (7, 7, 3), np.uint8))
+    assert envs.make(Settings("Counter-v0")).observation_space.shape == (147,)
+
+
+def test_rare_nans_in_an_endless_episode_never_add_up(monkeypatch):
+    reward = lambda env: np.nan if env._step == 300 else 0.0  # noqa: E731
+    monkeypatch.setattr(faulty.Counter, "_reward", property(reward, lambda *_: None), raising=False)
+    batch = batch_of("Counter-v0", env_kwargs={"length": 10**9})
+    assert sum(batch.step([0]).acted[0] for _ in range(300 * 30)) == 299 * 30

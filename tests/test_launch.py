@@ -2,6 +2,7 @@
 
 import json
 import os
+import select
 import signal
 import socket
 import sys
@@ -143,6 +144,8 @@ def test_pong_trains_and_tensorboard_gets_the_originals_tags(run, preset):
     assert set(run.episodes()[0]) == {"step", "seconds", "worker", "return", "length"}
     assert -21 <= run.episodes()[0]["return"] <= -15
     assert len(run.output("w-0").splitlines()) == 2  # Our two lines, and none of TensorFlow's.
+    assert done.stdout.startswith("PongDeterministic-v3: Atari pong, frame skip 4")
+    assert "already done" in run.train_py(*flags).stdout
 
 
 def test_cartpole_is_learned_and_the_score_freezes_at_the_target(run):
@@ -204,7 +207,7 @@ def test_two_runs_and_a_strangers_listener_leave_each_other_alone(make_run):
         wait_for(lambda: (two.process("tb").restarts, two.process("tb").state) == (1, "running"))
         two.wait_for_updates()
         two.stop()
-        socket.create_connection(("127.0.0.1", port)).close()
+        assert not select.select([stranger], [], [], 0)[0]  # Nobody has even connected to it.
 
 
 def test_a_copy_of_a_live_directory_is_not_the_live_run(make_run):
@@ -214,6 +217,28 @@ def test_a_copy_of_a_live_directory_is_not_the_live_run(make_run):
     copy.a3c("stop")
     live.wait_for_updates()
     live.stop()
+
+
+def test_a_run_whose_time_ran_out_before_any_update_has_failed(run):
+    run.order("all", "abort", "init", "always")
+    run.start("--max-seconds", 20, wait=False)
+    run.signal("w-0")
+    assert run.child.wait(PATIENCE) == 1 and "killed by SIG" in run.status().reason
+
+
+def test_sigterm_while_the_environment_is_tried_leaves_nothing(run):
+    (run.home / "faulty.py").write_text("import time; open('tried', 'w'); time.sleep(1000)")
+    run.start(wait=False)
+    wait_for((run.home / "tried").exists)
+    run.child.terminate()
+    assert run.child.wait(PATIENCE) == 130
+    run.assert_nothing_left()
+
+
+def test_a_closed_stdout_is_no_error(run):
+    reader, writer = os.pipe()
+    os.close(reader)
+    assert run.spawn(run.command("--dry-run"), stdout=writer).wait(PATIENCE) == 0
 
 
 def test_the_users_module_comes_before_the_checkouts(run):

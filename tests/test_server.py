@@ -20,7 +20,7 @@ from a3c_trainer import checkpoint
 from a3c_trainer.config import Settings
 from a3c_trainer.errors import RunError
 from a3c_trainer.heartbeat import Heartbeat
-from a3c_trainer.params import wire
+from a3c_trainer.params import turns, wire
 from a3c_trainer.params.client import Client
 from a3c_trainer.params.server import MAX_NON_FINITE, Server
 from a3c_trainer.rollout import Episode, Rollout, Sequences
@@ -42,11 +42,11 @@ class Rig:
         self.launch = Launch("this run", 0, sockets, time.monotonic(), 0.0, ".", 0)
         self.notices, self.sockets, self.error, self._thread = [], [], None, None
 
-    def start(self, **options):
+    def start(self, cpus=8, **options):
         self.stop()
         self.run.write_settings(Settings(**options))
         self._stopping = threading.Event()
-        server = Server(self.run, self.launch, Heartbeat.create(), self._tell)
+        server = Server(self.run, self.launch, Heartbeat.create(), self._tell, cpus)
         self._thread = threading.Thread(target=self._serve, args=[server], daemon=True)
         self._thread.start()
 
@@ -135,6 +135,24 @@ def test_two_workers_taking_turns_share_one_ordinary_adam(rig):
         first, second = 0.9 * first + 0.1 * gradient, 0.99 * second + 0.01 * gradient**2
         weights -= 0.1 * first / (1 - 0.9**t) / (np.sqrt(second / (1 - 0.99**t)) + 0.01)
         np.testing.assert_allclose(workers[t % 2].pull().flat, weights, rtol=1e-5)
+
+
+def test_workers_take_turns_at_a_cpu_and_a_dead_one_holds_nobody_up(rig, monkeypatch):
+    monkeypatch.setattr(turns, "TURN_SECONDS", 1e6)
+    rig.start(cpus=1)
+    first, dead = rig.client("w-0"), rig.client("w-1")
+    second, _, push = rig.raw_worker()
+    first.pull()
+    second.send_multipart(wire.encode({**push, "kind": "pull", "serial": 5}))
+    second.send_multipart([b"refused at once, so the pull before it has been seen"])
+    assert wire.decode(second.recv_multipart())[0]["kind"] == "refused"
+    first.push(ONES, {}, None)
+    assert wire.decode(second.recv_multipart())[0]["version"] == 1  # It has the first's update.
+
+    monkeypatch.setattr(turns, "TURN_SECONDS", 0.1)
+    second.send_multipart(wire.encode(push, {"gradient": ONES}))
+    dead.pull()
+    assert first.pull().version == 2
 
 
 def test_another_runs_worker_and_another_model_are_refused(rig):

@@ -256,6 +256,7 @@ def test_a_really_full_disk_and_a_full_dev_shm(run):
     assert run.saved().state["steps"]
     run.signal("w-0")
     run.wait_for_restart("w-0", 1)
+    wait_for(lambda: "SIGKILL" in (run.dir / "status.json").read_text())
     (run.dir / "ballast").unlink()
     before = run.checkpoints()
     wait_for(lambda: run.checkpoints() != before)

@@ -35,6 +35,8 @@ def test_workers_are_stopped_and_started_by_hand(run):
     run.tmux("send-keys", "-t", "=a3c:=w-1", "Up", "Enter")
     assert run.wait_for_restart("w-1", 1) is None
 
+    run.tmux("send-keys", "-t", "=a3c:=w-1", "stray", "Enter")
+    wait_for(lambda: "stray" in run.pane("w-1"))
     run.signal("w-1", signal.SIGINT)
     run.wait_for_state("w-1", "stopped")
     shell = run.spawn([*by_hand, "--task", 1, "--num-workers", 2, "-v"], cwd="/")
@@ -56,9 +58,7 @@ def test_workers_are_stopped_and_started_by_hand(run):
     assert run.process("w-0").restarts == 0
 
     run.tmux("kill-window", "-t", "=a3c:=w-0")
-    run.wait_for_state("w-0", "stopped")
-    assert run.a3c("restart", "w-0").returncode == 0
-    run.wait_for_restart("w-0", 1)
+    assert "SIGTERM" in run.wait_for_restart("w-0", 1) and "w-0" in windows(run)
 
     run.tmux("kill-session", "-t", "=a3c")
     run.assert_nothing_left()

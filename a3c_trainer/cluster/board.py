@@ -2,7 +2,9 @@
 
 import os
 import signal
+import socket
 import sys
+import time
 
 from a3c_trainer.cluster import processes
 from a3c_trainer.cluster.link import Link
@@ -21,17 +23,23 @@ def serve(run: RunDir) -> int:
 
     os.chdir(run.path)  # So that no character of the path means anything to TensorBoard.
     board = program.TensorBoard()
-    wanted = run.read_settings().tensorboard_port
-    try:
-        board.configure([""], logdir=".", host="127.0.0.1", port=wanted, reload_interval=5)
-        url = board.launch()
-    except program.TensorBoardServerException:
-        print(f"port {wanted} is taken, so another is used")
-        board.configure([""], logdir=".", host="127.0.0.1", port=0, reload_interval=5)
-        url = board.launch()
+    port = _free_port(run.read_settings().tensorboard_port)
+    board.configure([""], logdir=".", host="127.0.0.1", port=port, reload_interval=5)
+    url = board.launch()
     print(f"TensorBoard is at {url}")
     supervisor = Link.connect(launch.supervisor_socket)
     supervisor.send("tensorboard", url=url)
     heartbeat.worked()
     while True:
-        signal.pause()
+        heartbeat.tick()
+        time.sleep(0.25)
+
+
+def _free_port(wanted: int) -> int:
+    """Found by binding. TensorBoard's own check would connect to whoever has the port."""
+    try:
+        socket.create_server(("127.0.0.1", wanted)).close()
+    except OSError:
+        print(f"port {wanted} is taken, so another is used")
+        return 0
+    return wanted

@@ -13,7 +13,7 @@ from a3c_trainer.cluster.member import Member
 from a3c_trainer.cluster.status import ProcessStatus, Status
 from a3c_trainer.cluster.view import View
 from a3c_trainer.config import Settings
-from a3c_trainer.rundir import Launch, RunDir, write_json
+from a3c_trainer.rundir import Launch, RunDir
 
 PUBLISH_SECONDS = 0.5
 MAX_WARNINGS = 5  # The log has them all.
@@ -72,7 +72,7 @@ class Journal:
         record = dataclasses.asdict(self.refresh(members))
         if record != self._written:
             self._written = record
-            self._disk.submit(partial(write_json, self._run.status, record))
+            self._disk.submit(partial(status.write, self._run, record))
         self._view.show(self.status, settings)
 
     def conclude(

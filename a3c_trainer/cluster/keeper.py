@@ -4,6 +4,7 @@ A process in a tmux pane would be tmux's child, and the supervisor could never l
 The keeper only reports and obeys; the supervisor decides.
 """
 
+import collections
 import contextlib
 import os
 import re
@@ -12,6 +13,7 @@ import select
 import shutil
 import signal
 import subprocess
+import termios
 import time
 
 import psutil
@@ -24,6 +26,7 @@ from a3c_trainer.errors import INTERRUPTED, UsageError
 from a3c_trainer.rundir import RunDir
 
 BEAT_SECONDS = 0.25
+OOM_SECONDS = 5
 TAIL_BYTES = 32_000
 # TensorFlow prints these before it has read its log level.
 _NOISE = re.compile(rb"^(WARNING: All log messages before absl|I0000 00:00).*\n", re.MULTILINE)
@@ -50,14 +53,13 @@ class Keeper:
         self._tail = b""
         self._kill_at: float | None = None
         self._interrupted = False
-        self._oom_kills = machine.oom_kills()
+        # The kernel counts a kill well before the process is gone, so look back some seconds.
+        self._oom_kills = collections.deque([(0.0, machine.oom_kills())], OOM_SECONDS)
 
     def run(self) -> int:
         processes.adopt_orphans()
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # A crash loop would fill the disk.
-        for signum in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            if not (signum == signal.SIGHUP and signal.getsignal(signum) == signal.SIG_IGN):
-                signal.signal(signum, lambda number, _: self._signals.append(number))
+        processes.handle_endings(lambda signum, _: self._signals.append(signum))
         me = processes.identify(os.getpid())
         self._link.send("hello", name=self._name, keeper=me, by_hand=self._by_hand)
         while self._child or self._exit_code is None:
@@ -85,14 +87,11 @@ class Keeper:
                 self._link.send("enter")
 
     def _on_signal(self, signum: int) -> None:
-        if signum == signal.SIGTERM:
-            self._leave(INTERRUPTED)
-            return
-        # Ctrl-C, or the window was closed: the user wants this process stopped.
-        self._link.send("interrupted")
-        self._interrupted = True
-        self._end_child(signal.SIGINT)
-        if signum == signal.SIGHUP or self._by_hand:
+        if signum == signal.SIGINT:  # The user wants this process stopped.
+            self._link.send("interrupted")
+            self._interrupted = True
+            self._end_child(signal.SIGINT)
+        if signum != signal.SIGINT or self._by_hand:
             self._leave(INTERRUPTED)
 
     def _obey_supervisor(self) -> None:
@@ -148,10 +147,12 @@ class Keeper:
         if returncode is not None:
             self._bury_child(self._child, returncode)
             return
-        self._oom_kills = machine.oom_kills()
+        if time.monotonic() - self._oom_kills[-1][0] > 1:
+            self._oom_kills.append((time.monotonic(), machine.oom_kills()))
         if self._kill_at is not None and time.monotonic() > self._kill_at:
             self._child.kill()
-        with contextlib.suppress(AttributeError):  # macOS has no waitid, and no orphans for us.
+        # Reap the orphans that we adopted. macOS has no waitid, and gives us none.
+        with contextlib.suppress(AttributeError, ChildProcessError):
             ended = os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
             if ended and ended.si_pid != self._child.pid:
                 os.waitpid(ended.si_pid, 0)
@@ -177,13 +178,17 @@ class Keeper:
         if child.stdout:
             child.stdout.close()
         self._child = None
+        if self._reads_keys and not self._interrupted:  # Ctrl-C has done this already.
+            with contextlib.suppress(termios.error):
+                termios.tcflush(0, termios.TCIFLUSH)  # An old Enter must not undo a stop.
         output = self._tail.decode(errors="replace")
-        before, now = self._oom_kills, machine.oom_kills()
+        before, now = self._oom_kills[0][1], machine.oom_kills()
         out_of_memory = None if before is None or now is None else now > before
         self._link.send(
             "exited",
             returncode=returncode,
-            interrupted=self._interrupted or returncode == -signal.SIGINT,
+            interrupted=self._interrupted or returncode in (-signal.SIGINT, INTERRUPTED),
+            leaving=self._exit_code is not None,
             cause=deaths.cause_of_death(returncode, output, out_of_memory),
             traceback=deaths.last_traceback(output),
         )

@@ -65,7 +65,7 @@ def prepare(
     )
     try:
         run.write_settings(settings)
-        write_json(run.status, dataclasses.asdict(resumed))
+        status.write(run, dataclasses.asdict(resumed))
         write_json(run.launch, dataclasses.asdict(launch))
         _write_script(run.path / "cmd.sh", launch.working_dir, ["train", *flags])
         _write_script(run.path / "kill.sh", "/", ["stop", str(run)])
@@ -115,7 +115,6 @@ def detach(run: RunDir, launch: Launch, mode: str) -> Status:
     """Start the supervisor in the background, and wait until updates flow."""
     command = processes.a3c_command("_supervise", str(run))
     supervisor: Identity | None = None
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         if mode == "tmux":
             supervisor = launchers.open_session(run, launch, command)

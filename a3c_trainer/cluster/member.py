@@ -21,13 +21,14 @@ DUMP_SECONDS = 1.0
 class Allowance:
     """Seconds that a process may go without progress."""
 
+    frozen: float  # A stopped process is not merely slow, so it gets no extra time.
     running: float
-    starting: float
+    starting: float  # Imports and compilation are slow, and raise no tick.
 
     @classmethod
     def under_load(cls, hang_timeout: float, workers: int, cpus: int) -> "Allowance":
         load = max(1.0, workers / cpus)
-        return cls(hang_timeout * load, (hang_timeout + START_SECONDS) * load)
+        return cls(hang_timeout, hang_timeout * load, (hang_timeout + START_SECONDS) * load)
 
 
 def backoff(strikes: int) -> float:
@@ -115,6 +116,8 @@ class Member:
             case "exited":
                 details = (message[k] for k in ("returncode", "interrupted", "cause", "traceback"))
                 self._on_exit(*details)
+                if message["leaving"] and not self.dismissed:
+                    self.keepers.pop(link, None)
 
     def check(self, allowance: Allowance) -> None:
         """Start the process when that is due, and replace a keeper that is frozen or lost."""
@@ -187,11 +190,10 @@ class Member:
         if beat[1]:
             self.state, self._strikes = "running", 0
         silence = now - self._progress_at
-        if self._ending or self.dismissed or self.name == "tb" or silence <= allowance.running:
+        if self._ending or self.dismissed or silence <= allowance.frozen:
             return
-        # Imports and compilation are slow and raise no tick, but a stopped process is not slow.
-        frozen = processes.is_frozen(self.process)
-        if self.state == "starting" and silence <= allowance.starting and not frozen:
+        limit = allowance.starting if self.state == "starting" else allowance.running
+        if silence <= limit and not processes.is_frozen(self.process):
             return
         self._ending = f"hung: no progress for {silence:.0f} s, so it was killed"
         self._end(signal.SIGUSR1, DUMP_SECONDS)  # It dumps every thread's stack, and dies.

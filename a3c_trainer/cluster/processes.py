@@ -7,8 +7,9 @@ import shutil
 import signal
 import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from types import FrameType
 
 import psutil
 
@@ -101,6 +102,14 @@ def wait_until_gone(identities: Iterable[Identity], timeout: float) -> list[Iden
     while (left := [one for one in left if find(one)]) and time.monotonic() < deadline:
         time.sleep(0.02)
     return left
+
+
+def handle_endings(handler: Callable[[int, FrameType | None], object]) -> None:
+    """For SIGINT, SIGTERM and SIGHUP, unless that is ignored, as under nohup."""
+    signal.signal(signal.SIGINT, handler)
+    signal.signal(signal.SIGTERM, handler)
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, handler)
 
 
 def signal_when_parent_dies(signum: int) -> None:

@@ -1,12 +1,15 @@
 """The run at a glance: the record that the supervisor publishes, and how others get it."""
 
 import dataclasses
+import json
 from typing import Any
 
 from a3c_trainer.cluster import link
 from a3c_trainer.cluster.processes import Identity
 from a3c_trainer.errors import UsageError
-from a3c_trainer.rundir import RunDir, read_json
+from a3c_trainer.rundir import RunDir, read_json, replace_file
+
+SPARE_BYTES = 16_384
 
 
 @dataclasses.dataclass
@@ -51,6 +54,19 @@ class Status:
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> "Status":
         return cls(**{**values, "processes": [ProcessStatus(**p) for p in values["processes"]]})
+
+
+def write(run: RunDir, record: dict[str, Any]) -> None:
+    """The file has room to spare, so that it can still say why a run ended on a full disk."""
+    data = json.dumps(record).encode()
+    try:
+        replace_file(run.status, data + b" " * SPARE_BYTES)
+    except OSError:
+        size = run.status.stat().st_size
+        if len(data) > size:
+            raise
+        with run.status.open("rb+") as file:
+            file.write(data.ljust(size))
 
 
 def last_written(run: RunDir) -> Status:

@@ -48,9 +48,7 @@ class Supervisor:
         self._turn_ended = time.monotonic()
 
     def run(self) -> Status:
-        for signum in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-            if not (signum == signal.SIGHUP and signal.getsignal(signum) == signal.SIG_IGN):
-                signal.signal(signum, lambda number, _: self._signals.append(number))
+        processes.handle_endings(lambda signum, _: self._signals.append(signum))
         self._enlist()
         try:
             while not self._outcome:
@@ -199,7 +197,11 @@ class Supervisor:
             self._lingers = False
             self._conclude("failed", f"the run's sockets in {self._launch.sockets} were deleted")
         elif self._journal.limit_met or server.state == "finished":
-            self._conclude("finished", self._journal.limit_met or "it reached its limit")
+            limit = self._journal.limit_met or "it reached its limit"
+            casualty = next((worker for worker in workers if worker.last_error), None)
+            if casualty and self._journal.status.state == "starting":
+                self._fail_with(casualty, f"{limit} before any update; {casualty.name}")
+            self._conclude("finished", limit)
         elif server.state == "failed":
             self._fail_with(server, "ps failed")
         elif all(worker.state == "failed" for worker in workers):
@@ -212,8 +214,8 @@ class Supervisor:
     def _has_log_dir(self) -> bool:
         try:
             return self._run.path.stat().st_ino == self._launch.inode and self._run.config.exists()
-        except FileNotFoundError:
-            return False
+        except OSError as error:  # A network disk's passing error is not a deletion.
+            return not isinstance(error, FileNotFoundError | NotADirectoryError)
 
     def _fail_with(self, member: Member, what: str) -> None:
         if not self._outcome and member.last_death:

@@ -1,5 +1,8 @@
 """The entry points of the processes that a run starts for itself."""
 
+import signal
+
+from a3c_trainer.cluster import processes
 from a3c_trainer.rundir import RunDir
 
 
@@ -25,4 +28,5 @@ def tensorboard(arguments: list[str]) -> int:
 def probe(_: list[str]) -> int:
     from a3c_trainer import probe
 
+    processes.signal_when_parent_dies(signal.SIGKILL)
     probe.answer()

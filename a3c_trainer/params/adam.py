@@ -16,7 +16,7 @@ class Adam:
         self._settings = settings
         self._scratch = np.zeros(size, np.float32)
 
-    def step(self, gradient: Floats, number: int, boost: float) -> Floats:
+    def step(self, gradient: Floats, number: int) -> Floats:
         """What update `number`, from 1, takes off the weights. Valid until the next call."""
         beta1, beta2 = self._settings.adam_beta1, self._settings.adam_beta2
         first, second, scratch = self.first_moment, self.second_moment, self._scratch
@@ -37,6 +37,6 @@ class Adam:
         np.divide(first, scratch, out=scratch)
         # Adam's first steps are all full-sized, whatever the gradient, and can kill units.
         warmth = min(1.0, number / (self._settings.warmup_updates + 1))
-        rate = self._settings.learning_rate * boost * warmth
+        rate = self._settings.learning_rate * warmth
         scratch *= rate * correction / (1 - beta1**number)
         return scratch

@@ -5,7 +5,7 @@ import re
 import time
 import uuid
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import zmq
@@ -17,6 +17,7 @@ from a3c_trainer.params import messages, wire
 from a3c_trainer.params.saver import Saver
 from a3c_trainer.params.store import Store
 from a3c_trainer.params.tally import Tally
+from a3c_trainer.params.turns import Turns
 from a3c_trainer.params.wire import Arrays, BadMessage, Header
 from a3c_trainer.rundir import Launch, RunDir
 
@@ -32,6 +33,11 @@ class Tell(Protocol):
         """Send the supervisor a message."""
 
 
+class Request(NamedTuple):
+    address: zmq.Frame
+    header: Header
+
+
 @dataclasses.dataclass
 class Peer:
     """The latest process to join under a worker's name."""
@@ -43,7 +49,11 @@ class Peer:
 
 
 class Server:
-    def __init__(self, run: RunDir, launch: Launch, heartbeat: Heartbeat, tell: Tell) -> None:
+    def __init__(
+        self, run: RunDir, launch: Launch, heartbeat: Heartbeat, tell: Tell, cpus: int
+    ) -> None:
+        """`cpus` is how many gradients the workers can compute at once."""
+        self._turns = Turns[Request](cpus)
         self._launch, self._heartbeat, self._tell = launch, heartbeat, tell
         self._settings = run.read_settings()
         self._epoch = uuid.uuid4().hex  # Gradients of an earlier server's weights are refused.
@@ -72,6 +82,8 @@ class Server:
         while not (until() or self._tally.limit_met):
             if self._socket.poll(50):
                 self._receive()
+            for request in self._turns.grant():
+                self._send_weights(request)
             self._heartbeat.tick()
             self._tally.check_clock()
             now = time.monotonic()
@@ -97,40 +109,51 @@ class Server:
         header: Header = {}
         try:
             header, arrays = wire.decode(frames)
-            answer = self._answer(header, arrays)
+            self._handle(Request(address, header), arrays)
         except BadMessage as error:
             self._warn(f"ps refused a message: {error}", about="refusals")
-            answer = {"kind": "refused", "reason": str(error)}, {}
-        if answer:
-            serial = header.get("serial")
-            reply = {**answer[0], "serial": serial if type(serial) is int else None}
-            self._socket.send_multipart([address, *wire.encode(reply, answer[1])], copy=False)
+            self._reply(Request(address, header), {"kind": "refused", "reason": str(error)})
 
-    def _answer(self, header: Header, arrays: Arrays) -> tuple[Header, Arrays] | None:
+    def _handle(self, request: Request, arrays: Arrays) -> None:
+        header = request.header
         if header.get("run") != self._launch.run_id:
             raise BadMessage("it comes from another run")
         name, token = wire.field(header, "name", str), wire.field(header, "token", str)
         if not re.fullmatch(r"w-[0-9]{1,4}", name):
             raise BadMessage("its name is not a worker's")
-        kind = header.get("kind")
+        kind, peer = header.get("kind"), self._peers.get(name)
+        is_known = peer and peer.token == token
         if kind == "join":
             self._join(messages.Offer.read(header, arrays))
-            if name not in self._peers or self._peers[name].token != token:
+            if not is_known:
                 self._peers[name] = Peer(token)
+            self._send_weights(request)
         elif kind not in ("pull", "push"):
             raise BadMessage("its kind is unknown")
-        peer, store = self._peers.get(name), self._store
-        is_current = kind == "join" or header.get("epoch") == self._epoch
-        if not (store and peer and peer.token == token and is_current):
-            return None if kind == "push" else ({"kind": "unknown"}, {})
-        if kind == "push":
-            self._take(name, peer, messages.Push.read(header, arrays, store), store)
-            return None
+        elif not (self._store and peer and is_known and header.get("epoch") == self._epoch):
+            if kind == "pull":
+                self._reply(request, {"kind": "unknown"})
+        elif kind == "pull":
+            self._turns.ask(name, request)
+        else:
+            self._turns.finish(name)
+            self._take(name, peer, messages.Push.read(header, arrays, self._store), self._store)
+
+    def _send_weights(self, request: Request) -> None:
+        assert self._store
+        header, version = request.header, self._store.version
+        peer = self._peers[header["name"]]
         peer.pulled_at = self._pushes
-        reply = {"epoch": self._epoch, "version": store.version, "contributed": peer.contributed}
-        if kind == "pull" and header.get("version") == store.version:
-            return {"kind": "unchanged", **reply}, {}
-        return {"kind": "weights", **reply}, store.published
+        reply = {"epoch": self._epoch, "version": version, "contributed": peer.contributed}
+        if header["kind"] == "pull" and header.get("version") == version:
+            self._reply(request, {"kind": "unchanged", **reply})
+        else:
+            self._reply(request, {"kind": "weights", **reply}, self._store.published)
+
+    def _reply(self, request: Request, header: Header, arrays: Arrays | None = None) -> None:
+        serial = request.header.get("serial")
+        frames = wire.encode({**header, "serial": serial if type(serial) is int else None}, arrays)
+        self._socket.send_multipart([request.address, *frames], copy=False)
 
     def _join(self, offer: messages.Offer) -> None:
         if self._store is None:
@@ -171,7 +194,9 @@ class Server:
             for contributor in self._contributors:
                 self._tally.of_worker(contributor)["updates"] += 1
             self._contributors.clear()
-            self._has_updated = True
+            if not self._has_updated:  # At once: from now on, a crash does not fail the launch.
+                self._has_updated = True
+                self._report()
 
     def _refuse_non_finite(self, name: str) -> None:
         self._warn(f"{name} sent a gradient with NaN or infinity; it was dropped", about=name)

@@ -53,8 +53,7 @@ class Store:
         limit = self._settings.max_grad_norm
         self._sum *= limit / max(norm, limit) / self._summed
         self.version += 1
-        # An average of n gradients is less noisy by the root of n, so it can take a longer step.
-        step = self._adam.step(self._sum, self.version, boost=math.sqrt(self._summed))
+        step = self._adam.step(self._sum, self.version)
         self.weights = self.weights - step  # A new array: replies in flight point into the old.
         self._sum.fill(0)
         self._summed = 0
