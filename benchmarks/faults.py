@@ -66,7 +66,8 @@ def _recovery_time(trial: Trial, name: str, signum: int) -> float:
 
 def soak(seeds: list[int]) -> None:
     """2M steps of Breakout, whose episodes vary in length, under Python's debug allocator."""
-    flags = ["-e", "BreakoutDeterministic-v4", "-w", "2", "--max-steps", "2000000"]
+    flags = ["-e", "BreakoutNoFrameskip-v4", "-w", "2", "--max-steps", "2000000"]
+    flags += ["--envs-per-worker", "16", "--reuse", "1.25"]  # Cheap steps, through all the code.
     env = {**os.environ, "PYTHONMALLOC": "malloc_debug"}
     with recorded("soak", seed=seeds[0], flags=flags) as record:
         with launched([*flags, "--seed", str(seeds[0])], env) as trial:
@@ -82,10 +83,11 @@ def _vital_signs(trial: Trial) -> dict[str, Any]:
     now = status.current(trial.run)
     answered = time.monotonic()
     root = psutil.Process(trial.process.pid)
+    everyone = [root, *root.children(recursive=True)]
     return {
         "steps": now.steps,
-        "steps_per_second": round(now.steps_per_second),
+        "cpu_seconds": round(sum(sum(process.cpu_times()[:2]) for process in everyone), 1),
         "status_ms": round(1000 * (answered - started)),
         "mb": round(trial.memory() / 1e6),
-        "descriptors": sum(p.num_fds() for p in [root, *root.children(recursive=True)]),
+        "descriptors": sum(process.num_fds() for process in everyone),
     }
