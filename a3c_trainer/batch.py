@@ -19,7 +19,7 @@ SOUND_STEPS = 200  # An episode that gets this far breaks the row: some never en
 
 
 class EnvError(Exception):
-    """The environment failed, or broke Gymnasium's contract."""
+    """The environment broke Gymnasium's contract."""
 
 
 class Outcome(NamedTuple):
@@ -107,8 +107,8 @@ class _Player:
             except _Spoilt as problem:
                 self._drop_episode(str(problem))
             except Exception as error:
-                cause = error if isinstance(error, EnvError) else f"{type(error).__name__}: {error}"
-                raise EnvError(f"in {self._settings.env_id}: {cause}") from error
+                error.add_note(f"(in the environment {self._settings.env_id})")
+                raise
 
     def _reset(self) -> None:
         seed, self._seed = self._seed, None

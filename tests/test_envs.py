@@ -103,7 +103,7 @@ def test_a_broken_contract_names_the_environment(run, monkeypatch, fault, words)
     monkeypatch.setattr(faulty, "NAME", "w-0")
     batch = batch_of("Faulty-v0", env_kwargs={"control": str(run.control)})
     run.order("w-0", fault)
-    with pytest.raises(EnvError, match=f"Faulty-v0.*{words}"):
+    with pytest.raises((EnvError, ValueError), match=f"(?s){words}.*Faulty-v0"):
         batch.step([0])
 
 

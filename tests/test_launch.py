@@ -97,11 +97,11 @@ def test_a_dry_run_prints_commands_for_as_many_workers_as_usable_cpus(run):
 def test_a_failed_start_shows_its_error_once_and_leaves_nothing(run, mode, place):
     if place == "import":
         (run.home / "faulty.py").write_text("raise RuntimeError('the environment broke')")
-    run.order("all", "raise", "init", "always")
+    run.order("all", "raise", "reset", "always")
     done = run.train(mode=mode, workers=2 if mode == "child" else 1)
     assert done.returncode == 1
     assert (done.stdout + done.stderr).count("Traceback") == 1
-    assert "RuntimeError: the environment broke" in done.stderr
+    assert (done.stdout + done.stderr).count("RuntimeError: the environment broke") == 1
     run.assert_nothing_left()
 
 

@@ -15,7 +15,7 @@ import urllib.request
 
 import psutil
 import pytest
-from harness import PATIENCE, is_alive, wait_for
+from harness import PATIENCE, wait_for
 
 from a3c_trainer import checkpoint
 
@@ -121,8 +121,9 @@ def test_a_short_freeze_is_forgiven_and_a_frozen_keeper_is_not(run):
     assert run.process("w-0").restarts == 0
 
     worker.suspend()
-    wait_for(lambda: not is_alive(worker.pid) or worker.status() != psutil.STATUS_STOPPED)
+    wait_for(lambda: worker.status() == psutil.STATUS_STOPPED)
     with contextlib.suppress(psutil.NoSuchProcess):
+        wait_for(lambda: worker.status() != psutil.STATUS_STOPPED)
         worker.resume()  # Just too late.
     assert "hung" in run.wait_for_restart("w-0", 1)
     psutil.Process(run.pid("w-0")).parent().suspend()
@@ -147,7 +148,7 @@ def test_more_ways_to_die(run):
     deaths = {
         "abort": "SIGABRT",
         "system_exit": "SystemExit",
-        "other_shape": "Faulty-v0: an observation has shape",
+        "other_shape": "not (4,) (in the environment faulty:Faulty-v0)",
         "leak_descriptors": "Too many open files",
         "leak_memory": "MemoryError",
     }
@@ -244,7 +245,7 @@ def test_a_really_full_disk_and_a_full_dev_shm(run):
     run.start("--checkpoint-every", 0.5, prefix=prefix, wait=False)
     wait_for(lambda: "under way" in run.output())
     run.dir = type(run.dir)(f"/proc/{run.child.pid}/root{run.dir}")
-    wait_for(run.checkpoints)
+    wait_for(lambda: run.checkpoints() and list(run.dir.glob("events/*")))
     with (run.dir / "ballast").open("wb", buffering=0) as ballast:
 
         def is_full():
@@ -293,6 +294,10 @@ def test_the_wall_clock_jumps(run):
         pytest.skip("needs libfaketime")
     clock = run.home / "clock"
     clock.write_text("+0")
+    # libfaketime breaks the system call behind time.sleep when it leaves the monotonic clock alone.
+    sleep = "import select, time; time.sleep = lambda seconds: select.select([], [], [], seconds)"
+    (run.home / "sitecustomize.py").write_text(sleep)
+    run.env["PYTHONPATH"] = str(run.home)
     faked = [f"LD_PRELOAD={libraries[0]}", f"FAKETIME_TIMESTAMP_FILE={clock}"]
     faked += ["FAKETIME_CACHE_DURATION=1", "FAKETIME_DONT_FAKE_MONOTONIC=1", "NO_FAKE_STAT=1"]
     run.start("--checkpoint-every", 1, prefix=["env", *faked], pause=0)

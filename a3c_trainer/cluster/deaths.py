@@ -11,6 +11,10 @@ _CHAINED = re.compile(r"(exception occurred|following exception):\s*\Z")
 MAX_CAUSE = 500
 
 
+def is_exception(traceback: str) -> bool:
+    return traceback.startswith(_TRACEBACK)
+
+
 def last_traceback(output: str) -> str:
     """The last traceback with its causes, or else the stacks dumped on a crash or a hang."""
     if stacks := _STACKS.search(output):
@@ -38,5 +42,5 @@ def cause_of_death(returncode: int, output: str, out_of_memory: bool | None) -> 
         return last_line.removeprefix("error: ")
     if returncode == 1 and _TRACEBACK in output:
         lines = output.rpartition(_TRACEBACK)[2].splitlines()
-        return next((line for line in lines if line[:1].strip()), last_line)[:MAX_CAUSE]
+        return " ".join(line for line in lines if line[:1].strip())[:MAX_CAUSE]
     return f"exited with code {returncode}" + (f" after printing: {last_line}" if last_line else "")

@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any
 
 from a3c_trainer.background import Background
-from a3c_trainer.cluster import processes, status
+from a3c_trainer.cluster import deaths, processes, status
 from a3c_trainer.cluster.member import Member
 from a3c_trainer.cluster.status import ProcessStatus, Status
 from a3c_trainer.cluster.view import View
@@ -35,7 +35,9 @@ class Journal:
 
     def tell(self, text: str, traceback: str = "") -> None:
         line = f"{time.strftime('%Y-%m-%d %H:%M:%S')}  {text}"
-        self._view.say(line)
+        # That fails the launch, which then shows the error. Once is enough.
+        if not (self.status.state == "starting" and deaths.is_exception(traceback)):
+            self._view.say(line)
         self._disk.write(
             self._log, f"{line}\n{traceback}".rstrip().encode(errors="replace") + b"\n"
         )

@@ -14,7 +14,7 @@ import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
-from a3c_trainer.cluster import launchers, link, processes, status
+from a3c_trainer.cluster import deaths, launchers, link, processes, status
 from a3c_trainer.cluster.processes import Identity
 from a3c_trainer.cluster.status import Status
 from a3c_trainer.cluster.supervisor import Supervisor
@@ -145,9 +145,12 @@ def _await_training(run: RunDir, supervisor: Identity | None) -> Status:
 
 
 def _failure(run: RunDir, outcome: Status) -> RunError:
+    reason = outcome.reason or ""
     if outcome.traceback:
         print(outcome.traceback, file=sys.stderr)
-    return RunError(f"{outcome.reason}\nEach process's output is in {run}")
+    if deaths.is_exception(outcome.traceback):
+        reason = f"{reason.partition(': ')[0]}, as above"
+    return RunError(f"{reason}\nEach process's output is in {run}")
 
 
 def stop(run: RunDir) -> None:

@@ -232,7 +232,10 @@ class Member:
         else:
             delay = backoff(self._strikes)
             self._start_at = time.monotonic() + delay
-            self.state, outcome = "restarting", f"restarting in {delay:.0f} s"
+            self.state, outcome = (
+                "restarting",
+                f"restarting in {delay:.1f} s" if delay else "restarting",
+            )
         self._record_death(cause, traceback, f"; {outcome}")
 
     def _record_death(self, cause: str, traceback: str, outcome: str = "") -> None:

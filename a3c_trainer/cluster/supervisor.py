@@ -200,12 +200,12 @@ class Supervisor:
             limit = self._journal.limit_met or "it reached its limit"
             casualty = next((worker for worker in workers if worker.last_error), None)
             if casualty and self._journal.status.state == "starting":
-                self._fail_with(casualty, f"{limit} before any update; {casualty.name}")
+                self._fail_with(casualty, f"{limit} before any update, and {casualty.name} died")
             self._conclude("finished", limit)
         elif server.state == "failed":
             self._fail_with(server, "ps failed")
         elif all(worker.state == "failed" for worker in workers):
-            self._fail_with(workers[0], f"every worker has failed; {workers[0].name}")
+            self._fail_with(workers[0], f"every worker has failed, such as {workers[0].name}")
         elif self._journal.status.state == "starting":
             for member in (server, *workers):
                 if member.raised:
