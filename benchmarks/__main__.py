@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Callable
 from functools import partial
 
-from benchmarks import faults, learning, peers, plot, profile, server
+from benchmarks import faults, learning, plot, profile, server
 
 BENCHMARKS: dict[str, Callable[[list[int]], None]] = {
     "pong": learning.pong,
@@ -14,7 +14,6 @@ BENCHMARKS: dict[str, Callable[[list[int]], None]] = {
     "cartpole": learning.cartpole,
     "sticky": learning.sticky_pong,
     "games": learning.other_games,
-    "peers": peers.stable_baselines,
     "server": server.capacity,
     "profile": profile.where_time_goes,
     "chaos": faults.chaos,

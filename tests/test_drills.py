@@ -1,5 +1,6 @@
 """Faults, provoked in real runs. docs/faults.md says what the product promises for each."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -134,7 +135,8 @@ def test_a_signal_saves_and_ends_even_with_a_hung_worker(run, signum):
     wait_for(lambda: not order.exists())
     # Ctrl-C reaches the terminal's process group. A cluster's time limit reaches every process.
     for process in run.processes() if signum == signal.SIGTERM else [run.child]:
-        process.send_signal(signum)
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.send_signal(signum)
     assert run.child.wait(PATIENCE) == 130
     assert run.status().state == "stopped"
     assert run.saved().state["steps"] == run.status().steps >= run.episodes()[-1]["step"]

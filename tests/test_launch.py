@@ -107,15 +107,15 @@ def test_a_failed_start_shows_its_error_once_and_leaves_nothing(run, mode, place
 
 def test_resuming_continues_keeps_settings_and_refuses_a_mismatch(run):
     assert run.train("--max-steps", 2000, "--gamma", 0.5).returncode == 0
-    first = run.saved()
-    assert 2000 <= first.state["steps"] == run.status().steps < 2200
+    first, rollout = run.saved(), run.settings().num_envs * run.settings().rollout_length
+    assert 2000 <= first.state["steps"] == run.status().steps < 2000 + rollout
 
     again = ["-l", run.dir, "-m", "child"]
     done = run.train_py(*again, "--max-steps", "4000", "--learning-rate", "1e-12", "--seed", "9")
     assert "--learning-rate changes from" in done.stdout and done.returncode == 0
     second, config = run.saved(), json.loads((run.dir / "config.json").read_text())
     assert (config["gamma"], config["learning_rate"], config["format_version"]) == (0.5, 1e-12, 1)
-    assert 4000 <= second.state["steps"] == second.state["observed"] < 4200
+    assert 4000 <= second.state["steps"] == second.state["observed"] < 4000 + rollout
     assert second.state["updates"] > first.state["updates"]
     # The new rate holds, and the weights are the saved ones rather than the new seed's.
     np.testing.assert_allclose(second.arrays["weights"], first.arrays["weights"], atol=1e-7)
