@@ -25,7 +25,7 @@ def other_worker_counts(seeds: list[int]) -> None:
 
 
 def classic(seeds: list[int]) -> None:
-    measure("classic", seeds, ["--preset", "classic", "-w", "2", "--max-seconds", "90"])
+    measure("classic", seeds, ["--preset", "classic", "-w", "2", "--max-seconds", "45"])
 
 
 def cartpole(seeds: list[int]) -> None:
