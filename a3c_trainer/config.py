@@ -109,9 +109,6 @@ class Settings:
     max_staleness: int = _learning(100, help="a gradient more updates late is dropped")
     learning_rate: float = _learning(1e-3, help="Adam's step size", low=1e-12)
     warmup_updates: int = _learning(100, help="the step size rises from zero over these")
-    decay_updates: int | None = _learning(
-        1500, help="the step size falls as 1 / sqrt(1 + updates / N), to a tenth", low=1
-    )
     adam_beta1: float = _learning(0.9, help="decay of Adam's first moment", high=0.999999)
     adam_beta2: float = _learning(0.99, help="decay of Adam's second moment", high=0.999999)
     adam_epsilon: float = _learning(1e-6, help="added to Adam's denominator", low=1e-12)
@@ -185,7 +182,6 @@ CLASSIC: dict[str, Any] = {
     "max_staleness": HUGE,
     "learning_rate": 1e-4,
     "warmup_updates": 0,
-    "decay_updates": None,
     "adam_beta1": 0.9,
     "adam_beta2": 0.999,
     "adam_epsilon": 1e-8,

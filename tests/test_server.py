@@ -125,12 +125,7 @@ def rollout(*scores):
 
 def test_two_workers_taking_turns_share_one_ordinary_adam(rig):
     rig.start(
-        learning_rate=0.1,
-        adam_beta1=0.9,
-        adam_beta2=0.99,
-        adam_epsilon=0.01,
-        warmup_updates=0,
-        decay_updates=None,
+        learning_rate=0.1, adam_beta1=0.9, adam_beta2=0.99, adam_epsilon=0.01, warmup_updates=0
     )
     workers = [rig.client("w-0"), rig.client("w-1", initial=5 * ONES)]  # The first offer wins.
     weights, first, second = np.ones(6), 0, 0

@@ -18,7 +18,7 @@ GRADIENTS = np.random.default_rng(0).normal(size=(10, 6)).astype(np.float32)
 
 
 def new_store(**options):
-    options = {"warmup_updates": 0, "decay_updates": None, **options}
+    options = {"warmup_updates": 0, **options}
     return Store(
         {"weights": [[6]], "observation": [2]}, np.ones(6, np.float32), Settings(**options)
     )
@@ -49,15 +49,6 @@ def test_the_step_size_warms_up():
     np.testing.assert_allclose(steps, [0.025, 0.05, 0.075, 0.1, 0.1], rtol=1e-4)
 
 
-def test_the_step_size_decays_to_a_tenth():
-    store, steps = new_store(learning_rate=0.1, decay_updates=1), []
-    for _ in range(200):
-        before = store.weights[0]
-        store.add_gradient(np.ones(6, np.float32), 0)
-        steps.append(before - store.weights[0])
-    np.testing.assert_allclose([steps[2], steps[23], steps[199]], [0.05, 0.02, 0.01], rtol=1e-3)
-
-
 @pytest.mark.parametrize(("staleness", "late", "pushes"), [(2, 1, 1), (2, 31, 16), (None, 31, 1)])
 def test_late_pushes_are_averaged_into_fewer_updates(staleness, late, pushes):
     store = new_store(staleness=staleness)
@@ -85,9 +76,7 @@ def test_a_resumed_store_goes_on_exactly_as_if_never_stopped(tmp_path):
         store.normaliser.add(moments_of(gradient.reshape(3, 2)), 3)
         store.add_gradient(gradient, 0)
     checkpoint.save(run, store.checkpoint({"steps": 5}))
-    resumed = Store.restore(
-        checkpoint.load_newest(run, print), Settings(warmup_updates=0, decay_updates=None)
-    )
+    resumed = Store.restore(checkpoint.load_newest(run, print), Settings(warmup_updates=0))
     for one in (store, resumed):
         for gradient in GRADIENTS[5:]:
             one.normaliser.add(moments_of(gradient.reshape(3, 2)), 3)

@@ -1,7 +1,5 @@
 """Adam (Kingma and Ba, 2015, algorithm 1) on one flat array."""
 
-import math
-
 import numpy as np
 
 from a3c_trainer.config import Settings
@@ -37,13 +35,8 @@ class Adam:
         np.sqrt(second, out=scratch)
         scratch += self._settings.adam_epsilon * correction
         np.divide(first, scratch, out=scratch)
-        scratch *= self._rate(number) * correction / (1 - beta1**number)
-        return scratch
-
-    def _rate(self, number: int) -> float:
-        settings = self._settings
         # Adam's first steps are all full-sized, whatever the gradient, and can kill units.
-        share = min(1.0, number / (settings.warmup_updates + 1))
-        if settings.decay_updates:  # Late on, the noise of long steps keeps the score off its best.
-            share *= max(0.1, 1 / math.sqrt(1 + number / settings.decay_updates))
-        return settings.learning_rate * share
+        warmth = min(1.0, number / (self._settings.warmup_updates + 1))
+        rate = self._settings.learning_rate * warmth
+        scratch *= rate * correction / (1 - beta1**number)
+        return scratch
