@@ -17,8 +17,7 @@ from a3c_trainer.config import Settings
 from a3c_trainer.distributions import Distribution, distribution_for
 from a3c_trainer.model import Network
 from a3c_trainer.params.client import Client
-from a3c_trainer.replay import Replay
-from a3c_trainer.returns import generalised_advantages, standardised
+from a3c_trainer.replay import Minibatch, Replay
 from a3c_trainer.rollout import Floats, Rollout, Sequences, Weights
 
 LOSS_TAGS = ("model/policy_loss", "model/value_loss", "model/entropy")
@@ -45,27 +44,29 @@ class Runner(threading.Thread):
 
     def roll_out(self) -> Rollout:
         version, first_state = self.weights.version, self._state
-        observations, steps = [self._envs.observations], []
+        observations, values, steps = [self._envs.observations], [], []
         for _ in range(self._length):
             self._network.load(self.weights)
-            outputs, state = self._act(observations[-1], self._state)
+            outputs, value, state = self._act(observations[-1], self._state)
             actions, log_probs = self._policy.sample(outputs, self._rng)
             outcome = self._envs.step(actions)
             self._state = np.where(outcome.acted[:, None], state, 0)  # A reset clears the memory.
             observations.append(self._envs.observations)
+            values.append(value)
             steps.append((actions, log_probs, *outcome))
-        fields = [np.stack(field) for field in (observations, *zip(*steps, strict=True))]
+        values.append(self._act(observations[-1], self._state)[1])  # To bootstrap from.
+        fields = [np.stack(field) for field in (observations, values, *zip(*steps, strict=True))]
         sequences = Sequences._make([*fields, first_state[None]])
         return Rollout(sequences, version, self._envs.take_episodes())
 
     def _forward(self, observations: tf.Tensor, state: tf.Tensor) -> list[tf.Tensor]:
         remembers = tf.ones([1, state.shape[0]])
-        outputs, _, state = self._network(observations[None], state, remembers)
-        return [outputs[0], state]
+        outputs, values, state = self._network(observations[None], state, remembers)
+        return [outputs[0], values[0], state]
 
 
 class Losses(NamedTuple):
-    """Each is summed over time, as in the paper, and averaged over environments."""
+    """Each is that of an average step."""
 
     total: tf.Tensor
     policy_loss: tf.Tensor
@@ -74,26 +75,21 @@ class Losses(NamedTuple):
 
 
 def losses_of(
-    batch: Sequences,
+    batch: Minibatch,
     policy: Distribution,
     outputs: tf.Tensor,
     values: tf.Tensor,
     settings: Settings,
 ) -> Losses:
-    """`outputs` are the policy's, [T, B, size]. `values` is [T + 1, B], to bootstrap from."""
-    # How much better each action turned out than expected. A target, so no gradient flows in.
-    expected = tf.stop_gradient(values)
-    discounts = settings.gamma * (1 - batch.terminated)
-    advantages = generalised_advantages(
-        batch.rewards, discounts, expected, batch.acted, settings.gae_lambda
-    )
+    """`outputs` are the policy's, [L, N, size], and `values` is [L, N]."""
+    # The critic moves towards the return.
+    value_loss = tf.square(batch.returns - values)
 
-    # The critic moves towards the return that the advantage implies.
-    value_loss = tf.square(expected[:-1] + advantages - values[:-1])
-
-    # The actor makes an action more likely in proportion to its advantage.
+    # The actor makes an action more likely in proportion to how much better it turned out than
+    # the critic expected. That is a target, so no gradient flows into it.
+    advantages = batch.returns - tf.stop_gradient(values)
     if settings.normalise_advantages:
-        advantages = standardised(advantages, batch.acted)
+        advantages = standardised(advantages, batch.weights)
     log_probs = policy.log_prob(outputs, batch.actions)
     if settings.ratio_clip:
         # Reused steps come from an older policy. PPO's objective (Schulman et al., 2017) corrects
@@ -107,12 +103,19 @@ def losses_of(
     # The entropy bonus keeps it exploring.
     entropy = policy.entropy(outputs)
     total = policy_loss + settings.value_weight * value_loss - settings.entropy_weight * entropy
-    weights = batch.acted / batch.acted.shape[1]
-    return Losses(*(tf.reduce_sum(weights * x) for x in (total, policy_loss, value_loss, entropy)))
+    losses = total, policy_loss, value_loss, entropy
+    return Losses(*(tf.reduce_mean(batch.weights * loss) for loss in losses))
+
+
+def standardised(values: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
+    """Shifted and scaled to a weighted mean of 0 and deviation of 1."""
+    shares = weights / tf.maximum(tf.reduce_sum(weights), 1e-6)
+    centred = values - tf.reduce_sum(shares * values)
+    return centred / (tf.sqrt(tf.reduce_sum(shares * tf.square(centred))) + 1e-6)
 
 
 class Learner:
-    """Turns batches of sequences into gradients."""
+    """Turns minibatches into gradients."""
 
     def __init__(self, envs: Batch, settings: Settings) -> None:
         self._settings = settings
@@ -120,27 +123,29 @@ class Learner:
         self.network = Network(envs.observations[0], self._policy.size, settings)
         self._graph: Compiled | None = None
 
-    def gradient(self, weights: Weights, batch: Sequences) -> tuple[Floats, dict[str, float]]:
-        """The gradient as one flat array, and the losses of an average step."""
+    def gradient(
+        self, weights: Weights, batch: Minibatch
+    ) -> tuple[Floats, dict[str, float], Floats]:
+        """The gradient as one flat array, the losses, and the values that these weights give."""
         self.network.load(weights)
         self._graph = self._graph or compile_for(self._differentiate, *batch)
-        gradient, losses = self._graph(*batch)
-        _total, *per_step = (losses / self._settings.rollout_length).tolist()
-        return gradient, dict(zip(LOSS_TAGS, per_step, strict=True))
+        gradient, losses, values = self._graph(*batch)
+        return gradient, dict(zip(LOSS_TAGS, losses[1:].tolist(), strict=True)), values
 
     def _differentiate(self, *fields: tf.Tensor) -> list[tf.Tensor]:
-        batch = Sequences(*fields)
-        remembers = tf.pad(batch.acted, [[1, 0], [0, 0]], constant_values=1)
+        batch = Minibatch(*fields)
         with tf.GradientTape() as tape:
-            outputs, values, _ = self.network(batch.observations, batch.state[0], remembers)
-            losses = losses_of(batch, self._policy, outputs[:-1], values, self._settings)
-        gradients = tape.gradient(losses.total, self.network.variables)
-        return [tf.concat([tf.reshape(g, [-1]) for g in gradients], axis=0), tf.stack(losses)]
+            outputs, values, _ = self.network(batch.observations, batch.state, batch.remembers)
+            losses = losses_of(batch, self._policy, outputs, values, self._settings)
+            loss = losses.total * self._settings.rollout_length  # The paper sums over a rollout.
+        gradients = tape.gradient(loss, self.network.variables)
+        flat = tf.concat([tf.reshape(gradient, [-1]) for gradient in gradients], axis=0)
+        return [flat, tf.stack(losses), values]
 
 
 def train(envs: Batch, server: Client, settings: Settings, rng: np.random.Generator) -> NoReturn:
     learner = Learner(envs, settings)
-    replay = Replay(settings.replay_capacity, rng.spawn(1)[0])
+    replay = Replay(settings, rng.spawn(1)[0])
     initial = [variable.numpy() for variable in learner.network.variables]
 
     # The global weights come first, and only then is there a runner to act.
@@ -149,8 +154,10 @@ def train(envs: Batch, server: Client, settings: Settings, rng: np.random.Genera
 
     while True:
         rollout = runner.rollouts.get()
-        for i, batch in enumerate(replay.batches(rollout.sequences, *settings.gradient_plan)):
+        for i, draw in enumerate(replay.add(rollout.sequences)):
+            batch = replay.minibatch(draw)
             # Pull at the last moment: a gradient is worth less with every update that it misses.
             runner.weights = weights = server.pull()
-            gradient, losses = learner.gradient(weights, batch)
+            gradient, losses, values = learner.gradient(weights, batch)
             server.push(gradient, losses, fresh=rollout if i == 0 else None)
+            replay.revalue(draw, values)

@@ -12,7 +12,7 @@ from keras import layers
 from numpy.typing import NDArray
 
 from a3c_trainer.compiled import compile_for
-from a3c_trainer.config import Settings
+from a3c_trainer.config import Settings, convolutions_of
 from a3c_trainer.rollout import Floats, Weights
 
 INPUT_CLIP = 10.0  # In standard deviations.
@@ -23,11 +23,12 @@ def orthogonal() -> dict[str, Any]:
     return {"kernel_initializer": keras.initializers.Orthogonal(gain=1.4)}
 
 
-def image_body(frames: tf.Tensor) -> tf.Tensor:
+def image_body(frames: tf.Tensor, settings: Settings) -> tf.Tensor:
     """Small, since on a CPU a cheaper step buys more than a larger network does."""
-    x = layers.Conv2D(32, 6, strides=3, activation="relu", **orthogonal())(frames)
-    x = layers.Conv2D(32, 3, strides=2, activation="relu", **orthogonal())(x)
-    x = layers.Dense(256, use_bias=False, **orthogonal())(layers.Flatten()(x))
+    x = frames
+    for filters, kernel, stride in convolutions_of(settings.convolutions):
+        x = layers.Conv2D(filters, kernel, stride, activation="relu", **orthogonal())(x)
+    x = layers.Dense(settings.hidden_size, use_bias=False, **orthogonal())(layers.Flatten()(x))
     return layers.ReLU()(layers.LayerNormalization(epsilon=1e-5)(x))
 
 
@@ -44,6 +45,13 @@ def vector_body(vectors: tf.Tensor) -> tf.Tensor:
     for _ in range(2):
         x = layers.Dense(64, activation="tanh", **orthogonal())(x)
     return x
+
+
+def differences(pixels: tf.Tensor) -> tf.Tensor:
+    """[N, frames]. The newest frame stays, and each older one becomes the change since then."""
+    mix = -np.eye(pixels.shape[1], dtype=np.float32)
+    mix[-1] = 1
+    return pixels @ mix  # One product is much faster than slices of so short an axis.
 
 
 def head(outputs: int, column_norm: float) -> keras.Layer:
@@ -85,10 +93,11 @@ class Network:
         is_classic = settings.preset == "classic"
         self._is_image = example.dtype == np.uint8 and example.ndim == 3
         self._normalise = settings.normalise
+        self._takes_differences = self._is_image and settings.frame_differences
 
         inputs = keras.Input(example.shape)
         if self._is_image:
-            features = [classic_body(inputs) if is_classic else image_body(inputs)]
+            features = [classic_body(inputs) if is_classic else image_body(inputs, settings)]
         elif is_classic:
             features = [vector_body(inputs)]
         else:  # A second body costs little here, and the value's scale cannot drown the policy's.
@@ -118,7 +127,9 @@ class Network:
         """
         steps, batch, *shape = observations.shape
         inputs = self._scaled(tf.reshape(observations, [steps * batch, -1]))  # Flat is faster.
-        features = tf.nest.flatten(self._body(tf.reshape(inputs, [steps * batch, *shape])))
+        if self._takes_differences:
+            inputs = differences(tf.reshape(inputs, [-1, shape[-1]]))
+        features = self._features(tf.reshape(inputs, [steps * batch, *shape]))
         if self._lstm:
             sequence = tf.reshape(features[0], [steps, batch, -1])
             outputs, state = self._recur(sequence, state, remembers)
@@ -146,6 +157,12 @@ class Network:
         if self._normalise:  # Pixel by pixel, this removes the background and brightens what moves.
             return tf.clip_by_value((x - self._mean) * self._scale, -INPUT_CLIP, INPUT_CLIP)
         return x / 255 if self._is_image else x
+
+    def _features(self, inputs: tf.Tensor) -> list[tf.Tensor]:
+        count = inputs.shape[0]
+        if self._is_image and count == 1:  # For one image, oneDNN's kernel is fifty times slower.
+            return [pair[:1] for pair in self._features(tf.concat([inputs, inputs], axis=0))]
+        return list(tf.nest.flatten(self._body(inputs)))
 
     def _recur(
         self, sequence: tf.Tensor, state: tf.Tensor, remembers: tf.Tensor

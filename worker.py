@@ -33,8 +33,7 @@ def main(arguments: list[str]) -> int:
     faulthandler.register(signal.SIGUSR1, chain=True)  # ...and so does being killed for a hang.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     processes.signal_when_parent_dies(signal.SIGTERM if name == "ps" else signal.SIGKILL)
-    for pool in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):  # Idle BLAS threads spin on a core.
-        os.environ.setdefault(pool, "1")
+    machine.limit_blas_threads()
     threading.excepthook = lambda failure: die_of(failure.exc_value)
     try:
         launch = run.read_launch()
@@ -54,7 +53,7 @@ def work(run: RunDir, launch: Launch, name: str, heartbeat: Heartbeat) -> None:
 
     settings = run.read_settings()
     processes.offer_to_oom_killer()
-    tensorflow_setup.load(settings)
+    tensorflow_setup.load()
     heartbeat.tick()
 
     import numpy as np

@@ -4,6 +4,7 @@ import dataclasses
 import difflib
 import functools
 import math
+import re
 import types
 import typing
 from collections.abc import Collection
@@ -37,6 +38,7 @@ _run = functools.partial(_setting, group="the run")
 _limit = functools.partial(_setting, group="when to end (the first that is met)")
 _care = functools.partial(_setting, group="saving and watching")
 _input = functools.partial(_setting, group="preprocessing")
+_network = functools.partial(_setting, group="the network for images", fixed=True)
 _learning = functools.partial(_setting, group="learning")
 
 
@@ -84,31 +86,46 @@ class Settings:
     normalise: bool = _input(
         True, help="scale observations by their running mean and variance", fixed=True
     )
+    frame_differences: bool = _input(
+        True, help="show older frames as their difference from the newest", fixed=True
+    )
     clip_rewards: bool = _input(True, help="learn from the sign of a reward; logs have its size")
     life_ends_return: bool = _input(True, help="in Atari, learn as if a lost life were the end")
 
-    rollout_length: int = _learning(40, help="steps of each environment", low=1, high=10_000)
+    convolutions: str = _network(
+        "16:6:4", help="FILTERS:KERNEL:STRIDE of each, with commas between"
+    )
+    hidden_size: int = _network(128, help="units after the convolutions", low=1, high=8192)
+
+    rollout_length: int = _learning(32, help="steps of each environment", low=1, high=10_000)
     gamma: float = _learning(0.99, help="discount", high=1)
-    gae_lambda: float = _learning(0.93, help="1 gives plain n-step returns", high=1)
-    entropy_weight: float = _learning(0.01, help="of the entropy bonus")
-    value_weight: float = _learning(0.5, help="of the squared value error")
-    ratio_clip: float = _learning(0.2, help="PPO's bound on the policy ratio; 0 for plain A3C")
+    gae_lambda: float = _learning(0.92, help="1 gives plain n-step returns", high=1)
+    entropy_weight: float = _learning(0.02, help="of the entropy bonus")
+    value_weight: float = _learning(2.0, help="of the squared value error")
+    ratio_clip: float = _learning(0.5, help="PPO's bound on the policy ratio; 0 for plain A3C")
     normalise_advantages: bool = _learning(True, help="to mean 0 and deviation 1 in each batch")
     reuse: float = _learning(
-        3, help="how often a step is learned from, on average; 1 is no replay", low=1, high=64
+        6, help="how often a step is learned from, on average; 1 is no replay", low=1, high=64
     )
     replay_steps: int = _learning(
-        2560, help="recent steps kept for reuse, over all workers", low=1, high=10**6
+        4096, help="recent steps kept for reuse, over all workers", low=1, high=10**6
+    )
+    priority: float = _learning(
+        1.0, help="steps are drawn by their advantage to this power; 0 is evenly", high=1
     )
     batch_size: int = _learning(
-        160, help="about how many steps go into one gradient", low=1, high=10**6
+        256, help="about how many steps go into one gradient", low=1, high=10**6
     )
     staleness: float | None = _learning(
         2.0, help="pushes are summed to keep gradients this many updates late", low=0.1
     )
     max_staleness: int = _learning(100, help="a gradient more updates late is dropped")
-    learning_rate: float = _learning(1e-3, help="Adam's step size", low=1e-12)
+    learning_rate: float = _learning(3e-3, help="Adam's step size", low=1e-12)
     warmup_updates: int = _learning(100, help="the step size rises from zero over these")
+    halving_updates: int | None = _learning(
+        1500, help="the step size halves over these, down to --final-rate", low=1
+    )
+    final_rate: float = _learning(0.125, help="the share of the step size that stays", high=1)
     adam_beta1: float = _learning(0.9, help="decay of Adam's first moment", high=0.999999)
     adam_beta2: float = _learning(0.99, help="decay of Adam's second moment", high=0.999999)
     adam_epsilon: float = _learning(1e-6, help="added to Adam's denominator", low=1e-12)
@@ -135,19 +152,27 @@ class Settings:
         """Of one worker. Few in all, so that episodes end often and the score is up to date."""
         return self.envs_per_worker or max(1, 8 // self.num_workers)
 
-    @property
-    def gradient_plan(self) -> tuple[int, int]:
-        """How many gradients a worker computes for each rollout, and on how many sequences each."""
-        sequences = self.reuse * self.num_envs
-        count = round(sequences * self.rollout_length / self.batch_size)
-        count = max(1, min(count, int(sequences)))
-        return count, math.ceil(sequences / count)
+    def gradient_plan(self, span: int = 1) -> tuple[int, int]:
+        """How many gradients a rollout is worth, and on how many pieces of `span` steps each."""
+        pieces = self.reuse * self.num_envs * self.rollout_length / span
+        count = max(1, min(round(pieces * span / self.batch_size), int(pieces)))
+        return count, math.ceil(pieces / count)
 
     @property
-    def replay_capacity(self) -> int:
-        """Of one worker, in sequences."""
-        share = self.replay_steps // (self.rollout_length * self.num_workers)
-        return max(share, math.ceil(2 * self.reuse * self.num_envs))
+    def replay_rollouts(self) -> int:
+        """How many a worker keeps."""
+        share = self.replay_steps // (self.rollout_length * self.num_envs * self.num_workers)
+        return max(share, math.ceil(self.reuse)) if self.reuse > 1 else 1
+
+    def require_convolutions_fit(self) -> None:
+        side = self.frame_size
+        for _, kernel, stride in convolutions_of(self.convolutions):
+            if kernel > side:
+                raise UsageError(
+                    f"--convolutions {self.convolutions} does not fit --frame-size "
+                    f"{self.frame_size}: a kernel of {kernel} meets an input of {side}"
+                )
+            side = (side - kernel) // stride + 1
 
     def target_met(self, scores: Collection[float]) -> bool:
         if self.target_score is None or len(scores) < SCORE_EPISODES:
@@ -165,6 +190,7 @@ FIELDS = {field.name: field for field in dataclasses.fields(Settings)}
 CLASSIC: dict[str, Any] = {
     "envs_per_worker": 1,
     "frame_stack": 1,
+    "frame_differences": False,
     "crop": "34:194",
     "normalise": False,
     "clip_rewards": False,
@@ -177,11 +203,13 @@ CLASSIC: dict[str, Any] = {
     "ratio_clip": 0.0,
     "normalise_advantages": False,
     "reuse": 1,
+    "priority": 0.0,
     "batch_size": 10**6,
     "staleness": None,
     "max_staleness": HUGE,
     "learning_rate": 1e-4,
     "warmup_updates": 0,
+    "halving_updates": None,
     "adam_beta1": 0.9,
     "adam_beta2": 0.999,
     "adam_epsilon": 1e-8,
@@ -229,6 +257,9 @@ def check(name: str, value: Any) -> None:
     elif name == "crop":
         fits = isinstance(value, str) and (value in ("auto", "all") or bool(crop_rows(value)))
         wanted = "auto, all, or rows such as 34:194"
+    elif name == "convolutions":
+        fits = isinstance(value, str) and bool(convolutions_of(value))
+        wanted = "FILTERS:KERNEL:STRIDE, each from 1 to 999, such as 32:6:3,32:3:2"
     elif name == "import_paths":
         fits = isinstance(value, list) and all(isinstance(path, str) for path in value)
         wanted = "a list of paths"
@@ -245,3 +276,11 @@ def crop_rows(crop: str) -> range:
     first, _, end = crop.partition(":")
     is_range = len(crop) < 12 and first.isdecimal() and end.isdecimal()
     return range(int(first), int(end)) if is_range else range(0)
+
+
+def convolutions_of(text: str) -> list[tuple[int, ...]]:
+    """The filters, kernel and stride of each. Empty unless `text` is well formed."""
+    layers = text.split(",")
+    if not all(re.fullmatch(":".join(["[1-9][0-9]{0,2}"] * 3), layer) for layer in layers):
+        return []
+    return [tuple(map(int, layer.split(":"))) for layer in layers]

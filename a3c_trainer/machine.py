@@ -26,6 +26,12 @@ def usable_cpus() -> int:
     return cpus
 
 
+def limit_blas_threads() -> None:
+    """Idle ones spin on a core. It holds for children, and here if NumPy is not yet loaded."""
+    for pool in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
+        os.environ.setdefault(pool, "1")
+
+
 def free_memory() -> int:
     free = psutil.virtual_memory().available
     for group in _control_groups("memory"):

@@ -75,6 +75,8 @@ def _build(settings: Settings) -> Environment:
     assert env.spec
     module, colon, _ = settings.env_id.rpartition(":")
     has_images = isinstance(env, envs.Frames)  # Their shape follows from the settings alone.
+    if has_images and settings.preset != "classic":
+        settings.require_convolutions_fit()
     observations = (
         "images" if has_images else f"observations of shape {env.observation_space.shape}"
     )

@@ -18,6 +18,7 @@ class Sequences(NamedTuple):
     """
 
     observations: NDArray[Any]  # [T + 1, B, ...]
+    values: Floats  # [T + 1, B], as the weights that acted saw them
     actions: NDArray[Any]  # [T, B, ...]
     log_probs: Floats  # [T, B], under the policy that acted
     rewards: Floats  # [T, B]

@@ -12,7 +12,16 @@ from typing import Any
 from a3c_trainer.config import Settings
 from a3c_trainer.errors import UsageError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+# Settings that format 1 lacks, at the values that keep such a run's network and schedule.
+_ADDED_IN_FORMAT_2 = {
+    "frame_differences": False,
+    "convolutions": "32:6:3,32:3:2",
+    "hidden_size": 256,
+    "priority": 0.0,
+    "halving_updates": None,
+    "final_rate": Settings.final_rate,
+}
 MAX_JSON_BYTES = 16 * 2**20
 
 
@@ -92,10 +101,12 @@ class RunDir:
         version = values.pop("format_version", None)
         if version is None:
             raise UsageError(f"{self} holds no run: its config.json is some other program's")
-        if version != FORMAT_VERSION:
+        if version == 1:
+            values = {**_ADDED_IN_FORMAT_2, **values}
+        elif version != FORMAT_VERSION:
             raise UsageError(
                 f"{self} has format version {version!r}, and this a3c-trainer reads "
-                f"{FORMAT_VERSION}: upgrade it"
+                f"up to {FORMAT_VERSION}: upgrade it"
             )
         try:
             return Settings.from_dict(values)

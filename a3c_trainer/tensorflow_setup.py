@@ -5,13 +5,11 @@ import importlib
 import os
 import sys
 
-from a3c_trainer.config import Settings
-
 # Keras imports these whenever they are installed, at a cost of seconds, and we use none of them.
 _OPTIONAL = ("scipy", "matplotlib", "pandas", "sklearn", "jax", "torch", "IPython")
 
 
-def load(settings: Settings) -> None:
+def load() -> None:
     """Call this before anything else imports TensorFlow. The user's own variables win."""
     defaults = {
         "TF_CPP_MIN_LOG_LEVEL": "3",
@@ -19,8 +17,7 @@ def load(settings: Settings) -> None:
         # Workers are the parallelism. Thread pools on top of them only fight for the cores.
         "TF_NUM_INTRAOP_THREADS": "1",
         "TF_NUM_INTEROP_THREADS": "1",
-        # oneDNN is faster on batches, but for one image it picks a kernel fifty times slower.
-        "TF_ENABLE_ONEDNN_OPTS": "1" if settings.num_envs > 1 else "0",
+        "TF_ENABLE_ONEDNN_OPTS": "1",  # It halves the cost of a convolution's gradient.
     }
     for name, value in defaults.items():
         os.environ.setdefault(name, value)

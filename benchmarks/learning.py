@@ -38,7 +38,6 @@ def sticky_pong(seeds: list[int]) -> None:
     measure("sticky", seeds, ["-e", "ALE/Pong-v5", "-w", "2", *limits])
 
 
-def other_games(seeds: list[int]) -> None:
-    for game in ("Breakout", "SpaceInvaders", "Qbert"):
-        flags = ["-e", f"{game}Deterministic-v4", "-w", "2", "--max-steps", "2000000"]
-        measure(game.lower(), seeds, flags)
+def game(name: str, target: int, seeds: list[int]) -> None:
+    limits = ["--target-score", str(target), "--max-steps", "2000000"]
+    measure(name.lower(), seeds, ["-e", f"{name}Deterministic-v4", "-w", "2", *limits])

@@ -21,7 +21,7 @@ def _microseconds(work: Callable[[], object]) -> float:
 
 def _one_core(settings: Settings) -> dict[str, float]:
     started = time.monotonic()
-    tensorflow_setup.load(settings)
+    tensorflow_setup.load()
     imported = time.monotonic()
 
     import numpy as np
@@ -34,7 +34,7 @@ def _one_core(settings: Settings) -> dict[str, float]:
 
     rng = np.random.default_rng(0)
     batch = Batch(lambda: envs.make(settings), settings, rng)
-    learner, replay = a3c.Learner(batch, settings), Replay(settings.replay_capacity, rng)
+    learner, replay = a3c.Learner(batch, settings), Replay(settings, rng)
     flat = np.concatenate([variable.numpy().ravel() for variable in learner.network.variables])
     store = Store({"observation": batch.observations[0].shape}, flat, settings)
 
@@ -44,12 +44,12 @@ def _one_core(settings: Settings) -> dict[str, float]:
     held = weights()
     runner = a3c.Runner(batch, held, settings, rng)
     fresh = runner.roll_out().sequences
-    sequences = replay.batches(fresh, *settings.gradient_plan)[0]
-    gradient, _ = learner.gradient(held, sequences)
+    minibatch = replay.minibatch(replay.add(fresh)[0])
+    gradient, _, _ = learner.gradient(held, minibatch)
     ready = time.monotonic()
 
     steps = settings.num_envs * settings.rollout_length
-    pushes = settings.gradient_plan[0] / steps
+    pushes = settings.gradient_plan()[0] / steps
     emulator = envs.make_raw(settings).unwrapped.ale  # type: ignore[attr-defined]
 
     def emulate() -> None:
@@ -66,14 +66,15 @@ def _one_core(settings: Settings) -> dict[str, float]:
         "emulator": emulating,
         "preprocessing": stepping - emulating,
         "acting": _microseconds(runner.roll_out) / steps - stepping,
-        "replay": _microseconds(lambda: replay.batches(fresh, *settings.gradient_plan)) / steps,
-        "gradient": _microseconds(lambda: learner.gradient(held, sequences)) * pushes,
+        "replay": _microseconds(lambda: [*map(replay.minibatch, replay.add(fresh))]) / steps,
+        "gradient": _microseconds(lambda: learner.gradient(held, minibatch)) * pushes,
         "loading_weights": _microseconds(lambda: learner.network.load(weights())) * 2 * pushes,
         "optimiser": _microseconds(lambda: store.add_gradient(gradient, 0)) * pushes,
     }
 
 
 def where_time_goes(_: list[int]) -> None:
+    machine.limit_blas_threads()
     cores = machine.usable_cpus()  # All are kept busy, as in a run.
     with (
         recorded("profile") as record,

@@ -7,6 +7,7 @@ import time
 import numpy as np
 import psutil
 
+from a3c_trainer import machine
 from a3c_trainer.config import Settings
 from a3c_trainer.heartbeat import Heartbeat
 from a3c_trainer.params.client import Client
@@ -15,7 +16,7 @@ from a3c_trainer.rollout import Rollout, Sequences
 from a3c_trainer.rundir import Launch, RunDir
 from benchmarks.runs import recorded
 
-WEIGHTS = 308_807  # Of the default network on Pong.
+WEIGHTS = 207_127  # Of the default network on Pong.
 WARM_UP_SECONDS, SECONDS = 4, 8
 
 
@@ -25,6 +26,7 @@ def _serve(run: RunDir, launch: Launch) -> None:
 
 
 def capacity(_: list[int]) -> None:
+    machine.limit_blas_threads()
     for workers in (32, 128):
         with recorded(f"server-{workers}") as record, tempfile.TemporaryDirectory() as directory:
             run, settings = RunDir(directory), Settings(num_workers=workers)
@@ -44,8 +46,8 @@ def _feed(launch: Launch, settings: Settings, server: psutil.Process) -> dict[st
     shape = (settings.frame_size, settings.frame_size, settings.frame_stack)
     ones = np.ones((settings.rollout_length, settings.num_envs), np.float32)
     frames = np.zeros((2, 1, *shape), np.uint8)  # Only their moments travel, so few will do.
-    rollout = Rollout(Sequences._make([frames, *[ones] * 7]), 0, [])
-    pushes_per_rollout = settings.gradient_plan[0]
+    rollout = Rollout(Sequences._make([frames, *[ones] * 8]), 0, [])
+    pushes_per_rollout = settings.gradient_plan()[0]
     clients = [
         Client(launch.server_address, launch.run_id, f"w-{task}")
         for task in range(settings.num_workers)

@@ -1,6 +1,5 @@
 """The algorithm, in one process."""
 
-import dataclasses
 import math
 
 import faulty  # noqa: F401  (It registers the environments.)
@@ -9,14 +8,16 @@ import pytest
 import scipy.stats
 import tensorflow as tf
 from harness import wait_for
+from hypothesis import given
+from hypothesis import strategies as st
 
-from a3c_trainer import a3c, config, envs
+from a3c_trainer import a3c, config, envs, model
 from a3c_trainer.batch import Batch
 from a3c_trainer.config import Settings
 from a3c_trainer.distributions import Categorical, Gaussian
 from a3c_trainer.params.store import Store
-from a3c_trainer.replay import Replay
-from a3c_trainer.rollout import Sequences, Weights
+from a3c_trainer.replay import Minibatch, Replay
+from a3c_trainer.rollout import Weights
 
 
 class Agent:
@@ -34,40 +35,44 @@ class Agent:
         }
         self.store = Store(shapes, np.concatenate([w.ravel() for w in initial]), settings)
         self.runner = a3c.Runner(self.envs, self.weights(), settings, rng)
+        self.replay = Replay(settings, rng)
 
     def weights(self):
         return Weights(*self.store.published.values(), self.store.version)
 
     def update(self):
         self.runner.weights = self.weights()
-        gradient, _ = self.learner.gradient(self.weights(), self.runner.roll_out().sequences)
-        self.store.add_gradient(gradient, 0)
+        for draw in self.replay.add(self.runner.roll_out().sequences):
+            gradient, _, values = self.learner.gradient(self.weights(), self.replay.minibatch(draw))
+            self.store.add_gradient(gradient, 0)
+            self.replay.revalue(draw, values)
+
+    def next_minibatch(self):
+        return self.replay.minibatch(self.replay.add(self.runner.roll_out().sequences)[0])
 
 
-def losses(logits, values, ratio_clip=0.0, acted=(1, 1), old_probability=0.5):
-    """Two steps: actions 0 and 1, rewards 1 and 2, and gamma 0.5."""
+def losses(logits, values, ratio_clip=0.0, weights=(2, 2)):
+    """Two steps: actions 0 and 1, each taken with probability 0.5. Weights of 2 give the sum."""
     settings = Settings(
-        gamma=0.5, gae_lambda=1.0, ratio_clip=ratio_clip, value_weight=0.25, entropy_weight=0.1
+        ratio_clip=ratio_clip, value_weight=0.25, entropy_weight=0.1, normalise_advantages=False
     )
     column = lambda *x: tf.constant(x, tf.float32)[:, None]  # noqa: E731
-    batch = Sequences(
+    batch = Minibatch(
         observations=None,
-        actions=tf.constant([[0], [1]]),
-        log_probs=tf.math.log(column(old_probability, old_probability)),
-        rewards=column(1, 2),
-        terminated=column(0, 0),
-        truncated=column(0, 0),
-        acted=column(*acted),
         state=None,
+        remembers=None,
+        actions=tf.constant([[0], [1]]),
+        log_probs=tf.math.log(column(0.5, 0.5)),
+        returns=column(3, 4),
+        weights=column(*weights),
     )
-    settings = dataclasses.replace(settings, normalise_advantages=False)
     return a3c.losses_of(batch, Categorical(2), logits, values, settings)
 
 
 def gradients(name, probabilities=(0.75, 0.25), **options):
-    """With values 1, 5 and 4, the returns are 3 and 4, and the advantages 2 and -1."""
+    """With values of 1 and 5 and returns of 3 and 4, the advantages are 2 and -1."""
     logits = tf.Variable(tf.math.log([[probabilities]] * 2))
-    values = tf.Variable([[1.0], [5.0], [4.0]])
+    values = tf.Variable([[1.0], [5.0]])
     with tf.GradientTape() as tape:
         loss = getattr(losses(logits, values, **options), name)
     by_logits, by_values = tape.gradient(loss, [logits, values], unconnected_gradients="zero")
@@ -82,10 +87,10 @@ def test_the_policy_loss_moves_only_the_policy():
     assert not by_values.any()
 
 
-def test_the_value_loss_moves_neither_the_policy_nor_its_own_target():
+def test_the_value_loss_moves_only_the_values():
     loss, by_logits, by_values = gradients("value_loss")
     assert loss == pytest.approx(4 + 1)
-    np.testing.assert_allclose(by_values, [-4, 2, 0])
+    np.testing.assert_allclose(by_values, [-4, 2])
     assert not by_logits.any()
 
 
@@ -105,9 +110,18 @@ def test_the_clip_stops_a_policy_that_has_moved_far_enough_but_lets_it_come_back
 
 
 def test_nothing_is_learned_from_a_reset_step():
-    _, by_logits, by_values = gradients("total", acted=(1, 0))
+    _, by_logits, by_values = gradients("total", weights=(2, 0))
     assert by_logits[0].any() and not by_logits[1].any()
-    np.testing.assert_allclose(by_values, [-0.5 * (1 + 0.5 * 5 - 1), 0, 0])
+    np.testing.assert_allclose(by_values, [-1, 0])
+
+
+@given(st.integers(0, 2**32))
+def test_standardising_counts_each_step_by_its_weight(seed):
+    rng = np.random.default_rng(seed)
+    values, counts = rng.normal(5, 3, 40).astype(np.float32), rng.permutation(40) % 3
+    ours = a3c.standardised(values, counts.astype(np.float32)).numpy()
+    expected = scipy.stats.zscore(np.repeat(values, counts))
+    np.testing.assert_allclose(np.repeat(ours, counts), expected, atol=1e-4)
 
 
 def test_distributions_agree_with_scipy():
@@ -147,6 +161,8 @@ def test_a_time_limit_is_not_a_death(cut, value):
         gae_lambda=1,
         rollout_length=6,
         learning_rate=0.01,
+        reuse=1,
+        priority=0,
     )
     for _ in range(400):
         agent.update()
@@ -157,13 +173,12 @@ def test_a_time_limit_is_not_a_death(cut, value):
 def test_the_learner_replays_the_recurrent_state_that_acted():
     agent = Agent("Faulty-v0", preset="classic", **config.CLASSIC)
     agent.store.weights *= 3  # So that the state matters.
-    batches = [agent.runner.roll_out().sequences for _ in range(4)]
-    assert any(not b.acted.all() for b in batches) and any(b.state.any() for b in batches)
+    batches = [agent.next_minibatch() for _ in range(4)]
+    assert any(not b.remembers.all() for b in batches) and any(b.state.any() for b in batches)
     agent.learner.network.load(agent.weights())
     for batch in batches:
-        remembers = np.pad(batch.acted, [(1, 0), (0, 0)], constant_values=1)
-        outputs, _, _ = agent.learner.network(batch.observations, batch.state[0], remembers)
-        log_probs = Categorical(2).log_prob(outputs[:-1], batch.actions)
+        outputs, _, _ = agent.learner.network(batch.observations, batch.state, batch.remembers)
+        log_probs = Categorical(2).log_prob(outputs, batch.actions)
         np.testing.assert_allclose(log_probs, batch.log_probs, atol=1e-5)
 
 
@@ -175,7 +190,20 @@ def test_the_classic_network_is_the_originals():
     assert lstm_bias.numpy().reshape(4, 256).mean(axis=1).tolist() == [0, 1, 0, 0]
     np.testing.assert_allclose(np.linalg.norm(policy, axis=0), 0.01, rtol=1e-5)
     np.testing.assert_allclose(np.linalg.norm(value, axis=0), 1, rtol=1e-5)
-    assert agent.settings.gradient_plan == (1, 1)
+    assert agent.settings.gradient_plan(span=20) == (1, 1)
+
+
+def test_the_network_sees_the_newest_frame_and_the_changes_since_the_others():
+    assert model.differences(tf.constant([[1.0, 3.0, 7.0]])).numpy().tolist() == [[6, 4, 7]]
+
+
+def test_one_image_alone_is_valued_as_it_is_in_a_batch():
+    agent = Agent("PongDeterministic-v3", envs_per_worker=1)
+    sequences = agent.runner.roll_out().sequences
+    agent.learner.network.load(agent.weights())
+    _, values, _ = agent.learner.network(sequences.observations, sequences.state[0], None)
+    assert np.ptp(values) > 1e-3
+    np.testing.assert_allclose(sequences.values, values, atol=1e-5)
 
 
 @pytest.mark.parametrize("env_id", ["FrozenLake-v1", "Blackjack-v1", "Pendulum-v1", "Faulty-v0"])
@@ -190,7 +218,7 @@ def test_other_environments_train(env_id):
 def test_a_new_shape_is_an_error_rather_than_a_new_trace():
     agent = Agent("Counter-v0")
     agent.update()
-    narrower = Sequences(*(field[:, :1] for field in agent.runner.roll_out().sequences))
+    narrower = Minibatch(*(field[:, :1] for field in agent.next_minibatch()))
     with pytest.raises(tf.errors.InvalidArgumentError):
         agent.learner.gradient(agent.weights(), narrower)
 
@@ -225,12 +253,3 @@ def test_the_first_action_follows_the_global_weights_and_not_the_local_ones():
     with pytest.raises(StopIteration):
         a3c.train(agent.envs, Server(), agent.settings, np.random.default_rng(0))
     assert (pushed[0].sequences.actions == 2).all()
-
-
-def test_replay_deals_out_every_fresh_sequence_and_forgets_old_ones():
-    replay = Replay(capacity=8, rng=np.random.default_rng(0))
-    for age in range(10):
-        ids = np.arange(4 * age, 4 * age + 4)[None]
-        batches = replay.batches(Sequences(*[ids] * len(Sequences._fields)), count=2, size=6)
-        drawn = np.concatenate([batch.rewards[0] for batch in batches])
-        assert len(drawn) == 12 and set(ids[0]) <= set(drawn) and drawn.min() >= 4 * (age - 1)

@@ -3,6 +3,7 @@
 import json
 import os
 import select
+import shutil
 import signal
 import socket
 import sys
@@ -114,7 +115,7 @@ def test_resuming_continues_keeps_settings_and_refuses_a_mismatch(run):
     done = run.train_py(*again, "--max-steps", "4000", "--learning-rate", "1e-12", "--seed", "9")
     assert "--learning-rate changes from" in done.stdout and done.returncode == 0
     second, config = run.saved(), json.loads((run.dir / "config.json").read_text())
-    assert (config["gamma"], config["learning_rate"], config["format_version"]) == (0.5, 1e-12, 1)
+    assert (config["gamma"], config["learning_rate"], config["format_version"]) == (0.5, 1e-12, 2)
     assert 4000 <= second.state["steps"] == second.state["observed"] < 4000 + rollout
     assert second.state["updates"] > first.state["updates"]
     # The new rate holds, and the weights are the saved ones rather than the new seed's.
@@ -131,6 +132,18 @@ def test_resuming_continues_keeps_settings_and_refuses_a_mismatch(run):
     assert contents(run.dir) == before
     run.assert_sound()
     run.assert_nothing_left()
+
+
+def test_a_directory_of_format_1_resumes_with_its_own_network(run):
+    shutil.copytree(ROOT / "tests" / "logs" / "format-1", run.dir)
+    old, episodes = run.saved(), run.episodes()
+    done = run.train_py("-l", run.dir, "-m", "child", "--max-steps=3000", "--learning-rate=1e-12")
+    assert done.returncode == 0, done.stderr
+    assert run.saved().state["updates"] > old.state["updates"]
+    np.testing.assert_allclose(run.saved().arrays["weights"], old.arrays["weights"], atol=1e-7)
+    assert run.episodes()[: len(episodes)] == episodes
+    assert not run.settings().frame_differences and run.settings().halving_updates is None
+    run.assert_sound()
 
 
 @pytest.mark.parametrize("preset", ["fast", "classic"])

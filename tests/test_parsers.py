@@ -75,19 +75,38 @@ def test_config_json_as_windows_saves_it_and_from_a_later_release(tmp_path):
     for encoding in ("utf-8-sig", "utf-16"):
         run.config.write_bytes(text.replace("\n", "\r\n").encode(encoding))
         assert run.read_settings() == Settings(seed=7)
-    run.config.write_text(text.replace('"format_version": 1', '"format_version": 2'))
+    run.config.write_text(text.replace('"format_version": 2', '"format_version": 3'))
     with pytest.raises(UsageError, match="upgrade"):
         run.read_settings()
 
 
-@given(st.integers(1, 1024), st.integers(1, 64), st.floats(1, 64), st.integers(1, 10**4))
-def test_every_plan_has_room_for_the_fresh_sequences(workers, envs, reuse, batch_size):
-    settings = Settings(
-        num_workers=workers, envs_per_worker=envs, reuse=reuse, batch_size=batch_size
-    )
-    count, size = settings.gradient_plan
-    assert reuse * envs - 1e-9 <= count * size < 2 * reuse * envs + 1
-    assert size >= len(range(envs)[::count]) and settings.replay_capacity >= envs
+@given(st.integers(1, 64), st.floats(1, 64), st.integers(1, 10**4), st.sampled_from([1, 32]))
+def test_every_plan_gives_the_reuse_that_was_asked_for(envs, reuse, batch_size, span):
+    settings = Settings(envs_per_worker=envs, reuse=reuse, batch_size=batch_size, rollout_length=32)
+    count, size = settings.gradient_plan(span)
+    assert reuse - 1e-9 <= count * size * span / (32 * envs) < 2 * reuse + 1
+
+
+@given(st.lists(st.tuples(*[st.integers(1, 999)] * 3), min_size=1, max_size=5))
+def test_convolutions_read_back(layers):
+    text = ",".join(":".join(map(str, layer)) for layer in layers)
+    assert config.convolutions_of(Settings(convolutions=text).convolutions) == layers
+
+
+@given(st.text("0123456789:, -x\n\u0663", max_size=14) | st.text())
+def test_any_other_convolutions_are_refused(text):
+    try:
+        layers = config.convolutions_of(Settings(convolutions=text).convolutions)
+    except UsageError as error:
+        assert "--convolutions must be" in str(error)
+    else:
+        assert ",".join(":".join(map(str, layer)) for layer in layers) == text
+
+
+def test_convolutions_must_fit_the_frame():
+    Settings(convolutions="8:6:4,8:10:1").require_convolutions_fit()
+    with pytest.raises(UsageError, match="a kernel of 11 meets an input of 10"):
+        Settings(convolutions="8:6:4,8:11:1").require_convolutions_fit()
 
 
 @given(st.lists(st.text()), st.integers(1, 50), st.binary())

@@ -1,17 +1,16 @@
 import numpy as np
 import pytest
 import scipy.signal
-import scipy.stats
 from hypothesis import given
 from hypothesis import strategies as st
 
-from a3c_trainer.returns import generalised_advantages, standardised
+from a3c_trainer.returns import generalised_advantages
 
 
 def gae(rewards, discounts, values, lambda_, acted=None):
     acted = np.ones(len(rewards)) if acted is None else acted
     columns = (np.array(x, np.float64)[:, None] for x in (rewards, discounts, values, acted))
-    return generalised_advantages(*columns, lambda_).numpy()[:, 0]
+    return generalised_advantages(*columns, lambda_)[:, 0]
 
 
 @pytest.mark.parametrize(
@@ -54,11 +53,3 @@ def test_the_papers_sum_across_endings_and_time_limits(seed, steps, gamma, lambd
     discounts = [0 if ending == "terminated" else gamma for ending in endings]
     acted = [ending != "reset" for ending in endings]
     np.testing.assert_allclose(gae(rewards, discounts, values, lambda_, acted), expected, atol=1e-9)
-
-
-@given(st.integers(0, 2**32))
-def test_standardising_ignores_the_steps_that_do_not_count(seed):
-    rng = np.random.default_rng(seed)
-    values, counts = rng.normal(5, 3, 40).astype(np.float32), rng.permutation(40) < 30
-    ours = standardised(values, counts.astype(np.float32)).numpy()
-    np.testing.assert_allclose(ours[counts], scipy.stats.zscore(values[counts]), atol=1e-4)

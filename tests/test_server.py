@@ -119,14 +119,13 @@ def rig(tmp_path):
 def rollout(*scores):
     """Ten steps."""
     column = np.ones((10, 1), np.float32)
-    sequences = Sequences(np.ones((11, 1, 2), np.float32), *[column] * 7)
+    sequences = Sequences(np.ones((11, 1, 2), np.float32), *[column] * 8)
     return Rollout(sequences, 0, [Episode(score, 5, 1.0) for score in scores])
 
 
 def test_two_workers_taking_turns_share_one_ordinary_adam(rig):
-    rig.start(
-        learning_rate=0.1, adam_beta1=0.9, adam_beta2=0.99, adam_epsilon=0.01, warmup_updates=0
-    )
+    constant = {"warmup_updates": 0, "halving_updates": None}
+    rig.start(learning_rate=0.1, adam_beta1=0.9, adam_beta2=0.99, adam_epsilon=0.01, **constant)
     workers = [rig.client("w-0"), rig.client("w-1", initial=5 * ONES)]  # The first offer wins.
     weights, first, second = np.ones(6), 0, 0
     for t, gradient in enumerate(np.random.default_rng(0).normal(size=(10, 6)), start=1):

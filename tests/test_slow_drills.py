@@ -104,7 +104,7 @@ def test_a_hundred_kills_leak_nothing_and_tear_nothing(run):
     assert not list(run.dir.glob("checkpoints/*.damaged"))
     # No update was applied twice: there are no more of them than gradients computed.
     settings = run.settings()
-    per_step = settings.gradient_plan[0] / (settings.num_envs * settings.rollout_length * 5 / 6)
+    per_step = settings.gradient_plan()[0] / (settings.num_envs * settings.rollout_length * 5 / 6)
     assert all(updates <= steps * per_step + 100 for steps, updates in weights_at.items())
     for process, (descriptors, threads) in zip(watchers, before, strict=True):
         assert process.num_fds() <= descriptors + 2 and process.num_threads() <= threads

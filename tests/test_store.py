@@ -18,7 +18,7 @@ GRADIENTS = np.random.default_rng(0).normal(size=(10, 6)).astype(np.float32)
 
 
 def new_store(**options):
-    options = {"warmup_updates": 0, **options}
+    options = {"warmup_updates": 0, "halving_updates": None, **options}
     return Store(
         {"weights": [[6]], "observation": [2]}, np.ones(6, np.float32), Settings(**options)
     )
@@ -40,13 +40,20 @@ def test_it_is_the_same_adam_and_clipping_as_in_keras():
     np.testing.assert_allclose(store.weights, weights.numpy(), rtol=1e-5)
 
 
-def test_the_step_size_warms_up():
-    store, steps = new_store(learning_rate=0.1, warmup_updates=3), []
+@pytest.mark.parametrize(
+    ("schedule", "expected"),
+    [
+        ({"warmup_updates": 3}, [0.025, 0.05, 0.075, 0.1, 0.1]),
+        ({"halving_updates": 1, "final_rate": 0.1}, [0.05, 0.025, 0.0125, 0.01, 0.01]),
+    ],
+)
+def test_the_step_size_follows_its_schedule(schedule, expected):
+    store, steps = new_store(learning_rate=0.1, **schedule), []
     for _ in range(5):
         before = store.weights[0]
         store.add_gradient(np.ones(6, np.float32), 0)
         steps.append(before - store.weights[0])
-    np.testing.assert_allclose(steps, [0.025, 0.05, 0.075, 0.1, 0.1], rtol=1e-4)
+    np.testing.assert_allclose(steps, expected, rtol=1e-4)
 
 
 @pytest.mark.parametrize(("staleness", "late", "pushes"), [(2, 1, 1), (2, 31, 16), (None, 31, 1)])
@@ -71,7 +78,7 @@ def test_the_normaliser_equals_one_pass_over_everything(seed, sizes):
 
 
 def test_a_resumed_store_goes_on_exactly_as_if_never_stopped(tmp_path):
-    run, store = RunDir(tmp_path), new_store()
+    run, store = RunDir(tmp_path), new_store(halving_updates=Settings.halving_updates)
     for gradient in GRADIENTS[:5]:
         store.normaliser.add(moments_of(gradient.reshape(3, 2)), 3)
         store.add_gradient(gradient, 0)
