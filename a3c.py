@@ -14,7 +14,7 @@ import tensorflow as tf
 from a3c_trainer.batch import Batch
 from a3c_trainer.compiled import Compiled, compile_for
 from a3c_trainer.config import Settings
-from a3c_trainer.distributions import Distribution, distribution_for
+from a3c_trainer.distributions import Distribution
 from a3c_trainer.model import Network
 from a3c_trainer.params.client import Client
 from a3c_trainer.replay import Minibatch, Replay
@@ -27,16 +27,20 @@ class Runner(threading.Thread):
     """Acts with its own copy of the weights. It cannot be built without global ones."""
 
     def __init__(
-        self, envs: Batch, weights: Weights, settings: Settings, rng: np.random.Generator
+        self,
+        envs: Batch,
+        network: Network,
+        weights: Weights,
+        settings: Settings,
+        rng: np.random.Generator,
     ) -> None:
         super().__init__(name="runner", daemon=True)
         self.weights = weights  # The main thread replaces these; we take them up between steps.
         self.rollouts = queue.Queue[Rollout](maxsize=1)  # Longer would only make them staler.
-        self._envs, self._length, self._rng = envs, settings.rollout_length, rng
-        self._policy = distribution_for(envs.action_space)
-        self._network = Network(envs.observations[0], self._policy.size, settings)
-        self._state = np.zeros((len(envs.observations), self._network.state_size), np.float32)
-        self._act = compile_for(self._forward, envs.observations, self._state)
+        self._envs, self._network, self._rng = envs, network, rng
+        self._length = settings.rollout_length
+        self._state = np.zeros((len(envs.observations), network.state_size), np.float32)
+        self._act = compile_for(self._forward, weights, envs.observations, self._state)
 
     def run(self) -> None:
         while True:
@@ -46,22 +50,25 @@ class Runner(threading.Thread):
         version, first_state = self.weights.version, self._state
         observations, values, steps = [self._envs.observations], [], []
         for _ in range(self._length):
-            self._network.load(self.weights)
-            outputs, value, state = self._act(observations[-1], self._state)
-            actions, log_probs = self._policy.sample(outputs, self._rng)
+            outputs, value, state = self._act(self.weights, observations[-1], self._state)
+            actions, log_probs = self._network.distribution.sample(outputs, self._rng)
             outcome = self._envs.step(actions)
             self._state = np.where(outcome.acted[:, None], state, 0)  # A reset clears the memory.
             observations.append(self._envs.observations)
             values.append(value)
             steps.append((actions, log_probs, *outcome))
-        values.append(self._act(observations[-1], self._state)[1])  # To bootstrap from.
+        values.append(
+            self._act(self.weights, observations[-1], self._state)[1]
+        )  # To bootstrap from.
         fields = [np.stack(field) for field in (observations, values, *zip(*steps, strict=True))]
         sequences = Sequences._make([*fields, first_state[None]])
         return Rollout(sequences, version, self._envs.take_episodes())
 
-    def _forward(self, observations: tf.Tensor, state: tf.Tensor) -> list[tf.Tensor]:
+    def _forward(
+        self, weights: Weights, observations: tf.Tensor, state: tf.Tensor
+    ) -> list[tf.Tensor]:
         remembers = tf.ones([1, state.shape[0]])
-        outputs, values, state = self._network(observations[None], state, remembers)
+        outputs, values, state = self._network(weights, observations[None], state, remembers)
         return [outputs[0], values[0], state]
 
 
@@ -117,39 +124,36 @@ def standardised(values: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
 class Learner:
     """Turns minibatches into gradients."""
 
-    def __init__(self, envs: Batch, settings: Settings) -> None:
-        self._settings = settings
-        self._policy = distribution_for(envs.action_space)
-        self.network = Network(envs.observations[0], self._policy.size, settings)
+    def __init__(self, network: Network, settings: Settings) -> None:
+        self._network, self._settings = network, settings
         self._graph: Compiled | None = None
 
     def gradient(
         self, weights: Weights, batch: Minibatch
     ) -> tuple[Floats, dict[str, float], Floats]:
         """The gradient as one flat array, the losses, and the values that these weights give."""
-        self.network.load(weights)
-        self._graph = self._graph or compile_for(self._differentiate, *batch)
-        gradient, losses, values = self._graph(*batch)
+        self._graph = self._graph or compile_for(self._differentiate, weights, batch)
+        gradient, losses, values = self._graph(weights, batch)
         return gradient, dict(zip(LOSS_TAGS, losses[1:].tolist(), strict=True)), values
 
-    def _differentiate(self, *fields: tf.Tensor) -> list[tf.Tensor]:
-        batch = Minibatch(*fields)
+    def _differentiate(self, weights: Weights, batch: Minibatch) -> list[tf.Tensor]:
+        network = self._network
         with tf.GradientTape() as tape:
-            outputs, values, _ = self.network(batch.observations, batch.state, batch.remembers)
-            losses = losses_of(batch, self._policy, outputs, values, self._settings)
+            tape.watch(weights.flat)
+            outputs, values, _ = network(weights, batch.observations, batch.state, batch.remembers)
+            losses = losses_of(batch, network.distribution, outputs, values, self._settings)
             loss = losses.total * self._settings.rollout_length  # The paper sums over a rollout.
-        gradients = tape.gradient(loss, self.network.variables)
-        flat = tf.concat([tf.reshape(gradient, [-1]) for gradient in gradients], axis=0)
-        return [flat, tf.stack(losses), values]
+        return [tape.gradient(loss, weights.flat), tf.stack(losses), values]
 
 
 def train(envs: Batch, server: Client, settings: Settings, rng: np.random.Generator) -> NoReturn:
-    learner = Learner(envs, settings)
+    network = Network(envs.observations[0], envs.action_space, settings)
+    learner = Learner(network, settings)
     replay = Replay(settings, rng.spawn(1)[0])
-    initial = [variable.numpy() for variable in learner.network.variables]
 
     # The global weights come first, and only then is there a runner to act.
-    runner = Runner(envs, server.join(initial, envs.observations[0].shape), settings, rng)
+    weights = server.join(network.initial, envs.observations[0].shape)
+    runner = Runner(envs, network, weights, settings, rng)
     runner.start()
 
     while True:

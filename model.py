@@ -5,14 +5,15 @@ import random
 from collections.abc import Iterator
 from typing import Any
 
+import gymnasium as gym
 import keras
 import numpy as np
 import tensorflow as tf
 from keras import layers
 from numpy.typing import NDArray
 
-from a3c_trainer.compiled import compile_for
 from a3c_trainer.config import Settings, convolutions_of
+from a3c_trainer.distributions import distribution_for
 from a3c_trainer.rollout import Floats, Weights
 
 INPUT_CLIP = 10.0  # In standard deviations.
@@ -76,87 +77,77 @@ def seeded(seed: int) -> Iterator[None]:
 
 
 class Network:
-    """One local copy of the policy and the value function."""
+    """The policy and the value function. Each call is given the weights to use."""
 
-    def __init__(self, example: NDArray[Any], policy_size: int, settings: Settings) -> None:
-        """`example` is one observation. The same seed builds the same weights."""
-        with seeded(settings.seed):
-            self._build(example, policy_size, settings)
-        self._mean = tf.Variable(tf.zeros(example.size), trainable=False)
-        self._scale = tf.Variable(tf.ones(example.size), trainable=False)
-        flat = tf.TensorSpec([sum(variable.shape.num_elements() for variable in self.variables)])
-        statistic = tf.TensorSpec(example.shape)
-        self._load = compile_for(self._assign, flat, statistic, statistic)
-        self._loaded: Weights | None = None
-
-    def _build(self, example: NDArray[Any], policy_size: int, settings: Settings) -> None:
-        is_classic = settings.preset == "classic"
+    def __init__(self, example: NDArray[Any], actions: gym.Space[Any], settings: Settings) -> None:
+        """`example` is one observation. The same seed gives the same `initial` weights."""
+        self.distribution = distribution_for(actions)
+        self._settings = settings
         self._is_image = example.dtype == np.uint8 and example.ndim == 3
-        self._normalise = settings.normalise
-        self._takes_differences = self._is_image and settings.frame_differences
+        with seeded(settings.seed):
+            self._build(example, self.distribution.size)
+        parts = [self._body, self._lstm, self._policy, self._value]
+        self._variables = [v for part in parts if part for v in part.trainable_variables]
+        self.initial: list[Floats] = [variable.numpy() for variable in self._variables]
+        self.state_size = 2 * LSTM_SIZE if self._lstm else 0
 
+    def _build(self, example: NDArray[Any], policy_size: int) -> None:
+        is_classic = self._settings.preset == "classic"
         inputs = keras.Input(example.shape)
         if self._is_image:
-            features = [classic_body(inputs) if is_classic else image_body(inputs, settings)]
+            features = [classic_body(inputs) if is_classic else image_body(inputs, self._settings)]
         elif is_classic:
             features = [vector_body(inputs)]
         else:  # A second body costs little here, and the value's scale cannot drown the policy's.
             features = [vector_body(inputs), vector_body(inputs)]
         self._body = keras.Model(inputs, features)
-        self._lstm = None
+
+        width, self._lstm = features[0].shape[-1], None
         if is_classic:
             self._lstm = layers.LSTMCell(LSTM_SIZE, recurrent_initializer="glorot_uniform")
-        self._policy, self._value = head(policy_size, 0.01), head(1, 1.0 if is_classic else 0.1)
-        self.state_size = 2 * LSTM_SIZE if self._lstm else 0
-
-        width = features[0].shape[-1]
-        if self._lstm:
             self._lstm.build((None, width))
             width = LSTM_SIZE
+        self._policy, self._value = head(policy_size, 0.01), head(1, 1.0 if is_classic else 0.1)
         self._policy.build((None, width))
         self._value.build((None, width))
-        parts = [self._body, self._lstm, self._policy, self._value]
-        self.variables = [v.value for part in parts if part for v in part.trainable_variables]
 
     def __call__(
-        self, observations: tf.Tensor, state: tf.Tensor, remembers: tf.Tensor
+        self, weights: Weights, observations: tf.Tensor, state: tf.Tensor, remembers: tf.Tensor
     ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         """The policy's outputs [T, B, size], the values [T, B], and the last recurrent state.
 
         `observations` is [T, B, ...]. `remembers` is [T, B], and 0 clears the state before a step.
         """
         steps, batch, *shape = observations.shape
-        inputs = self._scaled(tf.reshape(observations, [steps * batch, -1]))  # Flat is faster.
-        if self._takes_differences:
+        inputs = self._scaled(tf.reshape(observations, [steps * batch, -1]), weights)
+        if self._is_image and self._settings.frame_differences:
             inputs = differences(tf.reshape(inputs, [-1, shape[-1]]))
-        features = self._features(tf.reshape(inputs, [steps * batch, *shape]))
-        if self._lstm:
-            sequence = tf.reshape(features[0], [steps, batch, -1])
-            outputs, state = self._recur(sequence, state, remembers)
-            features = [tf.concat(outputs, axis=0)]
-        policy = tf.reshape(self._policy(features[0]), [steps, batch, -1])
-        return policy, tf.reshape(self._value(features[-1]), [steps, batch]), state
+        with self._using(weights.flat):
+            features = self._features(tf.reshape(inputs, [steps * batch, *shape]))
+            if self._lstm:
+                sequence = tf.reshape(features[0], [steps, batch, -1])
+                outputs, state = self._recur(sequence, state, remembers)
+                features = [tf.concat(outputs, axis=0)]
+            policy, values = self._policy(features[0]), self._value(features[-1])
+        return tf.reshape(policy, [steps, batch, -1]), tf.reshape(values, [steps, batch]), state
 
-    def load(self, weights: Weights) -> None:
-        """Copy global weights into this network."""
-        if weights is not self._loaded:
-            self._load(weights.flat, weights.observation_mean, weights.observation_variance)
-            self._loaded = weights
+    def _using(self, flat: tf.Tensor) -> keras.StatelessScope:
+        """Within this scope, the layers read their weights from `flat`."""
+        pieces = tf.split(flat, [array.size for array in self.initial])
+        pairs = zip(self._variables, pieces, strict=True)
+        return keras.StatelessScope([(v, tf.reshape(piece, v.shape)) for v, piece in pairs])
 
-    def _assign(self, flat: tf.Tensor, mean: tf.Tensor, variance: tf.Tensor) -> None:
-        pieces = tf.split(flat, [variable.shape.num_elements() for variable in self.variables])
-        for variable, piece in zip(self.variables, pieces, strict=True):
-            variable.assign(tf.reshape(piece, variable.shape))
-        self._mean.assign(tf.reshape(mean, [-1]))
-        # A pixel that has never changed must not turn one grey level into a large input.
-        floor = 1.0 if self._is_image else 1e-8
-        self._scale.assign(tf.math.rsqrt(tf.reshape(variance, [-1]) + floor))
-
-    def _scaled(self, observations: tf.Tensor) -> tf.Tensor:
+    def _scaled(self, observations: tf.Tensor, weights: Weights) -> tf.Tensor:
+        """`observations` is [N, size], since arithmetic on a flat array is faster."""
         x = tf.cast(observations, tf.float32)
-        if self._normalise:  # Pixel by pixel, this removes the background and brightens what moves.
-            return tf.clip_by_value((x - self._mean) * self._scale, -INPUT_CLIP, INPUT_CLIP)
-        return x / 255 if self._is_image else x
+        if not self._settings.normalise:
+            return x / 255 if self._is_image else x
+        # Pixel by pixel, this removes the background and brightens what moves. The floor keeps a
+        # pixel that has never changed from turning one grey level into a large input.
+        floor = 1.0 if self._is_image else 1e-8
+        scale = tf.math.rsqrt(tf.reshape(weights.observation_variance, [-1]) + floor)
+        centred = x - tf.reshape(weights.observation_mean, [-1])
+        return tf.clip_by_value(centred * scale, -INPUT_CLIP, INPUT_CLIP)
 
     def _features(self, inputs: tf.Tensor) -> list[tf.Tensor]:
         count = inputs.shape[0]

@@ -3,25 +3,45 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
+from tensorflow.core.protobuf.config_pb2 import CallableOptions, ConfigProto
 
 Compiled = Callable[..., list[Any]]
 
 
-def compile_for(function: Callable[..., Any], *examples: Any) -> Compiled:
-    """`function` takes tensors like `examples`, and returns a list of tensors or None.
+def compile_for(function: Callable[..., list[tf.Tensor]], *examples: Any) -> Compiled:
+    """`function` takes tensors like `examples`, which may be nested, and must use no variables.
 
     Any other shape is an error, not a new trace, so a run never slows down or leaks by recompiling.
     """
-    specs = [tf.TensorSpec(example.shape, example.dtype) for example in examples]
-    graph = tf.function(function, autograph=False).get_concrete_function(*specs)
-    # For a network this small, matching arguments to a signature and handing each operation to a
-    # thread pool cost as much as the arithmetic. So we call the graph directly, on this thread.
-    run, variables = graph.inference_fn.call_flat, graph.captured_inputs
-    executor = "" if tf.config.list_logical_devices("GPU") else "SINGLE_THREADED_EXECUTOR"
+    specs = tf.nest.map_structure(_spec_of, examples)
+    traced = tf.function(function, autograph=False).get_concrete_function(*specs)
+    assert not traced.captured_inputs, "weights and constants must be arguments or NumPy arrays"
 
-    def call(*arrays: Any) -> list[Any]:
-        with tf.experimental.function_executor_type(executor):
-            return [tensor.numpy() for tensor in run(*map(tf.constant, arrays), *variables) or []]
+    # For a network this small, calling a tf.function costs more than the arithmetic: it converts
+    # each argument and wakes another thread. A session's callable does neither.
+    with tf.Graph().as_default() as graph:
+        tf.import_graph_def(traced.graph.as_graph_def(), name="")
+    on_this_thread = ConfigProto(inter_op_parallelism_threads=-1, allow_soft_placement=True)
+    run = tf.compat.v1.Session(graph=graph, config=on_this_thread)._make_callable_from_options(
+        CallableOptions(
+            feed=[tensor.name for tensor in traced.inputs],
+            fetch=[tensor.name for tensor in traced.outputs],
+        )
+    )
+    shapes = [tuple(tensor.shape) for tensor in traced.inputs]
+
+    def call(*arguments: Any) -> list[Any]:
+        arrays = [np.asarray(array) for array in tf.nest.flatten(arguments)]
+        if (given := [array.shape for array in arrays]) != shapes:
+            raise ValueError(f"the graph was traced for shapes {shapes}, not {given}")
+        outputs: list[Any] = run(*arrays)
+        return outputs
 
     return call
+
+
+def _spec_of(example: Any) -> tf.TensorSpec:
+    array = np.asarray(example)
+    return tf.TensorSpec(array.shape, array.dtype)

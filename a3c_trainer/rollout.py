@@ -45,9 +45,8 @@ class Rollout:
         return int(self.sequences.acted.sum())
 
 
-@dataclasses.dataclass(frozen=True)
-class Weights:
-    """A copy of the global parameters."""
+class Weights(NamedTuple):
+    """A copy of the global parameters. Inside a graph, these are tensors."""
 
     flat: Floats
     observation_mean: Floats

@@ -4,30 +4,38 @@ import argparse
 from collections.abc import Callable
 from functools import partial
 
-from benchmarks import faults, learning, plot, profile, server
+from benchmarks import faults, learning, peers, plot, profile, server
 
 BENCHMARKS: dict[str, Callable[[list[int]], None]] = {
     "pong": learning.pong,
-    "workers": learning.other_worker_counts,
-    "pong-32": partial(learning.pong, workers=32),
+    **{f"pong-{n}": partial(learning.pong, workers=n) for n in (1, 4, 8, 32)},
+    "peers": peers.stable_baselines,
+    "plot": plot.score_against_time,
     "classic": learning.classic,
     "cartpole": learning.cartpole,
     "sticky": learning.sticky_pong,
     "breakout": partial(learning.game, "Breakout", 100),
     "spaceinvaders": partial(learning.game, "SpaceInvaders", 600),
     "qbert": partial(learning.game, "Qbert", 4000),
+    **{name: partial(learning.ablation, name) for name in learning.ABLATIONS},
     "server": server.capacity,
     "profile": profile.where_time_goes,
     "chaos": faults.chaos,
     "recovery": faults.recovery,
     "soak": faults.soak,
-    "plot": plot.score_against_time,
+}
+GROUPS = {
+    "compare": ["pong", "peers", "plot"],
+    "workers": ["pong-1", "pong-4", "pong-8"],
+    "games": ["breakout", "spaceinvaders", "qbert"],
+    "ablations": list(learning.ABLATIONS),
 }
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("names", nargs="+", choices=BENCHMARKS)
+    parser.add_argument("names", nargs="+", choices=[*GROUPS, *BENCHMARKS])
     parser.add_argument("--seeds", nargs="+", type=int, default=[101], metavar="SEED")
     given = parser.parse_args()
-    for name in given.names:
-        BENCHMARKS[name](given.seeds)
+    for chosen in given.names:
+        for name in GROUPS.get(chosen, [chosen]):
+            BENCHMARKS[name](given.seeds)

@@ -3,6 +3,19 @@
 from benchmarks.runs import launched, recorded
 
 PONG = ["-e", "PongDeterministic-v3", "--target-score", "18", "--max-steps", "1000000"]
+# Each takes one addition away from the defaults, or puts a costlier choice in its place.
+ABLATIONS = {
+    "no-replay": ["--reuse=1", "--priority=0"],
+    "no-priority": ["--priority=0"],
+    "no-ratio-clip": ["--ratio-clip=0"],
+    "no-standardising": ["--no-normalise-advantages"],
+    "no-normaliser": ["--no-normalise"],
+    "no-differences": ["--no-frame-differences"],
+    "no-warm-up": ["--warmup-updates=0"],
+    "no-halving": ["--halving-updates=none"],
+    "two-convolutions": ["--convolutions=32:6:3,32:3:2", "--hidden-size=256"],
+}
+ABLATION_STEPS = 150_000
 MEMORY_SECONDS = 30  # Reading the memory of every process takes a while, so do it seldom.
 
 
@@ -19,13 +32,12 @@ def pong(seeds: list[int], workers: int = 2) -> None:
     measure("pong" if workers == 2 else f"pong-{workers}", seeds, [*PONG, "-w", str(workers)])
 
 
-def other_worker_counts(seeds: list[int]) -> None:
-    for workers in (1, 4, 8):
-        pong(seeds, workers)
+def ablation(name: str, seeds: list[int]) -> None:
+    measure(name, seeds, [*PONG, "-w", "2", f"--max-steps={ABLATION_STEPS}", *ABLATIONS[name]])
 
 
 def classic(seeds: list[int]) -> None:
-    measure("classic", seeds, ["--preset", "classic", "-w", "2", "--max-seconds", "45"])
+    measure("classic", seeds, ["--preset", "classic", "-w", "2", "--max-steps", "400000"])
 
 
 def cartpole(seeds: list[int]) -> None:

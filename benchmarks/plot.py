@@ -6,16 +6,26 @@ from matplotlib.figure import Figure
 
 from benchmarks.runs import RESULTS, ROOT
 
+TRAINERS = {
+    "pong": "a3c-trainer, 2 workers",
+    "sb3-a2c": "Stable-Baselines3 A2C",
+    "sb3-ppo": "Stable-Baselines3 PPO",
+}
+
 
 def score_against_time(_: list[int]) -> None:
     records = [json.loads(line) for line in RESULTS.read_text().splitlines()]
     figure = Figure(figsize=(7, 3.6), layout="constrained")
     axes = figure.subplots()
-    for seed, run in {r["seed"]: r for r in records if r["name"] == "pong"}.items():
-        seconds, _steps, scores = zip(*run["curve"], strict=True)
-        axes.plot(seconds, scores, label=f"seed {seed}")
+    for colour, (name, title) in enumerate(TRAINERS.items()):
+        latest = {r["seed"]: r["curve"] for r in records if r["name"] == name and r["curve"]}
+        label = f"{title} ({len(latest)} seed{'s' * (len(latest) > 1)})"
+        for curve in latest.values():
+            seconds, _steps, scores = zip(*curve, strict=True)
+            axes.plot(seconds, scores, color=f"C{colour}", label=label)
+            label = ""
     axes.axhline(18, color="grey", linestyle=":", label="solved")
     axes.set(xlabel="seconds from launch", ylabel="mean of the last 20 episodes", xlim=0)
-    axes.set_title("Pong, two workers on two cores")
-    axes.legend(loc="upper left", bbox_to_anchor=(0, 0.9))
+    axes.set_title("Pong on two cores")
+    axes.legend(loc="upper left", bbox_to_anchor=(0, 0.9), fontsize="small")
     figure.savefig(ROOT / "docs" / "pong.png", dpi=110)

@@ -28,21 +28,19 @@ def _one_core(settings: Settings) -> dict[str, float]:
 
     from a3c_trainer import a3c, envs
     from a3c_trainer.batch import Batch
+    from a3c_trainer.model import Network
     from a3c_trainer.params.store import Store
     from a3c_trainer.replay import Replay
     from a3c_trainer.rollout import Weights
 
     rng = np.random.default_rng(0)
     batch = Batch(lambda: envs.make(settings), settings, rng)
-    learner, replay = a3c.Learner(batch, settings), Replay(settings, rng)
-    flat = np.concatenate([variable.numpy().ravel() for variable in learner.network.variables])
+    network = Network(batch.observations[0], batch.action_space, settings)
+    learner, replay = a3c.Learner(network, settings), Replay(settings, rng)
+    flat = np.concatenate([array.ravel() for array in network.initial])
     store = Store({"observation": batch.observations[0].shape}, flat, settings)
-
-    def weights() -> Weights:
-        return Weights(flat, store.published["mean"], store.published["variance"], 0)
-
-    held = weights()
-    runner = a3c.Runner(batch, held, settings, rng)
+    held = Weights(flat, store.published["mean"], store.published["variance"], 0)
+    runner = a3c.Runner(batch, network, held, settings, rng)
     fresh = runner.roll_out().sequences
     minibatch = replay.minibatch(replay.add(fresh)[0])
     gradient, _, _ = learner.gradient(held, minibatch)
@@ -68,7 +66,6 @@ def _one_core(settings: Settings) -> dict[str, float]:
         "acting": _microseconds(runner.roll_out) / steps - stepping,
         "replay": _microseconds(lambda: [*map(replay.minibatch, replay.add(fresh))]) / steps,
         "gradient": _microseconds(lambda: learner.gradient(held, minibatch)) * pushes,
-        "loading_weights": _microseconds(lambda: learner.network.load(weights())) * 2 * pushes,
         "optimiser": _microseconds(lambda: store.add_gradient(gradient, 0)) * pushes,
     }
 

@@ -27,14 +27,15 @@ class Agent:
         self.settings = settings = Settings(env_id, **{"envs_per_worker": 2, **options})
         rng = np.random.default_rng(0)
         self.envs = Batch(lambda: envs.make(settings), settings, rng)
-        self.learner = a3c.Learner(self.envs, settings)
-        initial = [variable.numpy() for variable in self.learner.network.variables]
+        self.network = model.Network(self.envs.observations[0], self.envs.action_space, settings)
+        self.learner = a3c.Learner(self.network, settings)
+        initial = self.network.initial
         shapes = {
             "weights": [w.shape for w in initial],
             "observation": self.envs.observations[0].shape,
         }
         self.store = Store(shapes, np.concatenate([w.ravel() for w in initial]), settings)
-        self.runner = a3c.Runner(self.envs, self.weights(), settings, rng)
+        self.runner = a3c.Runner(self.envs, self.network, self.weights(), settings, rng)
         self.replay = Replay(settings, rng)
 
     def weights(self):
@@ -166,7 +167,9 @@ def test_a_time_limit_is_not_a_death(cut, value):
     )
     for _ in range(400):
         agent.update()
-    _, values, _ = agent.learner.network(tf.zeros([1, 1, 1]), tf.zeros([1, 0]), tf.ones([1, 1]))
+    _, values, _ = agent.network(
+        agent.weights(), tf.zeros([1, 1, 1]), tf.zeros([1, 0]), tf.ones([1, 1])
+    )
     assert float(values[0, 0]) == pytest.approx(value, rel=0.03)
 
 
@@ -175,9 +178,10 @@ def test_the_learner_replays_the_recurrent_state_that_acted():
     agent.store.weights *= 3  # So that the state matters.
     batches = [agent.next_minibatch() for _ in range(4)]
     assert any(not b.remembers.all() for b in batches) and any(b.state.any() for b in batches)
-    agent.learner.network.load(agent.weights())
     for batch in batches:
-        outputs, _, _ = agent.learner.network(batch.observations, batch.state, batch.remembers)
+        outputs, _, _ = agent.network(
+            agent.weights(), batch.observations, batch.state, batch.remembers
+        )
         log_probs = Categorical(2).log_prob(outputs, batch.actions)
         np.testing.assert_allclose(log_probs, batch.log_probs, atol=1e-5)
 
@@ -186,8 +190,8 @@ def test_the_classic_network_is_the_originals():
     agent = Agent("PongDeterministic-v3", preset="classic", **config.CLASSIC)
     convs = (9 * 32 + 32) + 3 * (9 * 32 * 32 + 32)
     assert agent.store.weights.size == convs + (288 + 256 + 1) * 4 * 256 + 257 * 6 + 257
-    *_, lstm_bias, policy, _, value, _ = agent.learner.network.variables
-    assert lstm_bias.numpy().reshape(4, 256).mean(axis=1).tolist() == [0, 1, 0, 0]
+    *_, lstm_bias, policy, _, value, _ = agent.network.initial
+    assert lstm_bias.reshape(4, 256).mean(axis=1).tolist() == [0, 1, 0, 0]
     np.testing.assert_allclose(np.linalg.norm(policy, axis=0), 0.01, rtol=1e-5)
     np.testing.assert_allclose(np.linalg.norm(value, axis=0), 1, rtol=1e-5)
     assert agent.settings.gradient_plan(span=20) == (1, 1)
@@ -198,10 +202,9 @@ def test_the_network_sees_the_newest_frame_and_the_changes_since_the_others():
 
 
 def test_one_image_alone_is_valued_as_it_is_in_a_batch():
-    agent = Agent("PongDeterministic-v3", envs_per_worker=1)
+    agent = Agent("PongDeterministic-v3", envs_per_worker=1, normalise=False)
     sequences = agent.runner.roll_out().sequences
-    agent.learner.network.load(agent.weights())
-    _, values, _ = agent.learner.network(sequences.observations, sequences.state[0], None)
+    _, values, _ = agent.network(agent.weights(), sequences.observations, sequences.state[0], None)
     assert np.ptp(values) > 1e-3
     np.testing.assert_allclose(sequences.values, values, atol=1e-5)
 
@@ -219,7 +222,7 @@ def test_a_new_shape_is_an_error_rather_than_a_new_trace():
     agent = Agent("Counter-v0")
     agent.update()
     narrower = Minibatch(*(field[:, :1] for field in agent.next_minibatch()))
-    with pytest.raises(tf.errors.InvalidArgumentError):
+    with pytest.raises(ValueError, match="traced for shapes"):
         agent.learner.gradient(agent.weights(), narrower)
 
 
@@ -234,7 +237,7 @@ def test_a_slow_learner_holds_the_runner_back_so_that_lag_is_bounded():
 def test_the_first_action_follows_the_global_weights_and_not_the_local_ones():
     agent = Agent("Counter-v0")
     weights = agent.weights()
-    sizes = [int(tf.size(variable)) for variable in agent.learner.network.variables]
+    sizes = [array.size for array in agent.network.initial]
     np.split(weights.flat, np.cumsum(sizes))[-4][:] = [0, 0, 100]  # The policy's bias.
     pushed = []
 

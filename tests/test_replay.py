@@ -58,7 +58,7 @@ def test_a_memory_gets_whole_rollouts_with_the_state_before_them():
     for number in range(10):
         (batch,) = minibatches(replay, rollout(number, state_size=3, acted=acted))
         assert (np.diff(batch.observations, axis=0) == ENVS).all()
-        assert (batch.state.T == batch.observations[0]).all()
+        assert (batch.observations[0] == batch.state.T).all()
         assert (batch.remembers.T == [1, 1, 0, 1]).all() and (batch.weights.T == [1, 0, 1, 1]).all()
 
 
