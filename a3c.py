@@ -95,8 +95,9 @@ def losses_of(
     # The actor makes an action more likely in proportion to how much better it turned out than
     # the critic expected. That is a target, so no gradient flows into it.
     advantages = batch.returns - tf.stop_gradient(values)
+    deviation = 1.0
     if settings.normalise_advantages:
-        advantages = standardised(advantages, batch.weights)
+        advantages, deviation = standardised(advantages, batch.weights)
     log_probs = policy.log_prob(outputs, batch.actions)
     if settings.ratio_clip:
         # Reused steps come from an older policy. PPO's objective (Schulman et al., 2017) corrects
@@ -109,16 +110,19 @@ def losses_of(
 
     # The entropy bonus keeps it exploring.
     entropy = policy.entropy(outputs)
-    total = policy_loss + settings.value_weight * value_loss - settings.entropy_weight * entropy
+    # In the same units as the actor's, the critic's gradient cannot drown it when rewards are rich.
+    critic = settings.value_weight * value_loss / deviation
+    total = policy_loss + critic - settings.entropy_weight * entropy
     losses = total, policy_loss, value_loss, entropy
     return Losses(*(tf.reduce_mean(batch.weights * loss) for loss in losses))
 
 
-def standardised(values: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
-    """Shifted and scaled to a weighted mean of 0 and deviation of 1."""
+def standardised(values: tf.Tensor, weights: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """Shifted and scaled to a weighted mean of 0 and deviation of 1, and the old deviation."""
     shares = weights / tf.maximum(tf.reduce_sum(weights), 1e-6)
     centred = values - tf.reduce_sum(shares * values)
-    return centred / (tf.sqrt(tf.reduce_sum(shares * tf.square(centred))) + 1e-6)
+    deviation = tf.sqrt(tf.reduce_sum(shares * tf.square(centred))) + 1e-6
+    return centred / deviation, deviation
 
 
 class Learner:

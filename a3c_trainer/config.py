@@ -101,7 +101,7 @@ class Settings:
     gamma: float = _learning(0.99, help="discount", high=1)
     gae_lambda: float = _learning(0.92, help="1 gives plain n-step returns", high=1)
     entropy_weight: float = _learning(0.02, help="of the entropy bonus")
-    value_weight: float = _learning(2.0, help="of the squared value error")
+    value_weight: float = _learning(0.5, help="of the squared value error")
     ratio_clip: float = _learning(0.5, help="PPO's bound on the policy ratio; 0 for plain A3C")
     normalise_advantages: bool = _learning(True, help="to mean 0 and deviation 1 in each batch")
     reuse: float = _learning(

@@ -120,7 +120,7 @@ def test_nothing_is_learned_from_a_reset_step():
 def test_standardising_counts_each_step_by_its_weight(seed):
     rng = np.random.default_rng(seed)
     values, counts = rng.normal(5, 3, 40).astype(np.float32), rng.permutation(40) % 3
-    ours = a3c.standardised(values, counts.astype(np.float32)).numpy()
+    ours = a3c.standardised(values, counts.astype(np.float32))[0].numpy()
     expected = scipy.stats.zscore(np.repeat(values, counts))
     np.testing.assert_allclose(np.repeat(ours, counts), expected, atol=1e-4)
 
