@@ -120,9 +120,10 @@ def losses_of(
 def standardised(values: tf.Tensor, weights: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
     """Shifted and scaled to a weighted mean of 0 and deviation of 1, and the old deviation."""
     shares = weights / tf.maximum(tf.reduce_sum(weights), 1e-6)
-    centred = values - tf.reduce_sum(shares * values)
-    deviation = tf.sqrt(tf.reduce_sum(shares * tf.square(centred))) + 1e-6
-    return centred / deviation, deviation
+    mean = tf.reduce_sum(shares * values)
+    deviation = tf.sqrt(tf.reduce_sum(shares * tf.square(values - mean)))
+    deviation = tf.maximum(deviation, 0.1 * tf.abs(mean)) + 1e-6  # They may all be equal.
+    return (values - mean) / deviation, deviation
 
 
 class Learner:

@@ -38,13 +38,13 @@ _run = functools.partial(_setting, group="the run")
 _limit = functools.partial(_setting, group="when to end (the first that is met)")
 _care = functools.partial(_setting, group="saving and watching")
 _input = functools.partial(_setting, group="preprocessing")
-_network = functools.partial(_setting, group="the network for images", fixed=True)
+_network = functools.partial(_setting, group="the fast preset's network for images", fixed=True)
 _learning = functools.partial(_setting, group="learning")
 
 
 @dataclasses.dataclass(frozen=True)
 class Settings:
-    """The defaults are the fast recipe for images. `recipe` has the other ones."""
+    """The defaults are the fast recipe for Atari. `recipe` has the other ones."""
 
     env_id: str = _run(
         "PongDeterministic-v3",
@@ -111,21 +111,26 @@ class Settings:
         4096, help="recent steps kept for reuse, over all workers", low=1, high=10**6
     )
     priority: float = _learning(
-        1.0, help="steps are drawn by their advantage to this power; 0 is evenly", high=1
+        1.0, help="replay draws a step by its advantage to this power; 0 is evenly", high=1
     )
     batch_size: int = _learning(
-        256, help="about how many steps go into one gradient", low=1, high=10**6
+        256,
+        help="about how many steps go into one gradient; at least a rollout's length",
+        low=1,
+        high=10**6,
     )
     staleness: float | None = _learning(
         2.0, help="pushes are summed to keep gradients this many updates late", low=0.1
     )
     max_staleness: int = _learning(100, help="a gradient more updates late is dropped")
-    learning_rate: float = _learning(3e-3, help="Adam's step size", low=1e-12)
+    learning_rate: float = _learning(3e-3, help="Adam's step size, before it halves", low=1e-12)
     warmup_updates: int = _learning(100, help="the step size rises from zero over these")
     halving_updates: int | None = _learning(
         1500, help="the step size halves over these, down to --final-rate", low=1
     )
-    final_rate: float = _learning(0.125, help="the share of the step size that stays", high=1)
+    final_rate: float = _learning(
+        0.125, help="the share of the step size that stays", low=1e-6, high=1
+    )
     adam_beta1: float = _learning(0.9, help="decay of Adam's first moment", high=0.999999)
     adam_beta2: float = _learning(0.99, help="decay of Adam's second moment", high=0.999999)
     adam_epsilon: float = _learning(1e-6, help="added to Adam's denominator", low=1e-12)
@@ -154,9 +159,9 @@ class Settings:
 
     def gradient_plan(self, span: int = 1) -> tuple[int, int]:
         """How many gradients a rollout is worth, and on how many pieces of `span` steps each."""
-        pieces = self.reuse * self.num_envs * self.rollout_length / span
-        count = max(1, min(round(pieces * span / self.batch_size), int(pieces)))
-        return count, math.ceil(pieces / count)
+        steps = self.reuse * self.num_envs * self.rollout_length
+        count = max(1, min(round(steps / self.batch_size), int(steps / self.rollout_length)))
+        return count, math.ceil(steps / span / count)
 
     @property
     def replay_rollouts(self) -> int:
@@ -215,7 +220,15 @@ CLASSIC: dict[str, Any] = {
     "adam_epsilon": 1e-8,
     "max_grad_norm": 40.0,
 }
-VECTORS: dict[str, Any] = {"clip_rewards": False}
+# Priorities overrate rare rewards. That pays in Atari, but elsewhere rewards may be a gamble.
+IMAGES: dict[str, Any] = {"clip_rewards": False, "priority": 0.0}
+VECTORS: dict[str, Any] = {
+    **IMAGES,
+    "entropy_weight": 0.01,
+    "ratio_clip": 0.2,
+    "learning_rate": 1e-3,
+    "halving_updates": None,
+}
 
 
 def recipe(preset: str, is_atari: bool, has_images: bool) -> dict[str, Any]:
@@ -224,7 +237,7 @@ def recipe(preset: str, is_atari: bool, has_images: bool) -> dict[str, Any]:
         return CLASSIC if is_atari else {**CLASSIC, "crop": "all"}
     if not has_images:
         return VECTORS
-    return {} if is_atari else {"clip_rewards": False}
+    return {} if is_atari else IMAGES
 
 
 def flag_of(name: str) -> str:

@@ -92,19 +92,21 @@ class Replay:
 
     def _draw(self, rows: NDArray[np.intp], advantages: Floats) -> list[Draw]:
         """Most steps go as expected and teach little, so draw the surprising ones more often."""
-        envs = advantages.shape[1]
-        surprise = np.abs(advantages).reshape(-1, self._span, envs).mean(axis=1, dtype=float)
-        surprise = np.nan_to_num(surprise.ravel(), posinf=0)
-        chances = (surprise + PRIORITY_FLOOR * surprise.mean() + 1e-30) ** self._settings.priority
+        settings, pieces = self._settings, rows.reshape(-1, self._span)
+        surprise = np.abs(advantages.T).reshape(-1, self._span).mean(axis=1, dtype=float)
+        surprise = np.nan_to_num(surprise, posinf=0)
+        priority = settings.priority if settings.reuse > 1 else 0
+        chances = (surprise + PRIORITY_FLOOR * surprise.mean() + 1e-30) ** priority
         chances /= chances.sum()
 
-        # Evenly spaced draws: with equal chances and no reuse, each piece is taken exactly once.
-        count, size = self._settings.gradient_plan(self._span)
+        # Evenly spaced draws, along one environment after another, cover all of the replay. With no
+        # reuse, they take each piece exactly once.
+        count, size = settings.gradient_plan(self._span)
         marks = (np.arange(count * size) + self._rng.random()) / (count * size)
         drawn = np.searchsorted(np.cumsum(chances[:-1]), marks, side="right")
         draws = []
-        for pieces in self._rng.permutation(drawn).reshape(count, size):
-            weights = chances[pieces] ** -PRIORITY_CORRECTION
-            places = rows.reshape(-1, self._span)[pieces // envs].T, pieces % envs
-            draws.append(Draw(*places, (weights / weights.mean()).astype(np.float32)))
+        for chosen in self._rng.permutation(drawn).reshape(count, size):
+            envs, times = np.divmod(chosen, len(pieces))
+            weights = chances[chosen] ** -PRIORITY_CORRECTION
+            draws.append(Draw(pieces[times].T, envs, (weights / weights.mean()).astype(np.float32)))
         return draws

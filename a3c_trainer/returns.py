@@ -15,7 +15,7 @@ def generalised_advantages(
     decays = acted * discounts * lambda_
     # Each pass doubles how many errors a step has summed, so a long replay takes few passes.
     summed = 1
-    while summed < len(advantages):
+    while summed < len(advantages) and decays.any():
         advantages[:-summed] += decays[:-summed] * advantages[summed:]
         decays[:-summed] = decays[:-summed] * decays[summed:]
         decays[decays < 1e-18] = 0  # Or its square is subnormal, on which processors are slow.

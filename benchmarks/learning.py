@@ -5,7 +5,7 @@ from benchmarks.runs import launched, recorded
 PONG = ["-e", "PongDeterministic-v3", "--target-score", "18", "--max-steps", "1000000"]
 # Each takes one addition away from the defaults, or puts a costlier choice in its place.
 ABLATIONS = {
-    "no-replay": ["--reuse=1", "--priority=0"],
+    "no-replay": ["--reuse=1"],
     "no-priority": ["--priority=0"],
     "no-ratio-clip": ["--ratio-clip=0"],
     "no-standardising": ["--no-normalise-advantages"],
@@ -15,7 +15,7 @@ ABLATIONS = {
     "no-halving": ["--halving-updates=none"],
     "two-convolutions": ["--convolutions=32:6:3,32:3:2", "--hidden-size=256"],
 }
-ABLATION_STEPS = 150_000
+ABLATION_STEPS = 100_000
 MEMORY_SECONDS = 30  # Reading the memory of every process takes a while, so do it seldom.
 
 

@@ -52,10 +52,13 @@ class Agent:
         return self.replay.minibatch(self.replay.add(self.runner.roll_out().sequences)[0])
 
 
-def losses(logits, values, ratio_clip=0.0, weights=(2, 2)):
+def losses(logits, values, ratio_clip=0.0, weights=(2, 2), returns=(3, 4), standardise=False):
     """Two steps: actions 0 and 1, each taken with probability 0.5. Weights of 2 give the sum."""
     settings = Settings(
-        ratio_clip=ratio_clip, value_weight=0.25, entropy_weight=0.1, normalise_advantages=False
+        ratio_clip=ratio_clip,
+        value_weight=0.25,
+        entropy_weight=0.1,
+        normalise_advantages=standardise,
     )
     column = lambda *x: tf.constant(x, tf.float32)[:, None]  # noqa: E731
     batch = Minibatch(
@@ -64,7 +67,7 @@ def losses(logits, values, ratio_clip=0.0, weights=(2, 2)):
         remembers=None,
         actions=tf.constant([[0], [1]]),
         log_probs=tf.math.log(column(0.5, 0.5)),
-        returns=column(3, 4),
+        returns=column(*returns),
         weights=column(*weights),
     )
     return a3c.losses_of(batch, Categorical(2), logits, values, settings)
@@ -125,6 +128,19 @@ def test_standardising_counts_each_step_by_its_weight(seed):
     np.testing.assert_allclose(np.repeat(ours, counts), expected, atol=1e-4)
 
 
+@pytest.mark.parametrize("returns", [(3, 4), (2, 6)])  # The advantages differ, or are equal.
+def test_with_standardising_the_scale_of_rewards_changes_no_gradient(returns):
+    def by_outputs(scale):
+        logits, values = tf.Variable(tf.zeros([2, 1, 2])), tf.Variable([[scale], [5 * scale]])
+        with tf.GradientTape() as tape:
+            total = losses(
+                logits, values, returns=np.float32(returns) * scale, standardise=True
+            ).total
+        return np.concatenate([g.numpy().ravel() for g in tape.gradient(total, [logits, values])])
+
+    np.testing.assert_allclose(by_outputs(1.0), by_outputs(2.0**40), atol=1e-4)
+
+
 def test_distributions_agree_with_scipy():
     rng = np.random.default_rng(0)
     probabilities = np.array([0.6, 0.3, 0.1])
@@ -163,7 +179,6 @@ def test_a_time_limit_is_not_a_death(cut, value):
         rollout_length=6,
         learning_rate=0.01,
         reuse=1,
-        priority=0,
     )
     for _ in range(400):
         agent.update()

@@ -36,9 +36,9 @@ def minibatches(replay, fresh):
 
 @pytest.mark.parametrize("state_size", [0, 3])
 def test_without_reuse_each_fresh_step_is_taken_exactly_once(state_size):
-    replay = new_replay(reuse=1, batch_size=4)
+    replay, rewards = new_replay(reuse=1, batch_size=4, priority=1), 9 * np.eye(LENGTH, ENVS)
     for number in range(5):
-        batches = minibatches(replay, rollout(number, state_size))
+        batches = minibatches(replay, rollout(number, state_size, rewards=rewards))
         drawn = np.concatenate([batch.observations.ravel() for batch in batches])
         assert len(batches) == 2 and sorted(drawn) == list(range(8 * number, 8 * number + 8))
         assert all((batch.weights == 1).all() for batch in batches)
@@ -51,6 +51,13 @@ def test_it_keeps_steps_whole_and_forgets_the_old_ones():
         assert set(batch.observations[0]) == set(range(8 * max(0, number - 2), 8 * number + 8))
         assert (batch.observations == batch.actions).all()
         assert (batch.observations == batch.log_probs).all()
+
+
+def test_even_draws_come_from_every_environment():
+    replay = new_replay(replay_steps=4 * LENGTH * ENVS)  # Every second step is drawn.
+    for number in range(10):
+        (batch,) = minibatches(replay, rollout(number))
+        assert np.bincount(batch.observations[0] % ENVS).tolist() == [8, 8]
 
 
 def test_a_memory_gets_whole_rollouts_with_the_state_before_them():

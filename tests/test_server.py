@@ -322,3 +322,8 @@ def test_an_oversized_message_costs_its_sender_the_connection(rig, monkeypatch):
     socket.send_multipart(wire.encode(push, {"gradient": np.ones(10_000, np.float32)}))
     assert monitor.poll(60_000)
     assert rig.client().pull().version == 0
+
+
+def test_a_network_too_large_to_send_is_refused_at_once(rig):
+    with pytest.raises(RunError, match="134,217,729 weights"):
+        rig.client(initial=np.broadcast_to(np.float32(0), 2**27 + 1))

@@ -43,6 +43,9 @@ class Client:
     def join(self, initial: Sequence[Floats], observation_shape: tuple[int, ...]) -> Weights:
         """The global weights. A server that has none yet takes the first `initial` offered."""
         shapes = {"weights": [w.shape for w in initial], "observation": observation_shape}
+        count, limit = sum(w.size for w in initial), wire.MAX_FRAME_BYTES // 4
+        if count > limit:  # The server would drop the connection, and we would ask for ever.
+            raise RunError(f"the network has {count:,} weights, and the limit is {limit:,}")
         self._offer = {"shapes": shapes}, {"flat": np.concatenate([w.ravel() for w in initial])}
         return self.pull()
 
