@@ -121,23 +121,28 @@ class Server:
         name, token = wire.field(header, "name", str), wire.field(header, "token", str)
         if not re.fullmatch(r"w-[0-9]{1,4}", name):
             raise BadMessage("its name is not a worker's")
-        kind, peer = header.get("kind"), self._peers.get(name)
-        is_known = peer and peer.token == token
-        if kind == "join":
-            self._join(messages.Offer.read(header, arrays))
-            if not is_known:
-                self._peers[name] = Peer(token)
-            self._send_weights(request)
-        elif kind not in ("pull", "push"):
-            raise BadMessage("its kind is unknown")
-        elif not (self._store and peer and is_known and header.get("epoch") == self._epoch):
-            if kind == "pull":
+        match header.get("kind"):
+            case "join":
+                self._join(messages.Offer.read(header, arrays))
+                if name not in self._peers or self._peers[name].token != token:
+                    self._peers[name] = Peer(token)
+                self._send_weights(request)
+            case "pull" if self._has_joined(header):
+                self._turns.ask(name, request)
+            case "pull":
                 self._reply(request, {"kind": "unknown"})
-        elif kind == "pull":
-            self._turns.ask(name, request)
-        else:
-            self._turns.finish(name)
-            self._take(name, peer, messages.Push.read(header, arrays, self._store), self._store)
+            case "push":
+                if self._store and self._has_joined(header):
+                    self._turns.finish(name)
+                    push = messages.Push.read(header, arrays, self._store)
+                    self._take(name, self._peers[name], push, self._store)
+            case _:
+                raise BadMessage("its kind is unknown")
+
+    def _has_joined(self, sender: Header) -> bool:
+        """Whether this very process has joined this life of the server."""
+        peer = self._peers.get(sender["name"])
+        return bool(peer and peer.token == sender["token"] and sender.get("epoch") == self._epoch)
 
     def _send_weights(self, request: Request) -> None:
         assert self._store
