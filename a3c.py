@@ -87,6 +87,7 @@ def losses_of(
     outputs: tf.Tensor,
     values: tf.Tensor,
     settings: Settings,
+    boldness: tf.Tensor,
 ) -> Losses:
     """`outputs` are the policy's, [L, N, size], and `values` is [L, N]."""
     # The critic moves towards the return.
@@ -103,7 +104,8 @@ def losses_of(
         # Reused steps come from an older policy. PPO's objective (Schulman et al., 2017) corrects
         # for that, and stops pushing once an action's probability has moved far enough.
         ratio = tf.exp(tf.minimum(log_probs - batch.log_probs, 10.0))
-        clipped = tf.clip_by_value(ratio, 1 - settings.ratio_clip, 1 + settings.ratio_clip)
+        reach = settings.ratio_clip * boldness
+        clipped = tf.clip_by_value(ratio, 1 - reach, 1 + reach)
         policy_loss = -tf.minimum(ratio * advantages, clipped * advantages)
     else:
         policy_loss = -log_probs * advantages
@@ -137,17 +139,20 @@ class Learner:
         self, weights: Weights, batch: Minibatch
     ) -> tuple[Floats, dict[str, float], Floats]:
         """The gradient as one flat array, the losses, and the values that these weights give."""
-        self._graph = self._graph or compile_for(self._differentiate, weights, batch)
-        gradient, losses, values = self._graph(weights, batch)
+        inputs = weights, batch, np.float32(self._settings.boldness(weights.version))
+        self._graph = self._graph or compile_for(self._differentiate, *inputs)
+        gradient, losses, values = self._graph(*inputs)
         return gradient, dict(zip(LOSS_TAGS, losses[1:].tolist(), strict=True)), values
 
-    def _differentiate(self, weights: Weights, batch: Minibatch) -> list[tf.Tensor]:
-        network = self._network
+    def _differentiate(
+        self, weights: Weights, batch: Minibatch, boldness: tf.Tensor
+    ) -> list[tf.Tensor]:
+        network, settings = self._network, self._settings
         with tf.GradientTape() as tape:
             tape.watch(weights.flat)
             outputs, values, _ = network(weights, batch.observations, batch.state, batch.remembers)
-            losses = losses_of(batch, network.distribution, outputs, values, self._settings)
-            loss = losses.total * self._settings.rollout_length  # The paper sums over a rollout.
+            losses = losses_of(batch, network.distribution, outputs, values, settings, boldness)
+            loss = losses.total * settings.rollout_length  # The paper sums over a rollout.
         return [tape.gradient(loss, weights.flat), tf.stack(losses), values]
 
 
@@ -163,7 +168,8 @@ def train(envs: Batch, server: Client, settings: Settings, rng: np.random.Genera
 
     while True:
         rollout = runner.rollouts.get()
-        for i, draw in enumerate(replay.add(rollout.sequences)):
+        draws = replay.add(rollout.sequences, settings.boldness(weights.version))
+        for i, draw in enumerate(draws):
             batch = replay.minibatch(draw)
             # Pull at the last moment: a gradient is worth less with every update that it misses.
             runner.weights = weights = server.pull()

@@ -126,10 +126,10 @@ class Settings:
     learning_rate: float = _learning(3e-3, help="Adam's step size, before it halves", low=1e-12)
     warmup_updates: int = _learning(100, help="the step size rises from zero over these")
     halving_updates: int | None = _learning(
-        1500, help="the step size halves over these, down to --final-rate", low=1
+        1500, help="the step size halves over these; later, so do the clip and the reuse", low=1
     )
     final_rate: float = _learning(
-        0.125, help="the share of the step size that stays", low=1e-6, high=1
+        0.16, help="the share of the step size that stays", low=1e-6, high=1
     )
     adam_beta1: float = _learning(0.9, help="decay of Adam's first moment", high=0.999999)
     adam_beta2: float = _learning(0.99, help="decay of Adam's second moment", high=0.999999)
@@ -168,6 +168,16 @@ class Settings:
         """How many a worker keeps."""
         share = self.replay_steps // (self.rollout_length * self.num_envs * self.num_workers)
         return max(share, math.ceil(self.reuse)) if self.reuse > 1 else 1
+
+    def rate_share(self, updates: int) -> float:
+        """Of the step size. Large steps find a good policy, but then keep shaking it."""
+        if not self.halving_updates:
+            return 1.0
+        return max(self.final_rate, math.pow(0.5, updates / self.halving_updates))
+
+    def boldness(self, updates: int) -> float:
+        """The share left of the ratio clip and the reuse. They fall one halving behind the rate."""
+        return min(1.0, 2 * self.rate_share(updates))
 
     def require_convolutions_fit(self) -> None:
         side = self.frame_size

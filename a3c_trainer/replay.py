@@ -1,5 +1,6 @@
 """A worker's recent steps, kept so that each can be learned from more than once."""
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -49,7 +50,7 @@ class Replay:
         self._span = 1
         self._returns = np.zeros((self._capacity, settings.num_envs), np.float32)
 
-    def add(self, fresh: Sequences) -> list[Draw]:
+    def add(self, fresh: Sequences, boldness: float = 1.0) -> list[Draw]:
         """Keep `fresh`. Returns a draw for each of the gradients that it is worth."""
         settings, length = self._settings, self._settings.rollout_length
         if self._ring is None:
@@ -69,7 +70,8 @@ class Replay:
             ring.rewards[rows], discounts, values, ring.acted[rows], settings.gae_lambda
         )
         self._returns[rows] = values[:-1] + advantages
-        return self._draw(rows, advantages)
+        draws = self._draw(rows, advantages)
+        return draws[: math.ceil(len(draws) * max(boldness, 1 / settings.reuse))]
 
     def minibatch(self, draw: Draw) -> Minibatch:
         assert self._ring

@@ -12,7 +12,7 @@ ABLATIONS = {
     "no-normaliser": ["--no-normalise"],
     "no-differences": ["--no-frame-differences"],
     "no-warm-up": ["--warmup-updates=0"],
-    "no-halving": ["--halving-updates=none"],
+    "no-cooling": ["--halving-updates=none"],
     "two-convolutions": ["--convolutions=32:6:3,32:3:2", "--hidden-size=256"],
 }
 ABLATION_STEPS = 100_000

@@ -52,7 +52,9 @@ class Agent:
         return self.replay.minibatch(self.replay.add(self.runner.roll_out().sequences)[0])
 
 
-def losses(logits, values, ratio_clip=0.0, weights=(2, 2), returns=(3, 4), standardise=False):
+def losses(
+    logits, values, ratio_clip=0.0, weights=(2, 2), returns=(3, 4), standardise=False, boldness=1.0
+):
     """Two steps: actions 0 and 1, each taken with probability 0.5. Weights of 2 give the sum."""
     settings = Settings(
         ratio_clip=ratio_clip,
@@ -70,7 +72,7 @@ def losses(logits, values, ratio_clip=0.0, weights=(2, 2), returns=(3, 4), stand
         returns=column(*returns),
         weights=column(*weights),
     )
-    return a3c.losses_of(batch, Categorical(2), logits, values, settings)
+    return a3c.losses_of(batch, Categorical(2), logits, values, settings, boldness)
 
 
 def gradients(name, probabilities=(0.75, 0.25), **options):
@@ -111,6 +113,13 @@ def test_the_clip_stops_a_policy_that_has_moved_far_enough_but_lets_it_come_back
     loss, by_logits, _ = gradients("policy_loss", (0.25, 0.75), ratio_clip=0.2)
     assert loss == pytest.approx(-(0.5 * 2 - 1.5))
     np.testing.assert_allclose(by_logits, [[-0.75, 0.75], [-0.375, 0.375]], atol=1e-6)
+
+
+def test_the_clip_narrows_one_halving_after_the_step_size():
+    settings = Settings(halving_updates=10, final_rate=0.125)
+    assert [settings.boldness(n) for n in (0, 10, 20, 30, 10**9)] == [1, 1, 0.5, 0.25, 0.25]
+    loss, _, _ = gradients("policy_loss", ratio_clip=0.2, boldness=0.5)
+    assert loss == pytest.approx(-(1.1 * 2 - 0.9))
 
 
 def test_nothing_is_learned_from_a_reset_step():

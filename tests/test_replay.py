@@ -53,6 +53,12 @@ def test_it_keeps_steps_whole_and_forgets_the_old_ones():
         assert (batch.observations == batch.log_probs).all()
 
 
+@pytest.mark.parametrize(("boldness", "uses"), [(1, 4), (0.5, 2), (0.01, 1)])
+def test_reuse_falls_with_boldness_but_never_below_one(boldness, uses):
+    draws = new_replay(reuse=4, batch_size=4).add(rollout(0), boldness)
+    assert sum(draw.rows.size for draw in draws) == uses * LENGTH * ENVS
+
+
 def test_even_draws_come_from_every_environment():
     replay = new_replay(replay_steps=4 * LENGTH * ENVS)  # Every second step is drawn.
     for number in range(10):

@@ -35,13 +35,8 @@ class Adam:
         np.sqrt(second, out=scratch)
         scratch += self._settings.adam_epsilon * correction
         np.divide(first, scratch, out=scratch)
-        scratch *= self._rate(number) * correction / (1 - beta1**number)
-        return scratch
-
-    def _rate(self, number: int) -> float:
-        settings = self._settings
         # Adam's first steps are all full-sized, whatever the gradient, and can kill units.
-        share = min(1.0, number / (settings.warmup_updates + 1))
-        if settings.halving_updates:  # Large steps find a good policy, but then keep shaking it.
-            share *= max(settings.final_rate, 0.5 ** (number / settings.halving_updates))
-        return settings.learning_rate * share
+        warmth = min(1.0, number / (self._settings.warmup_updates + 1))
+        rate = self._settings.learning_rate * warmth * self._settings.rate_share(number)
+        scratch *= rate * correction / (1 - beta1**number)
+        return scratch
