@@ -126,10 +126,10 @@ class Settings:
     learning_rate: float = _learning(3e-3, help="Adam's step size, before it halves", low=1e-12)
     warmup_updates: int = _learning(100, help="the step size rises from zero over these")
     halving_updates: int | None = _learning(
-        1500, help="the step size halves over these; later, so do the clip and the reuse", low=1
+        1500, help="the step size halves over these, and then falls ever more slowly", low=1
     )
     final_rate: float = _learning(
-        0.16, help="the share of the step size that stays", low=1e-6, high=1
+        0.1, help="the share of the step size that stays", low=1e-6, high=1
     )
     adam_beta1: float = _learning(0.9, help="decay of Adam's first moment", high=0.999999)
     adam_beta2: float = _learning(0.99, help="decay of Adam's second moment", high=0.999999)
@@ -173,11 +173,11 @@ class Settings:
         """Of the step size. Large steps find a good policy, but then keep shaking it."""
         if not self.halving_updates:
             return 1.0
-        return max(self.final_rate, math.pow(0.5, updates / self.halving_updates))
+        return max(self.final_rate, 1 / math.sqrt(1 + 3 * updates / self.halving_updates))
 
     def boldness(self, updates: int) -> float:
-        """The share left of the ratio clip and the reuse. They fall one halving behind the rate."""
-        return min(1.0, 2 * self.rate_share(updates))
+        """The share left of the ratio clip and the reuse. They fall once the rate is at a third."""
+        return min(1.0, 3 * self.rate_share(updates))
 
     def require_convolutions_fit(self) -> None:
         side = self.frame_size

@@ -115,9 +115,9 @@ def test_the_clip_stops_a_policy_that_has_moved_far_enough_but_lets_it_come_back
     np.testing.assert_allclose(by_logits, [[-0.75, 0.75], [-0.375, 0.375]], atol=1e-6)
 
 
-def test_the_clip_narrows_one_halving_after_the_step_size():
-    settings = Settings(halving_updates=10, final_rate=0.125)
-    assert [settings.boldness(n) for n in (0, 10, 20, 30, 10**9)] == [1, 1, 0.5, 0.25, 0.25]
+def test_the_clip_narrows_once_the_step_size_is_at_a_third():
+    settings = Settings(halving_updates=3, final_rate=0.125)
+    assert [settings.boldness(n) for n in (0, 8, 35, 10**9)] == [1, 1, 0.5, 0.375]
     loss, _, _ = gradients("policy_loss", ratio_clip=0.2, boldness=0.5)
     assert loss == pytest.approx(-(1.1 * 2 - 0.9))
 

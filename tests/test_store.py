@@ -44,7 +44,10 @@ def test_it_is_the_same_adam_and_clipping_as_in_keras():
     ("schedule", "expected"),
     [
         ({"warmup_updates": 3}, [0.025, 0.05, 0.075, 0.1, 0.1]),
-        ({"halving_updates": 1, "final_rate": 0.1}, [0.05, 0.025, 0.0125, 0.01, 0.01]),
+        (
+            {"halving_updates": 1, "final_rate": 0.3},
+            [0.05, 0.1 / 7**0.5, 0.1 / 10**0.5, 0.03, 0.03],
+        ),
     ],
 )
 def test_the_step_size_follows_its_schedule(schedule, expected):
