@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from a3c_trainer.batch import Batch
 from a3c_trainer.compiled import Compiled, compile_for
-from a3c_trainer.config import Settings
+from a3c_trainer.config import Cooling, Settings
 from a3c_trainer.distributions import Distribution
 from a3c_trainer.model import Network
 from a3c_trainer.params.client import Client
@@ -87,7 +87,7 @@ def losses_of(
     outputs: tf.Tensor,
     values: tf.Tensor,
     settings: Settings,
-    boldness: tf.Tensor,
+    cooling: Cooling,
 ) -> Losses:
     """`outputs` are the policy's, [L, N, size], and `values` is [L, N]."""
     # The critic moves towards the return.
@@ -104,7 +104,7 @@ def losses_of(
         # Reused steps come from an older policy. PPO's objective (Schulman et al., 2017) corrects
         # for that, and stops pushing once an action's probability has moved far enough.
         ratio = tf.exp(tf.minimum(log_probs - batch.log_probs, 10.0))
-        reach = settings.ratio_clip * boldness
+        reach = settings.ratio_clip * cooling.boldness
         clipped = tf.clip_by_value(ratio, 1 - reach, 1 + reach)
         policy_loss = -tf.minimum(ratio * advantages, clipped * advantages)
     else:
@@ -114,7 +114,7 @@ def losses_of(
     entropy = policy.entropy(outputs)
     # In the same units as the actor's, the critic's gradient cannot drown it when rewards are rich.
     critic = settings.value_weight * value_loss / deviation
-    total = policy_loss + critic - settings.entropy_weight * entropy
+    total = policy_loss + critic - settings.entropy_weight * cooling.heat * entropy
     losses = total, policy_loss, value_loss, entropy
     return Losses(*(tf.reduce_mean(batch.weights * loss) for loss in losses))
 
@@ -139,19 +139,19 @@ class Learner:
         self, weights: Weights, batch: Minibatch
     ) -> tuple[Floats, dict[str, float], Floats]:
         """The gradient as one flat array, the losses, and the values that these weights give."""
-        inputs = weights, batch, np.float32(self._settings.boldness(weights.version))
+        inputs = weights, batch, self._settings.cooling(weights.version)
         self._graph = self._graph or compile_for(self._differentiate, *inputs)
         gradient, losses, values = self._graph(*inputs)
         return gradient, dict(zip(LOSS_TAGS, losses[1:].tolist(), strict=True)), values
 
     def _differentiate(
-        self, weights: Weights, batch: Minibatch, boldness: tf.Tensor
+        self, weights: Weights, batch: Minibatch, cooling: Cooling
     ) -> list[tf.Tensor]:
         network, settings = self._network, self._settings
         with tf.GradientTape() as tape:
             tape.watch(weights.flat)
             outputs, values, _ = network(weights, batch.observations, batch.state, batch.remembers)
-            losses = losses_of(batch, network.distribution, outputs, values, settings, boldness)
+            losses = losses_of(batch, network.distribution, outputs, values, settings, cooling)
             loss = losses.total * settings.rollout_length  # The paper sums over a rollout.
         return [tape.gradient(loss, weights.flat), tf.stack(losses), values]
 
@@ -168,7 +168,7 @@ def train(envs: Batch, server: Client, settings: Settings, rng: np.random.Genera
 
     while True:
         rollout = runner.rollouts.get()
-        draws = replay.add(rollout.sequences, settings.boldness(weights.version))
+        draws = replay.add(rollout.sequences, settings.cooling(weights.version).boldness)
         for i, draw in enumerate(draws):
             batch = replay.minibatch(draw)
             # Pull at the last moment: a gradient is worth less with every update that it misses.

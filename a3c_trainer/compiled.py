@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from numpy.typing import NDArray
 from tensorflow.core.protobuf.config_pb2 import CallableOptions, ConfigProto
 
 Compiled = Callable[..., list[Any]]
@@ -33,7 +34,7 @@ def compile_for(function: Callable[..., list[tf.Tensor]], *examples: Any) -> Com
     shapes = [tuple(tensor.shape) for tensor in traced.inputs]
 
     def call(*arguments: Any) -> list[Any]:
-        arrays = [np.asarray(array) for array in tf.nest.flatten(arguments)]
+        arrays = [_as_array(value) for value in tf.nest.flatten(arguments)]
         if (given := [array.shape for array in arrays]) != shapes:
             raise ValueError(f"the graph was traced for shapes {shapes}, not {given}")
         outputs: list[Any] = run(*arrays)
@@ -43,5 +44,9 @@ def compile_for(function: Callable[..., list[tf.Tensor]], *examples: Any) -> Com
 
 
 def _spec_of(example: Any) -> tf.TensorSpec:
-    array = np.asarray(example)
+    array = _as_array(example)
     return tf.TensorSpec(array.shape, array.dtype)
+
+
+def _as_array(value: Any) -> NDArray[Any]:
+    return np.asarray(value, np.float32 if type(value) is float else None)

@@ -8,7 +8,7 @@ import re
 import types
 import typing
 from collections.abc import Collection
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from a3c_trainer.errors import UsageError
 
@@ -40,6 +40,13 @@ _care = functools.partial(_setting, group="saving and watching")
 _input = functools.partial(_setting, group="preprocessing")
 _network = functools.partial(_setting, group="the fast preset's network for images", fixed=True)
 _learning = functools.partial(_setting, group="learning")
+
+
+class Cooling(NamedTuple):
+    """The shares of some settings that are left at one point of a run."""
+
+    heat: float  # Of the step size and the entropy weight.
+    boldness: float  # Of the ratio clip and the reuse. These fall later.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -126,7 +133,7 @@ class Settings:
     learning_rate: float = _learning(3e-3, help="Adam's step size, before it halves", low=1e-12)
     warmup_updates: int = _learning(100, help="the step size rises from zero over these")
     halving_updates: int | None = _learning(
-        1500, help="the step size halves over these, and then falls ever more slowly", low=1
+        1500, help="the step size and entropy weight halve over these, then fall more slowly", low=1
     )
     final_rate: float = _learning(
         0.1, help="the share of the step size that stays", low=1e-6, high=1
@@ -169,15 +176,12 @@ class Settings:
         share = self.replay_steps // (self.rollout_length * self.num_envs * self.num_workers)
         return max(share, math.ceil(self.reuse)) if self.reuse > 1 else 1
 
-    def rate_share(self, updates: int) -> float:
-        """Of the step size. Large steps find a good policy, but then keep shaking it."""
+    def cooling(self, updates: int) -> Cooling:
+        """Bold updates find a good policy, but then keep shaking it."""
         if not self.halving_updates:
-            return 1.0
-        return max(self.final_rate, 1 / math.sqrt(1 + 3 * updates / self.halving_updates))
-
-    def boldness(self, updates: int) -> float:
-        """The share left of the ratio clip and the reuse. They fall once the rate is at a third."""
-        return min(1.0, 3 * self.rate_share(updates))
+            return Cooling(1.0, 1.0)
+        share = max(self.final_rate, 1 / math.sqrt(1 + 3 * updates / self.halving_updates))
+        return Cooling(share, min(1.0, 3 * share))
 
     def require_convolutions_fit(self) -> None:
         side = self.frame_size

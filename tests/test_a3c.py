@@ -53,7 +53,13 @@ class Agent:
 
 
 def losses(
-    logits, values, ratio_clip=0.0, weights=(2, 2), returns=(3, 4), standardise=False, boldness=1.0
+    logits,
+    values,
+    ratio_clip=0.0,
+    weights=(2, 2),
+    returns=(3, 4),
+    standardise=False,
+    cooling=(1.0, 1.0),
 ):
     """Two steps: actions 0 and 1, each taken with probability 0.5. Weights of 2 give the sum."""
     settings = Settings(
@@ -72,7 +78,7 @@ def losses(
         returns=column(*returns),
         weights=column(*weights),
     )
-    return a3c.losses_of(batch, Categorical(2), logits, values, settings, boldness)
+    return a3c.losses_of(batch, Categorical(2), logits, values, settings, config.Cooling(*cooling))
 
 
 def gradients(name, probabilities=(0.75, 0.25), **options):
@@ -115,11 +121,18 @@ def test_the_clip_stops_a_policy_that_has_moved_far_enough_but_lets_it_come_back
     np.testing.assert_allclose(by_logits, [[-0.75, 0.75], [-0.375, 0.375]], atol=1e-6)
 
 
-def test_the_clip_narrows_once_the_step_size_is_at_a_third():
+def test_cooling_lowers_the_entropy_bonus_and_later_narrows_the_clip():
     settings = Settings(halving_updates=3, final_rate=0.125)
-    assert [settings.boldness(n) for n in (0, 8, 35, 10**9)] == [1, 1, 0.5, 0.375]
-    loss, _, _ = gradients("policy_loss", ratio_clip=0.2, boldness=0.5)
+    assert [settings.cooling(n) for n in (0, 3, 35, 10**9)] == [
+        (1, 1),
+        (0.5, 1),
+        (1 / 6, 0.5),
+        (0.125, 0.375),
+    ]
+    loss, _, _ = gradients("policy_loss", ratio_clip=0.2, cooling=(1, 0.5))
     assert loss == pytest.approx(-(1.1 * 2 - 0.9))
+    lost = gradients("total", cooling=(0.25, 1))[0] - gradients("total")[0]
+    assert lost == pytest.approx(0.75 * 0.1 * gradients("entropy")[0], abs=1e-6)
 
 
 def test_nothing_is_learned_from_a_reset_step():

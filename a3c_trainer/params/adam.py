@@ -37,6 +37,6 @@ class Adam:
         np.divide(first, scratch, out=scratch)
         # Adam's first steps are all full-sized, whatever the gradient, and can kill units.
         warmth = min(1.0, number / (self._settings.warmup_updates + 1))
-        rate = self._settings.learning_rate * warmth * self._settings.rate_share(number)
+        rate = self._settings.learning_rate * warmth * self._settings.cooling(number).heat
         scratch *= rate * correction / (1 - beta1**number)
         return scratch
