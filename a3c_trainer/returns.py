@@ -11,7 +11,8 @@ def generalised_advantages(
     A discount of 0 ends a return. A step with `acted` 0 has no advantage and passes none back,
     so the step before it is bootstrapped from the value of the observation that it reached.
     """
-    advantages = acted * (rewards + discounts * values[1:] - values[:-1])
+    advantages = rewards + discounts * values[1:] - values[:-1]
+    advantages *= acted
     decays = acted * discounts * lambda_
     # Each pass doubles how many errors a step has summed, so a long replay takes few passes.
     summed = 1
