@@ -27,5 +27,5 @@ def score_against_time(_: list[int]) -> None:
     axes.axhline(18, color="grey", linestyle=":", label="solved")
     axes.set(xlabel="seconds from launch", ylabel="mean of the last 20 episodes", xlim=0)
     axes.set_title("Pong on two cores")
-    axes.legend(loc="upper left", bbox_to_anchor=(0, 0.9), fontsize="small")
+    axes.legend(loc="lower right", fontsize="small")
     figure.savefig(ROOT / "docs" / "pong.png", dpi=110)
