@@ -57,9 +57,8 @@ class Runner(threading.Thread):
             observations.append(self._envs.observations)
             values.append(value)
             steps.append((actions, log_probs, *outcome))
-        values.append(
-            self._act(self.weights, observations[-1], self._state)[1]
-        )  # To bootstrap from.
+        _, bootstrap, _ = self._act(self.weights, observations[-1], self._state)
+        values.append(bootstrap)
         fields = [np.stack(field) for field in (observations, values, *zip(*steps, strict=True))]
         sequences = Sequences._make([*fields, first_state[None]])
         return Rollout(sequences, version, self._envs.take_episodes())

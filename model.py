@@ -85,13 +85,13 @@ class Network:
         self._settings = settings
         self._is_image = example.dtype == np.uint8 and example.ndim == 3
         with seeded(settings.seed):
-            self._build(example, self.distribution.size)
+            self._build(example)
         parts = [self._body, self._lstm, self._policy, self._value]
         self._variables = [v for part in parts if part for v in part.trainable_variables]
         self.initial: list[Floats] = [variable.numpy() for variable in self._variables]
         self.state_size = 2 * LSTM_SIZE if self._lstm else 0
 
-    def _build(self, example: NDArray[Any], policy_size: int) -> None:
+    def _build(self, example: NDArray[Any]) -> None:
         is_classic = self._settings.preset == "classic"
         inputs = keras.Input(example.shape)
         if self._is_image:
@@ -107,7 +107,8 @@ class Network:
             self._lstm = layers.LSTMCell(LSTM_SIZE, recurrent_initializer="glorot_uniform")
             self._lstm.build((None, width))
             width = LSTM_SIZE
-        self._policy, self._value = head(policy_size, 0.01), head(1, 1.0 if is_classic else 0.1)
+        self._policy = head(self.distribution.size, 0.01)
+        self._value = head(1, 1.0 if is_classic else 0.1)
         self._policy.build((None, width))
         self._value.build((None, width))
 

@@ -234,7 +234,7 @@ CLASSIC: dict[str, Any] = {
     "adam_epsilon": 1e-8,
     "max_grad_norm": 40.0,
 }
-# Priorities overrate rare rewards. That pays in Atari, but elsewhere rewards may be a gamble.
+# Priorities overrate rare rewards, and outside Atari a reward may be a gamble.
 IMAGES: dict[str, Any] = {"clip_rewards": False, "priority": 0.0}
 VECTORS: dict[str, Any] = {
     **IMAGES,
