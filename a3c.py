@@ -150,23 +150,28 @@ class Learner:
         with tf.GradientTape() as tape:
             tape.watch(weights.flat)
             outputs, values, _ = network(weights, batch.observations, batch.state, batch.remembers)
-            losses = losses_of(batch, network.distribution, outputs, values, settings, cooling)
+            unit = tf.where(weights.value_scale > 0, weights.value_scale, 1.0)  # 0: no reward yet.
+            batch = batch._replace(returns=batch.returns / unit)
+            policy = network.distribution
+            losses = losses_of(batch, policy, outputs, values / unit, settings, cooling)
             loss = losses.total * settings.rollout_length  # The paper sums over a rollout.
         return [tape.gradient(loss, weights.flat), tf.stack(losses), values]
 
 
 def train(envs: Batch, server: Client, settings: Settings, rng: np.random.Generator) -> NoReturn:
-    network = Network(envs.observations[0], envs.action_space, settings)
+    network = Network(envs.layout, envs.action_space, settings)
     learner = Learner(network, settings)
     replay = Replay(settings, rng.spawn(1)[0])
 
     # The global weights come first, and only then is there a runner to act.
-    weights = server.join(network.initial, envs.observations[0].shape)
+    weights = server.join(network.initial, envs.layout.shape)
     runner = Runner(envs, network, weights, settings, rng)
-    runner.start()
+    is_serial = settings.mode == "serial"  # Then this thread does the acting too.
+    if not is_serial:
+        runner.start()
 
     while True:
-        rollout = runner.rollouts.get()
+        rollout = runner.roll_out() if is_serial else runner.rollouts.get()
         draws = replay.add(rollout.sequences, settings.cooling(weights.version).boldness)
         for i, draw in enumerate(draws):
             batch = replay.minibatch(draw)

@@ -18,24 +18,37 @@ from a3c_trainer.config import Settings
 from a3c_trainer.errors import UsageError, exit_with
 from a3c_trainer.metrics import Mark
 from a3c_trainer.rundir import RunDir
+from a3c_trainer.transfer import Donor
 
 
 def main(arguments: list[str]) -> int:
-    started = time.monotonic()
     processes.handle_endings(signal.default_int_handler)  # So that we clean up as after Ctrl-C.
+    return launch_with(arguments)
+
+
+def launch_with(arguments: list[str]) -> int:
+    started = time.monotonic()
     log_dir, dry_run, typed = flags.parse(arguments)
     run = RunDir(log_dir)
     stored = run.read_settings() if run.holds_run() else None
     if not dry_run:
         launch.require_idle(run)
-    saved = checkpoint.load_newest(run, on_damaged=lambda *_: None)
-    if stored and (saved or run.logged.exists()):
+    saved, inherited = checkpoint.load_newest(run, on_damaged=lambda *_: None), None
+    if saved and not saved.state["steps"]:  # Only what --init-from left, and nothing since.
+        saved = None
+    is_resume = bool(saved) or run.logged.exists()
+    if stored and is_resume:
         settings = resumed_settings(run, stored, typed)
+    elif typed.get("init_from"):
+        donor = Donor(typed["init_from"])
+        settings = fresh_settings(donor.under(typed))
+        inherited = donor.first_checkpoint(settings)
+        print(f"Starting from the weights in {donor.path}.")
     else:  # A launch that never trained binds nobody.
         settings = fresh_settings(typed)
 
     if dry_run:
-        for name in processes.process_names(settings.num_workers, settings.tensorboard):
+        for name in [] if settings.mode == "serial" else processes.process_names(settings):
             print(f"{name}: {shlex.join(processes.command_of(name, run))}")
         return 0
     counts = saved.state if saved else {}
@@ -44,41 +57,57 @@ def main(arguments: list[str]) -> int:
             print(f"The run is already done at {counts['steps']:,} steps: {limit}.")
             return 0
         print(f"Resuming {run} from step {counts['steps']:,}.")
-    check_machine(settings)
+    settings = fitted_to_machine(settings)
 
     with launch.claim(run):
         again = [*arguments, f"--log-dir={run}"]
         this_launch = launch.prepare(run, settings, again, first_status(run, counts), started)
-        if settings.mode != "child":
+        if not is_resume:
+            checkpoint.forget_step_zero(run)
+        if inherited:
+            checkpoint.save(run, inherited)
+        if settings.mode in ("tmux", "nohup"):
             print(f"Starting the parameter server and {settings.num_workers} workers...")
             explain(run, launch.detach(run, this_launch, settings.mode))
             return 0
         lock = run.lock("run")
-    return launch.supervise(run, lock)
+    if settings.mode == "child":
+        return launch.supervise(run, lock)
+    from a3c_trainer import serial  # Only this mode brings TensorFlow into this process.
+
+    serial.train(run, lock)
+    return 0
 
 
 def fresh_settings(typed: dict[str, Any]) -> Settings:
     """The recipe for this kind of environment, under the user's flags."""
-    settings, environment = examine(Settings(num_workers=machine.default_workers()), typed)
-    recipe = config.recipe(settings.preset, environment.is_atari, environment.has_images)
+    settings, found = examine(Settings(num_workers=machine.default_workers()), typed)
+    recipe = config.recipe(settings.preset, found.is_atari, found.has_images, found.is_continuous)
     return dataclasses.replace(settings, **{k: v for k, v in recipe.items() if k not in typed})
 
 
 def resumed_settings(run: RunDir, stored: Settings, typed: dict[str, Any]) -> Settings:
-    """The run's own settings, under the user's flags. The mode belongs to one launch."""
+    """The run's own settings, under the user's flags."""
     if typed.get("env_id", stored.env_id) != stored.env_id:
         typed = {"env_kwargs": {}, **typed}  # They were for the stored environment.
-    settings, _ = examine(stored, {"mode": Settings.mode, **typed})
+    if (donor := typed.get("init_from")) and str(RunDir(donor)) != stored.init_from:
+        raise UsageError(
+            f"--init-from starts a new run, and {run} has one: choose another --log-dir"
+        )
+    # The donor has done its part, and old runs on vectors took a --hidden-size but never used it.
+    spent = ["init_from", *["hidden_size"] * (stored.old_scaling and stored.flatten)]
+    typed = {name: value for name, value in typed.items() if name not in spent}
+    of_one_launch = {"mode": Settings.mode, "visualise": Settings.visualise}
+    settings, _ = examine(stored, {**of_one_launch, **typed})
     changes = []
     for name, field in config.FIELDS.items():
         old, new = getattr(stored, name), getattr(settings, name)
         if old != new and field.metadata["fixed"]:
-            what = config.flag_of(name) if field.metadata["group"] else name
             raise UsageError(
-                f"{run} holds a run with {what} {old}, which cannot become {new}: "
+                f"{run} holds a run with {config.title_of(name)} {old}, which cannot become {new}: "
                 "choose another --log-dir"
             )
-        if old != new and name in typed and name != "mode":
+        if old != new and name in typed and field.metadata["group"] and name not in of_one_launch:
             changes.append(f"{config.flag_of(name)} changes from {old} to {new}.\n")
     print(*changes, sep="", end="")
     return settings
@@ -87,15 +116,25 @@ def resumed_settings(run: RunDir, stored: Settings, typed: dict[str, Any]) -> Se
 def examine(base: Settings, typed: dict[str, Any]) -> tuple[Settings, probe.Environment]:
     """Try the environment, and note what any process needs in order to find it again."""
     here = [os.getcwd(), *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))]
-    paths = list(dict.fromkeys([*map(os.path.abspath, here), *base.import_paths]))
-    settings = dataclasses.replace(base, **typed, import_paths=paths)
+    paths = [*map(os.path.abspath, here), *typed.get("import_paths", []), *base.import_paths]
+    settings = dataclasses.replace(base, **{**typed, "import_paths": list(dict.fromkeys(paths))})
     environment = probe.examine(settings, processes.a3c_command("_probe"))
     print(environment.description)
     settings = dataclasses.replace(settings, env_id=environment.env_id, spaces=environment.spaces)
     return settings, environment
 
 
-def check_machine(settings: Settings) -> None:
+def fitted_to_machine(settings: Settings) -> Settings:
+    if settings.visualise:
+        try:
+            if settings.mode == "serial":
+                raise UsageError("--visualise needs a process of its own, so not --mode serial")
+            machine.require_display()
+        except UsageError as error:
+            print(f"Note: {error}\nTraining goes on without a window.")
+            settings = dataclasses.replace(settings, visualise=False)
+    if settings.mode == "serial":
+        return settings
     if settings.mode == "tmux":
         launchers.require_tmux()
     machine.require_memory(settings.num_workers)
@@ -104,6 +143,7 @@ def check_machine(settings: Settings) -> None:
             f"Note: {settings.num_workers} workers share {cpus} CPUs. "
             f"That works, but {cpus} would start sooner and learn faster."
         )
+    return settings
 
 
 def first_status(run: RunDir, counts: dict[str, Any]) -> Status:

@@ -10,7 +10,8 @@ import signal
 import sys
 import threading
 import traceback
-from typing import NoReturn
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NoReturn
 
 from a3c_trainer import config, flags, machine
 from a3c_trainer.cluster import processes
@@ -19,6 +20,12 @@ from a3c_trainer.cluster.link import Link
 from a3c_trainer.errors import HOPELESS, RunError, UsageError, exit_with
 from a3c_trainer.heartbeat import Heartbeat
 from a3c_trainer.rundir import Launch, RunDir
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from a3c_trainer.batch import Batch
+    from a3c_trainer.params.client import Client
 
 _dying = threading.RLock()
 
@@ -56,25 +63,15 @@ def work(run: RunDir, launch: Launch, name: str, heartbeat: Heartbeat) -> None:
     tensorflow_setup.load()
     heartbeat.tick()
 
-    import numpy as np
-
-    from a3c_trainer import a3c, envs
-    from a3c_trainer.batch import Batch
-    from a3c_trainer.params.client import Client
+    from a3c_trainer import a3c
 
     def on_progress() -> None:
         heartbeat.tick()
         if server.has_contributed:
             heartbeat.worked()
 
-    # No two workers, restarts or launches share a random stream.
-    task, start = int(name.removeprefix("w-")), int(os.environ.pop("A3C_START"))
-    rng = np.random.default_rng([launch.number, task, start, settings.seed])
-    random.seed(int(rng.integers(2**32)))  # For environments that use the global generators.
-    np.random.seed(rng.integers(2**32))
-    server = Client(launch.server_address, launch.run_id, name, on_progress)
-    batch = Batch(lambda: envs.make(settings), settings, rng, heartbeat.tick, server.warn)
-
+    start = int(os.environ.pop("A3C_START"))
+    batch, server, rng = equip(settings, launch, name, start, on_progress, heartbeat.tick)
     pid = os.getpid()
 
     def close_and_die(signum: int, _: object) -> None:
@@ -87,6 +84,28 @@ def work(run: RunDir, launch: Launch, name: str, heartbeat: Heartbeat) -> None:
     signal.signal(signal.SIGTERM, close_and_die)
     print(f"{name} (pid {pid}) has {settings.num_envs} x {settings.env_id}")
     a3c.train(batch, server, settings, rng)
+
+
+def equip(
+    settings: config.Settings,
+    launch: Launch,
+    name: str,
+    start: int,
+    on_request: Callable[[], None],
+    on_step: Callable[[], None] = lambda: None,
+) -> tuple["Batch", "Client", "np.random.Generator"]:
+    """A worker's environments, its connection to the server, and its random stream."""
+    import numpy as np
+
+    from a3c_trainer.batch import Batch
+    from a3c_trainer.params.client import Client
+
+    # No two workers, restarts or launches share a random stream.
+    rng = np.random.default_rng([launch.number, int(name.removeprefix("w-")), start, settings.seed])
+    random.seed(int(rng.integers(2**32)))  # For environments that use the global generators.
+    np.random.seed(rng.integers(2**32))
+    server = Client(launch.server_address, launch.run_id, name, on_request)
+    return Batch(settings, rng, on_step, server.warn), server, rng
 
 
 def serve_parameters(run: RunDir, launch: Launch, heartbeat: Heartbeat) -> None:
@@ -142,8 +161,9 @@ def parse(arguments: list[str]) -> tuple[RunDir, str]:
             flag = config.flag_of(setting)
             raise UsageError(f"{flag} {wanted} contradicts the run in {run}, which has {actual}")
     # The original's scripts pass `--remotes 1` to mean a local environment.
-    if given.remotes not in (None, "1") or given.visualise:
-        flag = "--visualise" if given.visualise else "--remotes"
+    is_remote = given.remotes not in (None, "1")
+    if is_remote or (given.visualise and not settings.visualise):
+        flag = "--remotes" if is_remote else "--visualise"
         raise UsageError(f"{flag} contradicts the run in {run}, which does not use it")
     return run, "ps" if given.job_name == "ps" else f"w-{given.task}"
 

@@ -1,4 +1,9 @@
 """An asynchronous A3C parameter-server trainer.
 
-The public surface is the command line and the log directory. These modules are internal.
+The names in `__all__`, the command line and the log directory are public. The modules are not.
 """
+
+from a3c_trainer.api import evaluate, fit, load
+from a3c_trainer.errors import RunError, UsageError
+
+__all__ = ["RunError", "UsageError", "evaluate", "fit", "load"]

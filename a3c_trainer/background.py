@@ -1,5 +1,6 @@
 """Output that can neither block nor crash the loop that asks for it."""
 
+import contextlib
 import os
 import queue
 import threading
@@ -12,7 +13,7 @@ class Background:
 
     def __init__(self, backlog: int = 1000) -> None:
         self.error: OSError | None = None  # That of the latest write, if it failed.
-        self._jobs: queue.Queue[Callable[[], object]] = queue.Queue(backlog)
+        self._jobs: queue.Queue[Callable[[], object] | None] = queue.Queue(backlog)
         threading.Thread(target=self._work, daemon=True).start()
 
     def submit(self, job: Callable[[], object]) -> bool:
@@ -31,9 +32,14 @@ class Background:
         with self._jobs.all_tasks_done:
             self._jobs.all_tasks_done.wait_for(lambda: not self._jobs.unfinished_tasks, timeout)
 
+    def close(self, timeout: float) -> None:
+        """Wait as `drain` does, and let the thread end."""
+        self.drain(timeout)
+        with contextlib.suppress(queue.Full):
+            self._jobs.put_nowait(None)
+
     def _work(self) -> None:
-        while True:
-            job = self._jobs.get()
+        while job := self._jobs.get():
             try:
                 job()
                 self.error = None

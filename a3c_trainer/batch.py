@@ -5,21 +5,16 @@ import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import gymnasium as gym
 import numpy as np
 from numpy.typing import NDArray
 
+from a3c_trainer import envs
 from a3c_trainer.config import Settings
-from a3c_trainer.errors import RunError
-from a3c_trainer.rollout import Episode, Floats
+from a3c_trainer.errors import BadNumber, EnvError, RunError
+from a3c_trainer.rollout import MAX_MAGNITUDE, Episode, Floats
 
-MAX_MAGNITUDE = 1e15  # Its square, summed over a batch, still fits in single precision.
 MAX_SPOILT_EPISODES = 20  # In a row, in one environment.
 SOUND_STEPS = 200  # An episode that gets this far breaks the row: some never end.
-
-
-class EnvError(Exception):
-    """The environment broke Gymnasium's contract."""
 
 
 class Outcome(NamedTuple):
@@ -31,14 +26,19 @@ class Outcome(NamedTuple):
     acted: Floats
 
 
-class _Spoilt(Exception):
-    pass
+def checked_reward(reward: Any) -> float:
+    try:
+        number = float(np.asarray(reward).item())
+    except (TypeError, ValueError):
+        raise EnvError(f"the reward is {reward!r:.80}, not a number") from None
+    if not abs(number) <= MAX_MAGNITUDE:
+        raise BadNumber(f"a reward of {number}")
+    return number
 
 
 class Batch:
     def __init__(
         self,
-        make_env: Callable[[], gym.Env[Any, Any]],
         settings: Settings,
         rng: np.random.Generator,
         on_step: Callable[[], None] = lambda: None,
@@ -48,9 +48,10 @@ class Batch:
         self._busy = threading.RLock()
         self._players = []
         for _ in range(settings.num_envs):
-            self._players.append(_Player(make_env(), settings, int(rng.integers(2**31)), warn))
+            self._players.append(_Player(settings, int(rng.integers(2**31)), warn))
             on_step()
         self.action_space = self._players[0].env.action_space
+        self.layout = self._players[0].env.encode.layout
         self.observations = self._observe()
 
     def step(self, actions: NDArray[Any]) -> Outcome:
@@ -82,17 +83,12 @@ class Batch:
 class _Player:
     """One environment and its episode in progress."""
 
-    def __init__(
-        self, env: gym.Env[Any, Any], settings: Settings, seed: int, warn: Callable[[str], None]
-    ) -> None:
-        self.env = env
+    def __init__(self, settings: Settings, seed: int, warn: Callable[[str], None]) -> None:
+        self.env = env = envs.make(settings)
         self.episodes: list[Episode] = []
         self._settings, self._warn = settings, warn
         self._seed: int | None = seed  # Used once: seeding Atari again reloads the game.
-        self._shape = env.observation_space.shape or ()
-        self._dtype = np.uint8 if env.observation_space.dtype == np.uint8 else np.float32
         self._emulator = getattr(env.unwrapped, "ale", None) if settings.life_ends_return else None
-        self._actions = env.action_space
         self._spoilt = 0
         self._is_over = True
         self.step(None)
@@ -104,7 +100,7 @@ class _Player:
                     return self._act(action)
                 self._reset()
                 return 0.0, False, False, False
-            except _Spoilt as problem:
+            except BadNumber as problem:
                 self._drop_episode(str(problem))
             except Exception as error:
                 error.add_note(f"(in the environment {self._settings.env_id})")
@@ -112,25 +108,14 @@ class _Player:
 
     def _reset(self) -> None:
         seed, self._seed = self._seed, None
-        observation, _ = self.env.reset(seed=seed)
-        self.observation = self._checked(observation)
+        self.observation, _ = self.env.reset(seed=seed)
         self._score, self._length, self._began = 0.0, 0, time.monotonic()
         self._lives = self._emulator.lives() if self._emulator else 0
         self._is_over = False
 
     def _act(self, action: Any) -> tuple[float, bool, bool, bool]:
-        if isinstance(self._actions, gym.spaces.Box):
-            action = self._within_bounds(self._actions, action)
-        elif isinstance(self._actions, gym.spaces.Discrete):
-            action = int(action) + int(self._actions.start)
-        observation, reward, terminated, truncated, _ = self.env.step(action)
-        try:
-            reward = float(np.asarray(reward).item())
-        except (TypeError, ValueError):
-            raise EnvError(f"the reward is {reward!r:.80}, not a number") from None
-        if not abs(reward) <= MAX_MAGNITUDE:
-            raise _Spoilt(f"a reward of {reward}")
-        self.observation = self._checked(observation)
+        self.observation, reward, terminated, truncated, _ = self.env.step(action)
+        reward = checked_reward(reward)
         self._score += reward
         self._length += 1
         terminated, truncated = bool(terminated), bool(truncated)
@@ -145,22 +130,6 @@ class _Player:
         if self._settings.clip_rewards:
             reward = (reward > 0) - (reward < 0)
         return reward, terminated, truncated, True
-
-    @staticmethod
-    def _within_bounds(space: gym.spaces.Box, action: NDArray[Any]) -> NDArray[Any]:
-        """The policy's -1 to 1 spans a bounded action."""
-        action = np.nan_to_num(action.reshape(space.shape))
-        if space.is_bounded():
-            action = space.low + (action + 1) * (space.high / 2 - space.low / 2)
-        return np.asarray(np.clip(action, space.low, space.high), space.dtype)
-
-    def _checked(self, observation: Any) -> NDArray[Any]:
-        array = np.asarray(observation)
-        if array.shape != self._shape:
-            raise EnvError(f"an observation has shape {array.shape}, not {self._shape}")
-        if array.dtype != np.uint8 and not (np.abs(array) <= MAX_MAGNITUDE).all():
-            raise _Spoilt("an observation that holds NaN, infinity or a huge number")
-        return array.astype(self._dtype)
 
     def _drop_episode(self, problem: str) -> None:
         """The step turns into a reset, so nothing learns from it and the memory is cleared."""

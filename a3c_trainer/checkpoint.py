@@ -3,7 +3,9 @@
 import dataclasses
 import hashlib
 import json
+import os
 import re
+import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -12,7 +14,7 @@ import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from a3c_trainer.errors import RunError
+from a3c_trainer.errors import RunError, UsageError
 from a3c_trainer.rundir import RunDir, replace_file
 
 KEEP = 3
@@ -31,15 +33,19 @@ class Checkpoint:
 
 def save(run: RunDir, checkpoint: Checkpoint) -> None:
     """Write a checkpoint, and only then delete the oldest."""
-    _require_finite(checkpoint)
-    state = json.dumps(checkpoint.state)
-    metadata = {"state": state, "sha256": _checksum(checkpoint.arrays, state)}
-    path = run.checkpoints / f"step-{checkpoint.state['steps']:012d}.safetensors"
-    run.checkpoints.mkdir(exist_ok=True)
-    replace_file(path, safetensors.numpy.save(checkpoint.arrays, metadata), durable=True)
+    path = _path_at(run, checkpoint.state["steps"])
+    write(path, checkpoint)
     replace_file(run.last_saved, f"{path.name}\n".encode())
     for old in [*newest_first(run)[KEEP:], *run.checkpoints.glob(".a3c.*.tmp")]:
         old.unlink()
+
+
+def write(path: Path, checkpoint: Checkpoint) -> None:
+    _require_finite(checkpoint)
+    state = json.dumps(checkpoint.state)
+    metadata = {"state": state, "sha256": _checksum(checkpoint.arrays, state)}
+    path.parent.mkdir(exist_ok=True)
+    replace_file(path, safetensors.numpy.save(checkpoint.arrays, metadata), durable=True)
 
 
 def load(path: Path) -> Checkpoint:
@@ -79,6 +85,37 @@ def load_newest(run: RunDir, on_damaged: Callable[[Path, str], None]) -> Checkpo
             "Put one back, or choose another --log-dir to start again"
         )
     return None
+
+
+def load_named(run: RunDir, name: str) -> Checkpoint:
+    """`name` is latest, best, a step, the name of a file in checkpoints/, or a path."""
+    if name == "latest":
+        if saved := load_newest(run, _warn_of):
+            return saved
+        raise UsageError(f"{run} has no checkpoint yet: the first follows the first update")
+    paths = [run.checkpoints / name, run.checkpoints / f"{name}.safetensors"]
+    if re.fullmatch("[0-9]{1,18}", name):
+        paths.append(_path_at(run, int(name)))
+    for path in filter(os.path.isfile, [*paths, Path(os.path.expanduser(name))]):
+        try:
+            return load(path)
+        except DamagedCheckpoint as error:
+            raise RunError(f"cannot load {path}: {error}") from None
+    names = ["latest", *sorted(path.stem for path in run.checkpoints.glob("*.safetensors"))]
+    raise UsageError(f"{run} has no checkpoint {name!r}; it has {', '.join(names)}")
+
+
+def forget_step_zero(run: RunDir) -> None:
+    run.last_saved.unlink(missing_ok=True)
+    _path_at(run, 0).unlink(missing_ok=True)
+
+
+def _warn_of(path: Path, reason: str) -> None:
+    print(f"warning: {path.name} is damaged: {reason}. An older one is used", file=sys.stderr)
+
+
+def _path_at(run: RunDir, steps: int) -> Path:
+    return run.checkpoints / f"step-{steps:012d}.safetensors"
 
 
 def newest_first(run: RunDir) -> list[Path]:

@@ -8,6 +8,8 @@ import tensorflow as tf
 from numpy.typing import NDArray
 from tensorflow.core.protobuf.config_pb2 import CallableOptions, ConfigProto
 
+from a3c_trainer.errors import UsageError
+
 Compiled = Callable[..., list[Any]]
 
 
@@ -18,7 +20,9 @@ def compile_for(function: Callable[..., list[tf.Tensor]], *examples: Any) -> Com
     """
     specs = tf.nest.map_structure(_spec_of, examples)
     traced = tf.function(function, autograph=False).get_concrete_function(*specs)
-    assert not traced.captured_inputs, "weights and constants must be arguments or NumPy arrays"
+    if any(tensor.dtype == tf.resource for tensor in traced.captured_inputs):
+        raise UsageError("the model uses a variable that none of its Keras layers holds")
+    constants = [tensor.numpy() for tensor in traced.captured_inputs]
 
     # For a network this small, calling a tf.function costs more than the arithmetic: it converts
     # each argument and wakes another thread. A session's callable does neither.
@@ -31,13 +35,13 @@ def compile_for(function: Callable[..., list[tf.Tensor]], *examples: Any) -> Com
             fetch=[tensor.name for tensor in traced.outputs],
         )
     )
-    shapes = [tuple(tensor.shape) for tensor in traced.inputs]
+    shapes = [tuple(spec.shape) for spec in tf.nest.flatten(specs)]
 
     def call(*arguments: Any) -> list[Any]:
         arrays = [_as_array(value) for value in tf.nest.flatten(arguments)]
         if (given := [array.shape for array in arrays]) != shapes:
             raise ValueError(f"the graph was traced for shapes {shapes}, not {given}")
-        outputs: list[Any] = run(*arrays)
+        outputs: list[Any] = run(*arrays, *constants)
         return outputs
 
     return call

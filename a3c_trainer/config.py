@@ -14,6 +14,7 @@ from a3c_trainer.errors import UsageError
 
 SCORE_EPISODES = 20
 MAX_WORKERS = 1024
+MAX_EPISODE_STEPS = 27_000  # Of an evaluation: half an hour of Atari.
 HUGE = 10**12
 
 
@@ -38,7 +39,7 @@ _run = functools.partial(_setting, group="the run")
 _limit = functools.partial(_setting, group="when to end (the first that is met)")
 _care = functools.partial(_setting, group="saving and watching")
 _input = functools.partial(_setting, group="preprocessing")
-_network = functools.partial(_setting, group="the fast preset's network for images", fixed=True)
+_network = functools.partial(_setting, group="the network", fixed=True)
 _learning = functools.partial(_setting, group="learning")
 
 
@@ -61,16 +62,24 @@ class Settings:
     )
     env_kwargs: dict[str, Any] = _run({}, help="a JSON object for the environment's constructor")
     num_workers: int = _run(1, help="worker processes", low=1, high=MAX_WORKERS, alias="-w")
+    total_envs: int = _run(
+        8, help="environments over all workers; each has at least one", low=1, high=1024
+    )
     envs_per_worker: int | None = _run(
         None, help="environments that a worker acts on in one batch", low=1, high=1024
     )
-    mode: Literal["tmux", "nohup", "child"] = _run(
-        "tmux", help="in tmux windows, detached without tmux, or in the foreground", alias="-m"
+    mode: Literal["tmux", "nohup", "child", "serial"] = _run(
+        "tmux",
+        help="in tmux; detached without it; in the foreground; or all in one process, repeatably",
+        alias="-m",
     )
     preset: Literal["fast", "classic"] = _run(
         "fast", help="classic is universe-starter-agent's plain A3C", fixed=True
     )
     seed: int = _run(0, help="of the first weights and every worker's streams", high=2**63)
+    init_from: str | None = _run(
+        None, help="a new run starts from the weights in this log directory, or checkpoint of one"
+    )
 
     max_steps: int = _limit(100_000_000, help="steps, over all resumes", low=1)
     max_seconds: float | None = _limit(None, help="seconds, over this launch", low=0.001)
@@ -84,7 +93,10 @@ class Settings:
     )
     tensorboard: bool = _care(True, help="run TensorBoard; event files are written either way")
     tensorboard_port: int = _care(12345, help="if it is taken, a free one is used", high=65535)
+    visualise: bool = _care(False, help="show the newest policy at play, in a window")
 
+    flatten: bool = _input(False, help="take even an image as a plain vector", fixed=True)
+    colour: bool = _input(False, help="keep an image's channels apart", fixed=True)
     frame_size: int = _input(42, help="side of the resized frame", low=16, high=512, fixed=True)
     frame_stack: int = _input(2, help="frames in one observation", low=1, high=16, fixed=True)
     crop: str = _input(
@@ -97,12 +109,19 @@ class Settings:
         True, help="show older frames as their difference from the newest", fixed=True
     )
     clip_rewards: bool = _input(True, help="learn from the sign of a reward; logs have its size")
+    normalise_rewards: bool = _input(
+        False, help="learn values in units of the rewards' running moments", fixed=True
+    )
     life_ends_return: bool = _input(True, help="in Atari, learn as if a lost life were the end")
 
+    model: str | None = _network(None, help="module:factory, which makes your own Keras network")
+    lstm: bool = _network(False, help="add an LSTM; the classic preset always has one")
     convolutions: str = _network(
-        "16:6:4", help="FILTERS:KERNEL:STRIDE of each, with commas between"
+        "16:6:4", help="the fast preset's: FILTERS:KERNEL:STRIDE of each, with commas between"
     )
-    hidden_size: int = _network(128, help="units after the convolutions", low=1, high=8192)
+    hidden_size: int = _network(
+        128, help="units of each dense layer, and of the LSTM that --lstm adds", low=1, high=8192
+    )
 
     rollout_length: int = _learning(32, help="steps of each environment", low=1, high=10_000)
     gamma: float = _learning(0.99, help="discount", high=1)
@@ -144,7 +163,8 @@ class Settings:
     max_grad_norm: float = _learning(40.0, help="an update's gradient is clipped to it", low=1e-12)
 
     # No flags: the launch finds these out.
-    import_paths: list[str] = _setting([], "", "where the module of module:Id may be")
+    import_paths: list[str] = _setting([], "", "where the user's own modules may be")
+    old_scaling: bool = _setting(False, "", "spaces are scaled as before format 3", fixed=True)
     spaces: str = _setting("unknown", "", "the environment's observations and actions", fixed=True)
 
     def __post_init__(self) -> None:
@@ -162,7 +182,7 @@ class Settings:
     @property
     def num_envs(self) -> int:
         """Of one worker. Few in all, so that episodes end often and the score is up to date."""
-        return self.envs_per_worker or max(1, 8 // self.num_workers)
+        return self.envs_per_worker or max(1, self.total_envs // self.num_workers)
 
     def gradient_plan(self, span: int = 1) -> tuple[int, int]:
         """How many gradients a rollout is worth, and on how many pieces of `span` steps each."""
@@ -208,6 +228,7 @@ FIELDS = {field.name: field for field in dataclasses.fields(Settings)}
 
 CLASSIC: dict[str, Any] = {
     "envs_per_worker": 1,
+    "hidden_size": 64,
     "frame_stack": 1,
     "frame_differences": False,
     "crop": "34:194",
@@ -235,27 +256,38 @@ CLASSIC: dict[str, Any] = {
     "max_grad_norm": 40.0,
 }
 # Priorities overrate rare rewards, and outside Atari a reward may be a gamble.
-IMAGES: dict[str, Any] = {"clip_rewards": False, "priority": 0.0}
+IMAGES: dict[str, Any] = {
+    "colour": True,
+    "clip_rewards": False,
+    "normalise_rewards": True,
+    "priority": 0.0,
+}
 VECTORS: dict[str, Any] = {
     **IMAGES,
+    "hidden_size": 64,
     "entropy_weight": 0.01,
     "ratio_clip": 0.2,
     "learning_rate": 1e-3,
     "halving_updates": None,
 }
+# A Gaussian's entropy has no ceiling, so a bonus would widen it for ever.
+CONTINUOUS: dict[str, Any] = {"entropy_weight": 0.0}
 
 
-def recipe(preset: str, is_atari: bool, has_images: bool) -> dict[str, Any]:
+def recipe(preset: str, is_atari: bool, has_images: bool, is_continuous: bool) -> dict[str, Any]:
     """How the defaults differ for a preset and a kind of environment."""
     if preset == "classic":
         return CLASSIC if is_atari else {**CLASSIC, "crop": "all"}
-    if not has_images:
-        return VECTORS
-    return {} if is_atari else IMAGES
+    by_observations = VECTORS if not has_images else {} if is_atari else IMAGES
+    return {**by_observations, **CONTINUOUS} if is_continuous else by_observations
 
 
 def flag_of(name: str) -> str:
     return "--" + name.replace("_", "-")
+
+
+def title_of(name: str) -> str:
+    return flag_of(name) if FIELDS[name].metadata["group"] else name
 
 
 def suggest(word: str, choices: Collection[str]) -> str:
@@ -287,6 +319,10 @@ def check(name: str, value: Any) -> None:
     elif name == "convolutions":
         fits = isinstance(value, str) and bool(convolutions_of(value))
         wanted = "FILTERS:KERNEL:STRIDE, each from 1 to 999, such as 32:6:3,32:3:2"
+    elif name == "model":
+        module, _, factory = str(value).partition(":")
+        fits = isinstance(value, str) and is_module_name(module) and factory.isidentifier()
+        wanted = "module:factory, such as mymodel:build"
     elif name == "import_paths":
         fits = isinstance(value, list) and all(isinstance(path, str) for path in value)
         wanted = "a list of paths"
@@ -296,6 +332,10 @@ def check(name: str, value: Any) -> None:
         wanted = {dict: "a JSON object", bool: "true or false", str: "some text"}[kind]
     if not fits:
         raise UsageError(f"{flag_of(name)} must be {wanted}, not {value!r:.80}")
+
+
+def is_module_name(text: str) -> bool:
+    return all(part.isidentifier() for part in text.split("."))
 
 
 def crop_rows(crop: str) -> range:

@@ -3,12 +3,13 @@
 import math
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 import tensorflow as tf
+from gymnasium.spaces import Discrete, MultiBinary, MultiDiscrete, flatdim
 from numpy.typing import NDArray
 
 from a3c_trainer.rollout import Floats
+from a3c_trainer.spaces import Space, choices_of
 
 _HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 _LOG_STD_RANGE = (-5.0, 2.0)
@@ -26,12 +27,44 @@ class Categorical:
         chosen = outputs[np.arange(len(actions)), actions]
         return actions.astype(np.int32), chosen - np.logaddexp.reduce(outputs, axis=1)
 
+    def draw(self, outputs: tf.Tensor, is_greedy: bool) -> tf.Tensor:
+        """As `sample`, but inside a graph; or else the likeliest actions."""
+        if not is_greedy:
+            outputs -= tf.math.log(-tf.math.log(tf.random.uniform(outputs.shape, 1e-30)))
+        return tf.argmax(outputs, axis=-1)
+
     def log_prob(self, outputs: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
         return tf.reduce_sum(tf.nn.log_softmax(outputs) * tf.one_hot(actions, self.size), -1)
 
     def entropy(self, outputs: tf.Tensor) -> tf.Tensor:
         log_probs = tf.nn.log_softmax(outputs)
         return -tf.reduce_sum(tf.exp(log_probs) * log_probs, -1)
+
+
+class MultiCategorical:
+    """Independent choices. Each has as many logits as the widest, and its spare ones are masked."""
+
+    def __init__(self, counts: NDArray[np.int64]) -> None:
+        self._one = Categorical(int(counts.max()))
+        self._mask = np.where(np.arange(self._one.size) < counts[:, None], 0, np.float32(-1e9))
+        self.size = self._mask.size
+
+    def sample(self, outputs: Floats, rng: np.random.Generator) -> tuple[NDArray[Any], Floats]:
+        logits = outputs.reshape(-1, *self._mask.shape) + self._mask
+        actions, log_probs = self._one.sample(logits.reshape(-1, self._one.size), rng)
+        return actions.reshape(len(outputs), -1), log_probs.reshape(len(outputs), -1).sum(axis=1)
+
+    def draw(self, outputs: tf.Tensor, is_greedy: bool) -> tf.Tensor:
+        return self._one.draw(self._logits(outputs), is_greedy)
+
+    def log_prob(self, outputs: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_sum(self._one.log_prob(self._logits(outputs), actions), -1)
+
+    def entropy(self, outputs: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_sum(self._one.entropy(self._logits(outputs)), -1)
+
+    def _logits(self, outputs: tf.Tensor) -> tf.Tensor:
+        return tf.reshape(outputs, [*outputs.shape[:-1], *self._mask.shape]) + self._mask
 
 
 class Gaussian:
@@ -47,6 +80,10 @@ class Gaussian:
         log_probs = -(0.5 * noise**2 + log_std + _HALF_LOG_TWO_PI).sum(axis=1)
         return mean + noise * np.exp(log_std), log_probs
 
+    def draw(self, outputs: tf.Tensor, is_greedy: bool) -> tf.Tensor:
+        mean, log_std = self._split(outputs)
+        return mean if is_greedy else mean + tf.random.normal(mean.shape) * tf.exp(log_std)
+
     def log_prob(self, outputs: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
         mean, log_std = self._split(outputs)
         noise = (actions - mean) * tf.exp(-log_std)
@@ -60,9 +97,12 @@ class Gaussian:
         return mean, tf.clip_by_value(log_std, *_LOG_STD_RANGE)
 
 
-Distribution = Categorical | Gaussian
+Distribution = Categorical | MultiCategorical | Gaussian
 
 
-def distribution_for(actions: gym.Space[Any]) -> Distribution:
-    kind = Categorical if isinstance(actions, gym.spaces.Discrete) else Gaussian
-    return kind(gym.spaces.flatdim(actions))
+def distribution_for(actions: Space) -> Distribution:
+    if isinstance(actions, Discrete):
+        return Categorical(int(actions.n))
+    if isinstance(actions, MultiDiscrete | MultiBinary):
+        return MultiCategorical(choices_of(actions))
+    return Gaussian(flatdim(actions))

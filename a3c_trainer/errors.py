@@ -1,4 +1,4 @@
-"""Errors whose message says it all, so that the user sees no traceback."""
+"""Our errors. The message of a RunError says it all, so the user sees no traceback."""
 
 import contextlib
 import io
@@ -20,6 +20,14 @@ class UsageError(RunError):
     """The user asked for something that cannot be done."""
 
     exit_code = 2
+
+
+class EnvError(Exception):
+    """The environment broke Gymnasium's contract."""
+
+
+class BadNumber(EnvError):
+    """The environment gave a number that nothing can be learned from."""
 
 
 class _Stdout(io.FileIO):

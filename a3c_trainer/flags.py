@@ -2,16 +2,18 @@
 
 import argparse
 import json
+import os
 import re
 import typing
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from a3c_trainer import config
+from a3c_trainer import config, settings_file
 from a3c_trainer.errors import UsageError
 
 DEFAULT_LOG_DIR = "/tmp/pong"
-_DERIVED = {"num_workers": "the usable CPUs", "envs_per_worker": "follows the number of workers"}
+_DERIVED = {"num_workers": "the usable CPUs", "envs_per_worker": "its share of --total-envs"}
+_METAVARS = {"init_from": "DIR", "model": "MODULE:FACTORY"}
 
 
 class Parser(argparse.ArgumentParser):
@@ -24,21 +26,26 @@ class Parser(argparse.ArgumentParser):
 
 
 def parse(arguments: list[str]) -> tuple[str, bool, dict[str, Any]]:
-    """The log directory, whether this is a dry run, and only those settings that were typed."""
+    """The log directory, whether this is a dry run, and only the settings that the user gave."""
     parser = Parser(
         prog="a3c train",
         usage="%(prog)s [-e ENV_ID] [-w NUM_WORKERS] [-l LOG_DIR] [options]",
-        description="Train an agent with A3C. The defaults shown are those for Atari.",
+        description="Train an agent with A3C. The defaults shown are those for Atari; other "
+        "environments get some that suit their spaces, and config.json records them.",
     )
     parser.add_argument(
         "-l",
         "--log-dir",
-        default=DEFAULT_LOG_DIR,
+        metavar="DIR",
         help=f"where the run lives; the same command again resumes (default: {DEFAULT_LOG_DIR})",
     )
     parser.add_argument(
         "-n", "--dry-run", action="store_true", help="print each process's command, start nothing"
     )
+    parser.add_argument(
+        "--config", metavar="FILE", help="settings as TOML, or a run's config.json; flags win"
+    )
+    parser.add_argument("--import-path", action="append", help=argparse.SUPPRESS)  # For `fit`.
     fields = {name: field for name, field in config.FIELDS.items() if field.metadata["group"]}
     titles = dict.fromkeys(field.metadata["group"] for field in fields.values())
     defaults = config.Settings()
@@ -52,10 +59,47 @@ def parse(arguments: list[str]) -> tuple[str, bool, dict[str, Any]]:
             **_reader_of(name),
         )
     typed = vars(parser.parse_args(arguments))
-    log_dir, dry_run = typed.pop("log_dir"), typed.pop("dry_run")
+    log_dir, dry_run, file = typed.pop("log_dir"), typed.pop("dry_run"), typed.pop("config")
+    paths = typed.pop("import_path")
     for name, value in typed.items():
         config.check(name, value)
-    return log_dir, dry_run, typed
+    filed = {} if file is None else settings_file.read(file)
+    if paths:
+        typed["import_paths"] = [*paths, *filed.get("import_paths", [])]
+    if "env_id" in filed and typed.get("env_id", filed["env_id"]) != filed["env_id"]:
+        filed.pop("env_kwargs", None)  # They were for the file's environment.
+    filed_log_dir = filed.pop("log_dir", DEFAULT_LOG_DIR)
+    return filed_log_dir if log_dir is None else log_dir, dry_run, {**filed, **typed}
+
+
+def spelt_out(settings: dict[str, Any]) -> list[str]:
+    """The flags that give these settings. One of them may be "config"."""
+    plain = {name: _plain(value) for name, value in settings.items()}
+    words = [f"--config={plain.pop('config')}"] if "config" in plain else []
+    for name, value in settings_file.checked(plain).items():
+        if isinstance(value, bool):
+            words.append(config.flag_of(name if value else f"no_{name}"))
+        else:
+            text = json.dumps(value) if isinstance(value, dict) else value
+            words.append(f"{config.flag_of(name)}={'none' if value is None else text}")
+    return words
+
+
+def _plain(value: Any) -> Any:
+    """Paths as text, and NumPy's numbers as Python's."""
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def whole_number(least: int) -> Callable[[str], int]:
+    def read(text: str) -> int:
+        number = _number_reader(int, optional=False)(text)
+        if type(number) is not int or not least <= number <= config.HUGE:
+            raise argparse.ArgumentTypeError(f"must be a whole number from {least}, not {text!r}")
+        return number
+
+    return read
 
 
 def _reader_of(name: str) -> dict[str, Any]:
@@ -66,6 +110,8 @@ def _reader_of(name: str) -> dict[str, Any]:
         return {"choices": typing.get_args(kind)}
     if kind in (int, float):
         return {"type": _number_reader(kind, optional), "metavar": "N" if kind is int else "X"}
+    if kind is str and optional:
+        return {"type": lambda text: None if text == "none" else text, "metavar": _METAVARS[name]}
     return {} if kind is str else {"type": _read_json, "metavar": "JSON"}
 
 

@@ -43,5 +43,8 @@ class Heartbeat:
     def read(self) -> tuple[int, int]:
         return self._counters[0], self._counters[1]
 
+    def close(self) -> None:
+        os.close(self.descriptor)
+
     def reset(self) -> None:
         self._counters[0] = self._counters[1] = 0

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import psutil
 
+from a3c_trainer import imports
 from a3c_trainer.errors import UsageError
 
 WORKER_BYTES = 360 * 2**20  # A worker and its keeper, training on Atari.
@@ -53,6 +54,13 @@ def require_memory(workers: int, besides: int = BASE_BYTES) -> None:
             f"starting {workers} workers takes about {needed / 1e9:.1f} GB of memory, and "
             f"{free / 1e9:.1f} GB is free: enough for {max(0, (free - besides) // WORKER_BYTES)}"
         )
+
+
+def require_display() -> None:
+    hints = ("DISPLAY", "WAYLAND_DISPLAY", "SDL_VIDEODRIVER")
+    if psutil.LINUX and not any(os.environ.get(name) for name in hints):
+        raise UsageError("--visualise needs a display, and there is none (DISPLAY is not set)")
+    imports.require_extra("pygame", "--visualise")
 
 
 def oom_kills() -> int | None:

@@ -76,7 +76,7 @@ class Metrics:
         self._lines, self._scalars, self._image = [], {}, None
 
     def close(self) -> None:
-        self._disk.drain(5)
+        self._disk.close(5)
 
     def _write(
         self,

@@ -9,14 +9,12 @@ import signal
 import subprocess
 import sys
 import tempfile
-import threading
 from typing import NoReturn
 
 from a3c_trainer.config import Settings
 from a3c_trainer.errors import RunError, UsageError
 
 EXTRA_SECONDS = 30.0  # On top of the hang timeout, for imports.
-CLOSE_SECONDS = 3.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,10 +24,13 @@ class Environment:
     spaces: str
     is_atari: bool
     has_images: bool
+    is_continuous: bool
 
 
 def examine(settings: Settings, command: list[str]) -> Environment:
-    """`command` starts a process that calls `answer`."""
+    """`command` starts a process that calls `answer`. In serial mode there is no other process."""
+    if settings.mode == "serial":
+        return _examine_here(settings)
     # Files, not pipes: a subprocess that the environment leaves behind would hold a pipe open.
     with tempfile.TemporaryFile() as reply, tempfile.TemporaryFile() as output:
         process = subprocess.Popen(
@@ -47,7 +48,7 @@ def examine(settings: Settings, command: list[str]) -> Environment:
             raise UsageError(found["refusal"])
         if not found:
             sys.stderr.write(output.read().decode(errors="replace"))
-            raise RunError(f"{settings.env_id} crashed or hung while it was being built")
+            raise RunError(f"{settings.env_id} crashed or hung while it was being tried")
     return Environment(**found)
 
 
@@ -58,37 +59,38 @@ def answer() -> NoReturn:
         faulthandler.enable()
         faulthandler.dump_traceback_later(settings.hang_timeout + EXTRA_SECONDS, exit=True)
         try:
-            found = dataclasses.asdict(_build(settings))
+            found = dataclasses.asdict(_examine_here(settings))
         except UsageError as error:
             found = {"refusal": str(error)}
         json.dump(found, reply)
     os._exit(0)  # Without waiting for the environment's threads.
 
 
-def _build(settings: Settings) -> Environment:
+def _examine_here(settings: Settings) -> Environment:
     # Here, so that only this process pays for the imports.
-    from gymnasium.spaces import flatdim
+    from gymnasium.spaces import Box
 
-    from a3c_trainer import envs
+    from a3c_trainer import contract, envs, ids, imports, tensorflow_setup
 
-    env = envs.make(settings)
+    env = envs.make_raw(settings)
+    try:
+        encoder = contract.check(env, settings)
+    finally:
+        contract.close(env)
+    if settings.model:
+        tensorflow_setup.load(quietly=True)  # Before the user's module imports it.
+        imports.model_factory(settings)
+    elif encoder.images and settings.preset != "classic":
+        settings.require_convolutions_fit()
     assert env.spec
     module, colon, _ = settings.env_id.rpartition(":")
-    has_images = isinstance(env, envs.Frames)  # Their shape follows from the settings alone.
-    if has_images and settings.preset != "classic":
-        settings.require_convolutions_fit()
-    observations = (
-        "images" if has_images else f"observations of shape {env.observation_space.shape}"
-    )
-    actions = f"{type(env.action_space).__name__} actions of size {flatdim(env.action_space)}"
-    found = Environment(
+    spaces = contract.describe_spaces(encoder, env.action_space)
+    is_atari = bool(ids.game_of(env.spec))
+    return Environment(
         env_id=f"{module}{colon}{env.spec.id}",
-        description=envs.describe(env),
-        spaces=f"{observations} and {actions}",
-        is_atari=envs.is_atari(env.spec),
-        has_images=has_images,
+        description=ids.describe(env.spec) + ("" if is_atari else f" It has {spaces}."),
+        spaces=spaces,
+        is_atari=is_atari,
+        has_images=bool(encoder.images),
+        is_continuous=isinstance(env.action_space, Box),
     )
-    closing = threading.Thread(target=env.close, daemon=True)  # A hang in it is no reason to fail.
-    closing.start()
-    closing.join(CLOSE_SECONDS)
-    return found

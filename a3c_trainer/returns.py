@@ -1,5 +1,7 @@
 """The maths of returns: arrays in, arrays out."""
 
+import math
+
 from a3c_trainer.rollout import Floats
 
 
@@ -22,3 +24,18 @@ def generalised_advantages(
         decays[decays < 1e-18] = 0  # Or its square is subnormal, on which processors are slow.
         summed *= 2
     return advantages
+
+
+def typical_value(
+    reward_mean: float, reward_variance: float, ending_rate: float, gamma: float
+) -> tuple[float, float]:
+    """The mean and the deviation of a return, if all steps were independent and alike.
+
+    A critic that counts from that mean, in units of that deviation, has the same task whatever the
+    scale and the offset of the rewards. The rewards stay as they are, and so does the best policy.
+    """
+    going_on = 1 - ending_rate
+    mean = reward_mean / max(1 - gamma * going_on, 1e-4)  # Nothing may have ended yet.
+    surprise = reward_variance + (gamma * mean) ** 2 * ending_rate * going_on
+    deviation = math.sqrt(surprise / max(1 - gamma**2 * going_on, 1e-4))
+    return mean, max(deviation, 1e-5 * abs(mean))

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float32]
+MAX_MAGNITUDE = 1e15  # Of what an environment gives. Squared, it still fits in single precision.
 
 
 class Sequences(NamedTuple):
@@ -51,4 +52,6 @@ class Weights(NamedTuple):
     flat: Floats
     observation_mean: Floats
     observation_variance: Floats
+    value_offset: Floats  # A value is this plus `value_scale` times the network's output.
+    value_scale: Floats
     version: int  # The number of updates behind it.

@@ -9,19 +9,10 @@ import time
 from pathlib import Path
 from typing import Any
 
+from a3c_trainer import formats
 from a3c_trainer.config import Settings
 from a3c_trainer.errors import UsageError
 
-FORMAT_VERSION = 2
-# Settings that format 1 lacks, at the values that keep such a run's network and schedule.
-_ADDED_IN_FORMAT_2 = {
-    "frame_differences": False,
-    "convolutions": "32:6:3,32:3:2",
-    "hidden_size": 256,
-    "priority": 0.0,
-    "halving_updates": None,
-    "final_rate": Settings.final_rate,
-}
 MAX_JSON_BYTES = 16 * 2**20
 
 
@@ -61,6 +52,7 @@ class RunDir:
         self.logged = self.path / "logged.json"
         self.events = self.path / "events"
         self.checkpoints = self.path / "checkpoints"
+        self.best = self.checkpoints / "best.safetensors"
         self.last_saved = self.path / "last_saved.txt"
 
     def __str__(self) -> str:
@@ -98,23 +90,15 @@ class RunDir:
         if not self.config.exists():
             raise UsageError(f"{self} holds no run: it has no config.json")
         values = read_json(self.config)
-        version = values.pop("format_version", None)
-        if version is None:
+        if values.get("format_version") is None:
             raise UsageError(f"{self} holds no run: its config.json is some other program's")
-        if version == 1:
-            values = {**_ADDED_IN_FORMAT_2, **values}
-        elif version != FORMAT_VERSION:
-            raise UsageError(
-                f"{self} has format version {version!r}, and this a3c-trainer reads "
-                f"up to {FORMAT_VERSION}: upgrade it"
-            )
         try:
-            return Settings.from_dict(values)
+            return Settings.from_dict(formats.upgraded(values))
         except UsageError as error:
             raise UsageError(f"{self.config}: {error}") from None
 
     def write_settings(self, settings: Settings) -> None:
-        values = {"format_version": FORMAT_VERSION, **dataclasses.asdict(settings)}
+        values = {"format_version": formats.VERSION, **dataclasses.asdict(settings)}
         write_json(self.config, values, durable=True)
 
     def read_launch(self) -> Launch | None:

@@ -1,16 +1,32 @@
 """Importing TensorFlow as one worker among many: quickly, on one thread, sharing any GPU."""
 
+import contextlib
 import gc
 import importlib
 import os
 import sys
+from collections.abc import Iterator
+
+from a3c_trainer.errors import UsageError
 
 # Keras imports these whenever they are installed, at a cost of seconds, and we use none of them.
 _OPTIONAL = ("scipy", "matplotlib", "pandas", "sklearn", "jax", "torch", "IPython")
+_is_guest = False
 
 
-def load() -> None:
+def be_a_guest() -> None:
+    """This process is the user's script or notebook, so its threads and imports stay their own."""
+    global _is_guest
+    _is_guest = True
+
+
+def load(quietly: bool = False) -> None:
     """Call this before anything else imports TensorFlow. The user's own variables win."""
+    if _is_guest:
+        os.environ.setdefault("KERAS_BACKEND", "tensorflow")
+        if (backend := importlib.import_module("keras").backend.backend()) != "tensorflow":
+            raise UsageError(f"Keras runs on {backend} here: set KERAS_BACKEND=tensorflow")
+        return
     defaults = {
         "TF_CPP_MIN_LOG_LEVEL": "3",
         "TF_FORCE_GPU_ALLOW_GROWTH": "true",  # Or the first worker would take the whole GPU.
@@ -27,10 +43,24 @@ def load() -> None:
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
     gc.disable()  # The import makes a million objects, and no garbage.
     try:
-        for module in ("tensorflow", "keras"):
-            importlib.import_module(module)
+        with _muted() if quietly else contextlib.nullcontext():
+            for module in ("tensorflow", "keras"):
+                importlib.import_module(module)
     finally:
         gc.freeze()
         gc.enable()
         for name in hidden:
             del sys.modules[name]
+
+
+@contextlib.contextmanager
+def _muted() -> Iterator[None]:
+    """TensorFlow prints some lines before it has read its log level."""
+    kept, nowhere = os.dup(2), os.open(os.devnull, os.O_WRONLY)
+    os.dup2(nowhere, 2)
+    try:
+        yield
+    finally:
+        os.dup2(kept, 2)
+        os.close(kept)
+        os.close(nowhere)

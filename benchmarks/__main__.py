@@ -9,10 +9,11 @@ from benchmarks import faults, learning, peers, plot, profile, server
 BENCHMARKS: dict[str, Callable[[list[int]], None]] = {
     "pong": learning.pong,
     **{f"pong-{n}": partial(learning.pong, workers=n) for n in (1, 4, 8, 32)},
-    "peers": peers.stable_baselines,
+    "peers": peers.pong,
     "plot": plot.score_against_time,
     "classic": learning.classic,
-    "cartpole": learning.cartpole,
+    **{name: partial(learning.control, name) for name in learning.CONTROL},
+    **{f"{name}-peers": partial(peers.control, name) for name in learning.CONTROL},
     "sticky": learning.sticky_pong,
     "breakout": partial(learning.game, "Breakout", 100),
     "spaceinvaders": partial(learning.game, "SpaceInvaders", 600),
@@ -28,6 +29,7 @@ GROUPS = {
     "compare": ["pong", "peers", "plot"],
     "workers": ["pong-1", "pong-4", "pong-8"],
     "games": ["breakout", "spaceinvaders", "qbert"],
+    "control": [*learning.CONTROL, *(f"{name}-peers" for name in learning.CONTROL)],
     "ablations": list(learning.ABLATIONS),
 }
 

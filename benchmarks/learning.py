@@ -16,6 +16,13 @@ ABLATIONS = {
     "two-convolutions": ["--convolutions=32:6:3,32:3:2", "--hidden-size=256"],
 }
 ABLATION_STEPS = 100_000
+CONTROL = {  # The id, the target score, and the most steps.
+    "cartpole": ("CartPole-v1", 475, 200_000),
+    "acrobot": ("Acrobot-v1", -100, 300_000),
+    "pendulum": ("Pendulum-v1", -200, 500_000),
+    "lunarlander": ("LunarLander-v3", 200, 1_000_000),
+    "halfcheetah": ("HalfCheetah-v5", 1500, 2_000_000),
+}
 MEMORY_SECONDS = 30  # Reading the memory of every process takes a while, so do it seldom.
 
 
@@ -40,9 +47,10 @@ def classic(seeds: list[int]) -> None:
     measure("classic", seeds, ["--preset", "classic", "-w", "2", "--max-steps", "400000"])
 
 
-def cartpole(seeds: list[int]) -> None:
-    limits = ["--target-score", "400", "--max-steps", "1000000"]
-    measure("cartpole", seeds, ["-e", "CartPole-v1", "-w", "2", *limits])
+def control(name: str, seeds: list[int]) -> None:
+    env_id, target, steps = CONTROL[name]
+    limits = [f"--target-score={target}", f"--max-steps={steps}"]
+    measure(name, seeds, ["-e", env_id, "-w", "2", *limits])
 
 
 def sticky_pong(seeds: list[int]) -> None:

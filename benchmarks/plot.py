@@ -1,10 +1,8 @@
 """docs/pong.png, from the recorded results."""
 
-import json
-
 from matplotlib.figure import Figure
 
-from benchmarks.runs import RESULTS, ROOT
+from benchmarks.runs import ROOT, latest
 
 TRAINERS = {
     "pong": "a3c-trainer, 2 workers",
@@ -14,13 +12,12 @@ TRAINERS = {
 
 
 def score_against_time(_: list[int]) -> None:
-    records = [json.loads(line) for line in RESULTS.read_text().splitlines()]
     figure = Figure(figsize=(7, 3.6), layout="constrained")
     axes = figure.subplots()
     for colour, (name, title) in enumerate(TRAINERS.items()):
-        latest = {r["seed"]: r["curve"] for r in records if r["name"] == name and r["curve"]}
-        label = f"{title} ({len(latest)} seed{'s' * (len(latest) > 1)})"
-        for curve in latest.values():
+        curves = [record["curve"] for record in latest(name) if record["curve"]]
+        label = f"{title} ({len(curves)} seed{'s' * (len(curves) > 1)})"
+        for curve in curves:
             seconds, _steps, scores = zip(*curve, strict=True)
             axes.plot(seconds, scores, color=f"C{colour}", label=label)
             label = ""

@@ -31,15 +31,14 @@ def _one_core(settings: Settings) -> dict[str, float]:
     from a3c_trainer.model import Network
     from a3c_trainer.params.store import Store
     from a3c_trainer.replay import Replay
-    from a3c_trainer.rollout import Weights
 
     rng = np.random.default_rng(0)
-    batch = Batch(lambda: envs.make(settings), settings, rng)
-    network = Network(batch.observations[0], batch.action_space, settings)
+    batch = Batch(settings, rng)
+    network = Network(batch.layout, batch.action_space, settings)
     learner, replay = a3c.Learner(network, settings), Replay(settings, rng)
     flat = np.concatenate([array.ravel() for array in network.initial])
     store = Store({"observation": batch.observations[0].shape}, flat, settings)
-    held = Weights(flat, store.published["mean"], store.published["variance"], 0)
+    held = store.published
     runner = a3c.Runner(batch, network, held, settings, rng)
     fresh = runner.roll_out().sequences
     minibatch = replay.minibatch(replay.add(fresh)[0])

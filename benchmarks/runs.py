@@ -105,6 +105,12 @@ def recorded(name: str, **about: Any) -> Iterator[dict[str, Any]]:
     print(json.dumps({key: value for key, value in record.items() if key != "curve"}), flush=True)
 
 
+def latest(name: str) -> list[dict[str, Any]]:
+    """The last record of each seed."""
+    records = map(json.loads, RESULTS.read_text().splitlines())
+    return list({r["seed"]: r for r in records if r["name"] == name}.values())
+
+
 def _commit() -> str:
     def git(*words: str) -> str:
         return subprocess.run(["git", *words], cwd=ROOT, capture_output=True, text=True).stdout

@@ -5,6 +5,8 @@ import pytest
 from harness import Run
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")  # The tests run side by side.
+os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
 hypothesis.settings.register_profile(
     "seeded",
     derandomize=True,

@@ -53,7 +53,7 @@ class Faulty(gym.Env):
         return self.np_random.normal(size=self.observation_space.shape).astype(np.float32)
 
     def _record(self, event, **details):
-        if self._control:
+        if self._control and NAME != "probe":
             line = {"event": event, "name": NAME, "time": time.monotonic(), **details}
             with (self._control / "record").open("a") as file:
                 file.write(json.dumps(line) + "\n")

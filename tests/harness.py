@@ -50,7 +50,8 @@ class Run:
         self.temp = Path(tempfile.mkdtemp(prefix="t", dir="/tmp"))  # Short, to hold sockets.
         # Every process that we start inherits the mark. That is how we find, and end, only ours.
         self.mark = uuid.uuid4().hex
-        self.env = {k: v for k, v in os.environ.items() if k not in ("TMUX", "PYTHONPATH")}
+        left_out = ("TMUX", "PYTHONPATH", "DISPLAY", "WAYLAND_DISPLAY", "SDL_VIDEODRIVER")
+        self.env = {k: v for k, v in os.environ.items() if k not in left_out}
         self.env |= {"TEST_MARK": self.mark, "HOME": str(home), "TMPDIR": str(self.temp)}
         self.env |= {"TMUX_TMPDIR": str(self.temp), "XDG_CONFIG_HOME": str(home)}
         self.child = None

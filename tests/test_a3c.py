@@ -11,13 +11,12 @@ from harness import wait_for
 from hypothesis import given
 from hypothesis import strategies as st
 
-from a3c_trainer import a3c, config, envs, model
+from a3c_trainer import a3c, config, model
 from a3c_trainer.batch import Batch
 from a3c_trainer.config import Settings
 from a3c_trainer.distributions import Categorical, Gaussian
 from a3c_trainer.params.store import Store
 from a3c_trainer.replay import Minibatch, Replay
-from a3c_trainer.rollout import Weights
 
 
 class Agent:
@@ -26,8 +25,8 @@ class Agent:
     def __init__(self, env_id, **options):
         self.settings = settings = Settings(env_id, **{"envs_per_worker": 2, **options})
         rng = np.random.default_rng(0)
-        self.envs = Batch(lambda: envs.make(settings), settings, rng)
-        self.network = model.Network(self.envs.observations[0], self.envs.action_space, settings)
+        self.envs = Batch(settings, rng)
+        self.network = model.Network(self.envs.layout, self.envs.action_space, settings)
         self.learner = a3c.Learner(self.network, settings)
         initial = self.network.initial
         shapes = {
@@ -39,7 +38,7 @@ class Agent:
         self.replay = Replay(settings, rng)
 
     def weights(self):
-        return Weights(*self.store.published.values(), self.store.version)
+        return self.store.published
 
     def update(self):
         self.runner.weights = self.weights()

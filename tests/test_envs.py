@@ -5,15 +5,15 @@ from gymnasium.spaces import Box
 from hypothesis import given
 from hypothesis import strategies as st
 
-from a3c_trainer import envs
-from a3c_trainer.batch import Batch, EnvError
+from a3c_trainer import envs, ids
+from a3c_trainer.batch import Batch
 from a3c_trainer.config import Settings
-from a3c_trainer.errors import UsageError
+from a3c_trainer.errors import EnvError, UsageError
 
 
 def batch_of(env_id, **options):
     settings = Settings(env_id, envs_per_worker=1, **options)
-    return Batch(lambda: envs.make(settings), settings, np.random.default_rng(0))
+    return Batch(settings, np.random.default_rng(0))
 
 
 @pytest.mark.parametrize(
@@ -33,7 +33,9 @@ def batch_of(env_id, **options):
 )
 def test_an_id_means_what_it_did_and_what_is_printed(env_id, skip, sticky, limit):
     env = envs.make(Settings(env_id))
-    assert envs.describe(env).endswith(f"skip {skip}, sticky actions {sticky}, time limit {limit}.")
+    assert ids.describe(env.spec).endswith(
+        f"skip {skip}, sticky actions {sticky}, time limit {limit}."
+    )
     emulator = env.unwrapped.ale
     assert emulator.getFloat("repeat_action_probability") == sticky
     env.reset(seed=0)
@@ -47,28 +49,30 @@ def test_an_id_means_what_it_did_and_what_is_printed(env_id, skip, sticky, limit
 @given(st.text(max_size=30).filter(lambda text: text and ":" not in text))
 def test_any_id_is_found_or_refused(env_id):
     try:
-        assert envs.find_spec(Settings(env_id)).id.startswith(env_id)
+        assert ids.find_spec(Settings(env_id)).id.startswith(env_id)
     except UsageError as error:
         assert repr(env_id) in str(error)
 
 
 def test_the_ball_is_visible_at_every_position():
-    env = envs.make(Settings())
+    [frames] = envs.make(Settings()).encode.images
     frame = np.full((210, 160), 87, np.uint8)
     for row in range(34, 191):
         for column in range(159):
             frame[row : row + 4, column : column + 2] = 236
-            assert env.shrink(frame).max() >= 87 + 10
+            assert frames.shrink(frame).max() >= 87 + 10
             frame[row : row + 4, column : column + 2] = 87
 
 
 def test_other_games_are_not_cropped_unless_asked():
     frame = np.zeros((210, 160), np.uint8)
     frame[:4] = frame[-4:] = 255
-    whole = envs.make(Settings("BreakoutDeterministic-v4")).shrink(frame)
+    whole = envs.make(Settings("BreakoutDeterministic-v4")).encode(frame, True)
     assert whole[0].all() and whole[-1].all()
-    cropped = envs.make(Settings("ALE/Breakout-v5", crop="10:200", frame_size=64)).shrink(frame)
-    assert cropped.shape == (64, 64) and not cropped.any()
+    cropped = envs.make(Settings("ALE/Breakout-v5", crop="10:200", frame_size=64)).encode(
+        frame, True
+    )
+    assert cropped.shape == (64, 64, 2) and not cropped.any()
 
 
 def test_frames_are_stacked_oldest_first():
@@ -109,7 +113,7 @@ def test_a_broken_contract_names_the_environment(run, monkeypatch, fault, words)
 
 def test_bytes_that_are_no_image_become_a_vector(monkeypatch):
     monkeypatch.setattr(faulty.Counter, "observation_space", Box(0, 9, (7, 7, 3), np.uint8))
-    assert envs.make(Settings("Counter-v0")).observation_space.shape == (147,)
+    assert envs.make(Settings("Counter-v0")).encode.layout.shape == (147,)
 
 
 def test_rare_nans_in_an_endless_episode_never_add_up(monkeypatch):

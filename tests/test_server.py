@@ -240,6 +240,23 @@ def test_the_score_needs_twenty_episodes_and_freezes_at_the_target(rig):
     assert (state["steps"], state["episodes"], state["score"]) == (20, 20, 5)
 
 
+def test_the_best_checkpoint_needs_a_full_score_and_outlasts_a_resume(rig):
+    def best_after(*pushes):
+        rig.start()
+        client = rig.client()
+        for scores in pushes:
+            client.push(ONES, {}, rollout(*scores))
+            client.pull()
+        rig.stop()
+        return checkpoint.load_named(rig.run, "best").state
+
+    assert best_after([100], [0])["score"] == 50
+    peak = best_after([1] * 20, [5] * 20, [2] * 20)
+    assert (peak["score"], peak["steps"]) == (5, 40)
+    assert best_after([4] * 20) == peak
+    assert best_after([6] * 20)["score"] == 6
+
+
 def test_logs_go_on_from_where_they_were_after_a_rollback_and_a_clock_jump(rig):
     client = rig.client()
     for life in range(3):

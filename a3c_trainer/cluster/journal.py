@@ -16,7 +16,6 @@ from a3c_trainer.config import Settings
 from a3c_trainer.rundir import Launch, RunDir
 
 PUBLISH_SECONDS = 0.5
-MAX_WARNINGS = 5  # The log has them all.
 
 
 class Journal:
@@ -44,15 +43,13 @@ class Journal:
 
     def warn(self, text: str) -> None:
         self.tell(f"warning: {text}")
-        stamped = f"{text} ({time.strftime('%H:%M:%S')})"
-        self.status.warnings = [*self.status.warnings, stamped][-MAX_WARNINGS:]
+        self.status.warn(text)
 
     def take_report(self, report: dict[str, Any]) -> None:
         """The parameter server's counts."""
         self._reported_at = time.monotonic()
         self._workers, self.limit_met = report["workers"], report["limit_met"]
-        for name in ("steps", "updates", "episodes", "score", "steps_per_second", "seconds"):
-            setattr(self.status, name, report[name])
+        self.status.take_counts(report)
         if self.status.state == "starting" and report["has_updated"]:
             self.status.state = "running"
             self.tell("training is under way")

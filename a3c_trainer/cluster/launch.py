@@ -165,10 +165,14 @@ def stop(run: RunDir) -> None:
             processes.send(known.supervisor, signal.SIGTERM)
         if processes.wait_until_gone([known.supervisor], STOP_SECONDS):
             processes.send(known.supervisor, signal.SIGKILL)
+    elif link.ask(launch.supervisor_socket, "stop", STOP_SECONDS):
+        # A serial run. Its process may be a notebook's, so it gets no signal.
+        with contextlib.suppress(UsageError):
+            os.close(run.lock("run", patience=STOP_SECONDS))
     # There are leftovers only if the supervisor was killed, and their keepers were too.
     for signum in (signal.SIGTERM, signal.SIGKILL):
         for identity in known.identities:
             processes.send(identity, signum)
         processes.wait_until_gone(known.identities, processes.SERVER_GRACE)
-    if Path(launch.sockets).name.startswith("a3c-"):
+    if Path(launch.sockets).name.startswith("a3c-") and not run.is_locked("run"):
         shutil.rmtree(launch.sockets, ignore_errors=True)

@@ -13,6 +13,7 @@ from types import FrameType
 
 import psutil
 
+from a3c_trainer.config import Settings
 from a3c_trainer.rundir import RunDir
 
 Identity = tuple[int, float]  # A pid can be reused; a pid and its start time cannot.
@@ -35,8 +36,9 @@ def a3c_for_user() -> list[str]:
     return ["a3c" if shutil.which("a3c") == str(installed) else str(installed)]
 
 
-def process_names(workers: int, tensorboard: bool) -> list[str]:
-    return ["ps", *(f"w-{task}" for task in range(workers)), *(["tb"] if tensorboard else [])]
+def process_names(settings: Settings) -> list[str]:
+    workers = [f"w-{task}" for task in range(settings.num_workers)]
+    return ["ps", *workers, *["tb"] * settings.tensorboard, *["view"] * settings.visualise]
 
 
 def is_worker(name: str) -> bool:
@@ -44,8 +46,8 @@ def is_worker(name: str) -> bool:
 
 
 def command_of(name: str, run: RunDir) -> list[str]:
-    if name == "tb":
-        return a3c_command("_tensorboard", str(run))
+    if name in ("tb", "view"):
+        return a3c_command("_tensorboard" if name == "tb" else "_view", str(run))
     job = ["worker", "--task", name.removeprefix("w-")] if is_worker(name) else ["ps"]
     return a3c_command("worker", "--log-dir", str(run), "--job-name", *job)
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import time
 from typing import Any
 
 from a3c_trainer.cluster import link
@@ -10,6 +11,7 @@ from a3c_trainer.errors import UsageError
 from a3c_trainer.rundir import RunDir, read_json, replace_file
 
 SPARE_BYTES = 16_384
+MAX_WARNINGS = 5  # The log has them all.
 
 
 @dataclasses.dataclass
@@ -46,6 +48,14 @@ class Status:
     @property
     def has_ended(self) -> bool:
         return self.state not in ("starting", "running")
+
+    def take_counts(self, report: dict[str, Any]) -> None:
+        """The parameter server's."""
+        for name in ("steps", "updates", "episodes", "score", "steps_per_second", "seconds"):
+            setattr(self, name, report[name])
+
+    def warn(self, text: str) -> None:
+        self.warnings = [*self.warnings, f"{text} ({time.strftime('%H:%M:%S')})"][-MAX_WARNINGS:]
 
     def public(self) -> dict[str, Any]:
         private = ("traceback", "supervisor", "identities")

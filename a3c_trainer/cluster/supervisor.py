@@ -68,7 +68,7 @@ class Supervisor:
 
     def _enlist(self) -> None:
         """Make the members those that the settings ask for."""
-        names = processes.process_names(self._settings.num_workers, self._settings.tensorboard)
+        names = processes.process_names(self._settings)
         for name in self._members.keys() - names:
             self._retired[name] = self._members[name]
             self._retired[name].dismiss()

@@ -58,7 +58,7 @@ def _table(status: Status) -> Table:
     for heading in ("pid", "restarts", "steps"):
         table.add_column(heading, justify="right")
     for process in status.processes:
-        steps = "" if process.name == "tb" else f"{process.steps:,}"
+        steps = "" if process.name in ("tb", "view") else f"{process.steps:,}"
         pid = str(process.pid or "")
         table.add_row(process.name, _state(process.state), pid, str(process.restarts), steps)
     return table

@@ -38,7 +38,9 @@ def stop(arguments: list[str]) -> int:
     launch.stop(run)
     after = status.current(run)
     if run.is_locked("run"):
-        raise RunError(f"the run in {run} is still live: is it another user's, or another host's?")
+        raise RunError(
+            f"the run in {run} is still live: is it in a debugger, or another user's or host's?"
+        )
     if after.state == "failed" and not before.has_ended:
         raise RunError(after.reason)
     print(f"The run has {after.state} at {after.steps:,} steps, and its processes have ended.")

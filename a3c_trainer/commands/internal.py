@@ -1,8 +1,10 @@
 """The entry points of the processes that a run starts for itself."""
 
 import signal
+import sys
 
 from a3c_trainer.cluster import processes
+from a3c_trainer.errors import HOPELESS, RunError
 from a3c_trainer.rundir import RunDir
 
 
@@ -23,6 +25,32 @@ def tensorboard(arguments: list[str]) -> int:
     from a3c_trainer.cluster import board
 
     return board.serve(RunDir(arguments[0]))
+
+
+def view(arguments: list[str]) -> int:
+    from a3c_trainer import machine, tensorflow_setup
+    from a3c_trainer.heartbeat import Heartbeat
+
+    processes.signal_when_parent_dies(signal.SIGKILL)
+    processes.offer_to_oom_killer()
+    machine.limit_blas_threads()
+    tensorflow_setup.load()
+    from a3c_trainer import viewer
+
+    heartbeat = Heartbeat.inherited()
+    assert heartbeat
+    try:
+        viewer.watch(RunDir(arguments[0]), heartbeat)
+    except RunError as error:
+        print(f"error: {error}", file=sys.stderr)
+    return HOPELESS
+
+
+def fit(arguments: list[str]) -> int:
+    from a3c_trainer import train
+
+    processes.signal_when_parent_dies(signal.SIGTERM)  # A notebook's kernel may be restarted.
+    return train.main(arguments)
 
 
 def probe(_: list[str]) -> int:

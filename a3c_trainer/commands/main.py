@@ -14,10 +14,15 @@ COMMANDS = {
     "stop": ("commands.control", "stop", "save a final checkpoint and end every process"),
     "restart": ("commands.control", "restart", "restart one process, such as w-3 or ps"),
     "scale": ("commands.control", "scale", "change the number of workers of a live run"),
+    "evaluate": ("commands.results", "evaluate", "play a checkpoint, perhaps to a video"),
+    "plot": ("commands.results", "plot", "draw the learning curves of some runs"),
+    "export": ("commands.results", "export", "write a policy as a SavedModel"),
     "worker": ("worker", "main", "run one process in this shell; the same as worker.py"),
     "_supervise": ("commands.internal", "supervise", ""),
     "_keep": ("commands.internal", "keep", ""),
     "_tensorboard": ("commands.internal", "tensorboard", ""),
+    "_view": ("commands.internal", "view", ""),
+    "_fit": ("commands.internal", "fit", ""),
     "_probe": ("commands.internal", "probe", ""),
 }
 
@@ -30,7 +35,7 @@ def dispatch(arguments: list[str]) -> int:
     public = {name: about for name, (_, _, about) in COMMANDS.items() if about}
     if not arguments or arguments[0] in ("-h", "--help"):
         print("usage: a3c COMMAND [--help] ...\n")
-        print("\n".join(f"  {name:9}{about}" for name, about in public.items()))
+        print("\n".join(f"  {name:10}{about}" for name, about in public.items()))
         return 0 if arguments else UsageError.exit_code
     name, *rest = arguments
     if name not in COMMANDS:

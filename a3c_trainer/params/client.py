@@ -59,12 +59,15 @@ class Client:
             raise RunError(f"the parameter server refused this worker: {header['reason']}")
         if header["kind"] == "weights":
             self._epoch = header["epoch"]
-            self._weights = Weights(
-                arrays["flat"], arrays["mean"], arrays["variance"], header["version"]
-            )
+            self._weights = Weights(**arrays, version=header["version"])
         self.has_contributed |= header["contributed"]
         assert self._weights
         return self._weights
+
+    def peek(self) -> Weights | None:
+        """The global weights, if there are any yet, for one who only watches."""
+        header, arrays = self._request({"kind": "peek"})
+        return Weights(**arrays, version=header["version"]) if arrays else None
 
     def push(self, gradient: Floats, losses: dict[str, float], fresh: Rollout | None) -> None:
         """Send a gradient of the weights last pulled, and the rollout's counts if it is new."""
@@ -85,7 +88,11 @@ class Client:
             self._fresh_at = time.monotonic()
             diagnostics = {"diagnostics/policy_lag": lag, "diagnostics/fps": speed}
             header["scalars"] = {**losses, **diagnostics}
-            observations = fresh.sequences.observations[1:]
+            steps = fresh.sequences
+            if fresh.steps:
+                outcomes = np.stack([steps.rewards, steps.terminated], axis=-1)
+                arrays["reward_moments"] = moments_of(outcomes[steps.acted > 0])
+            observations = steps.observations[1:]
             arrays["moments"] = moments_of(observations.reshape(-1, *observations.shape[2:]))
             arrays.update(self._occasional_image(observations[-1, 0]))
         self._serial += 1

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from a3c_trainer.params import wire
-from a3c_trainer.params.normaliser import Doubles
+from a3c_trainer.params.normaliser import Doubles, Normaliser
 from a3c_trainer.params.store import Shapes, Store
 from a3c_trainer.params.wire import Arrays, BadMessage, Header
 from a3c_trainer.rollout import Episode, Floats
@@ -46,6 +46,7 @@ class Push:
     steps: int  # New ones: replayed steps are not counted again.
     episodes: list[Episode]
     moments: Doubles | None
+    reward_moments: Doubles | None
     scalars: dict[str, float]
     warnings: list[str]
     image: NDArray[np.uint8] | None
@@ -68,7 +69,8 @@ class Push:
             is_finite=is_finite,
             steps=steps,
             episodes=[_episode(episode) for episode in wire.field(header, "episodes", list)],
-            moments=_moments(arrays, store) if "moments" in arrays else None,
+            moments=_moments(arrays, "moments", store.normaliser),
+            reward_moments=_moments(arrays, "reward_moments", store.rewards),
             scalars={tag: value for tag, value in scalars.items() if wire.is_number(value)},
             warnings=[ascii(w)[1:-1][:300] for w in wire.field(header, "warnings", list)[:10]],
             image=_image(arrays["image"]) if "image" in arrays else None,
@@ -90,12 +92,14 @@ def _episode(episode: Any) -> Episode:
     return Episode(float(episode[0]), int(episode[1]), float(episode[2]))
 
 
-def _moments(arrays: Arrays, store: Store) -> Doubles:
-    moments = wire.array(arrays, "moments", np.float64, (2, *store.normaliser.mean.shape))
+def _moments(arrays: Arrays, name: str, normaliser: Normaliser) -> Doubles | None:
+    if name not in arrays:
+        return None
+    moments = wire.array(arrays, name, np.float64, (2, *normaliser.mean.shape))
     # Comparisons with NaN are false, so it fails these too.
     is_sound = np.abs(moments[0]).max() <= MAX_VARIANCE**0.5 and moments[1].max() <= MAX_VARIANCE
     if not is_sound or moments[1].min() < 0:
-        raise BadMessage("its observation moments are not finite, or impossible")
+        raise BadMessage(f"its {name} are not finite, or impossible")
     return moments
 
 

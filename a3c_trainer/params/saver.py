@@ -5,10 +5,12 @@ import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from a3c_trainer import checkpoint
 from a3c_trainer.background import Background
 from a3c_trainer.checkpoint import Checkpoint
+from a3c_trainer.config import SCORE_EPISODES
 from a3c_trainer.errors import RunError
 from a3c_trainer.rundir import RunDir
 
@@ -23,13 +25,28 @@ class Saver:
         self._failure: str | None = None
         self._saved_steps = -1
         self._due = 0.0
+        self._best: Checkpoint | None = None
+        self._saved_best: Checkpoint | None = None
 
     def restore(self) -> Checkpoint | None:
         saved = checkpoint.load_newest(self._run, self._set_aside)
         if saved:
             self._saved_steps = saved.state["steps"]
             self._due = time.monotonic() + self._interval
+            with contextlib.suppress(checkpoint.DamagedCheckpoint):
+                self._best = self._saved_best = checkpoint.load(self._run.best)
         return saved
+
+    def is_best(self, counts: dict[str, Any]) -> bool:
+        """A score of too few episodes may be luck, so it gives way to any later one."""
+        if not self._best or len(self._best.state["scores"]) < SCORE_EPISODES:
+            return True
+        is_full = len(counts["scores"]) == SCORE_EPISODES
+        return is_full and bool(counts["score"] >= self._best.state["score"])
+
+    def keep_best(self, snapshot: Checkpoint) -> None:
+        """It is written with the next checkpoint."""
+        self._best = snapshot
 
     def is_due(self, steps: int) -> bool:
         if self._failure:
@@ -48,9 +65,15 @@ class Saver:
             raise RunError(self._failure)
         print(f"ps saved step {self._saved_steps:,}")
 
+    def close(self) -> None:
+        self._disk.close(0)
+
     def _save(self, snapshot: Checkpoint) -> None:
         try:
             checkpoint.save(self._run, snapshot)
+            if (best := self._best) and best is not self._saved_best:
+                checkpoint.write(self._run.best, best)
+                self._saved_best = best
             self._saved_steps, self._failure = snapshot.state["steps"], None
         except (OSError, RunError) as error:
             self._failure = f"cannot save a checkpoint: {getattr(error, 'strerror', error)}"

@@ -15,10 +15,11 @@ from a3c_trainer.heartbeat import Heartbeat
 from a3c_trainer.metrics import Mark, Metrics
 from a3c_trainer.params import messages, wire
 from a3c_trainer.params.saver import Saver
-from a3c_trainer.params.store import Store
+from a3c_trainer.params.store import MISFIT, Store
 from a3c_trainer.params.tally import Tally
 from a3c_trainer.params.turns import Turns
 from a3c_trainer.params.wire import Arrays, BadMessage, Header
+from a3c_trainer.rollout import Weights
 from a3c_trainer.rundir import Launch, RunDir
 
 REPORT_SECONDS = 0.25
@@ -103,6 +104,7 @@ class Server:
         if self._store and self._tally.steps:
             self._saver.save_now(self._store.checkpoint(self._tally.state()))
         self._metrics.close()
+        self._saver.close()
 
     def _receive(self) -> None:
         address, *frames = self._socket.recv_multipart(copy=False)
@@ -118,6 +120,11 @@ class Server:
         header = request.header
         if header.get("run") != self._launch.run_id:
             raise BadMessage("it comes from another run")
+        if header.get("kind") == "peek":
+            self._reply(
+                request, {"kind": "weights"}, self._store.published if self._store else None
+            )
+            return
         name, token = wire.field(header, "name", str), wire.field(header, "token", str)
         if not re.fullmatch(r"w-[0-9]{1,4}", name):
             raise BadMessage("its name is not a worker's")
@@ -155,7 +162,10 @@ class Server:
         else:
             self._reply(request, {"kind": "weights", **reply}, self._store.published)
 
-    def _reply(self, request: Request, header: Header, arrays: Arrays | None = None) -> None:
+    def _reply(self, request: Request, header: Header, weights: Weights | None = None) -> None:
+        arrays = weights._asdict() if weights else {}
+        if weights:
+            header["version"] = arrays.pop("version")
         serial = request.header.get("serial")
         frames = wire.encode({**header, "serial": serial if type(serial) is int else None}, arrays)
         self._socket.send_multipart([request.address, *frames], copy=False)
@@ -164,10 +174,7 @@ class Server:
         if self._store is None:
             self._store = Store(offer.shapes, offer.flat.copy(), self._settings)
         elif offer.shapes != self._store.shapes:
-            raise BadMessage(
-                "the model does not fit the run's weights; if model.py has changed, "
-                "choose another --log-dir"
-            )
+            raise BadMessage(f"{MISFIT}, or choose another --log-dir")
 
     def _take(self, name: str, peer: Peer, push: messages.Push, store: Store) -> None:
         if push.serial <= peer.serial:
@@ -177,7 +184,11 @@ class Server:
             self._warn(f"{name}: {warning}", about=name)
         if push.moments is not None and push.steps:
             store.normaliser.add(push.moments, push.steps)
+        if push.reward_moments is not None and push.steps:
+            store.rewards.add(push.reward_moments, push.steps)
         self._tally.count(name, push.steps, push.episodes)
+        if push.episodes and self._saver.is_best(self._tally.state()):
+            self._saver.keep_best(store.checkpoint(self._tally.state()))
         if push.image is not None:
             self._metrics.image(push.image.copy())
         staleness = store.version - push.version

@@ -10,10 +10,15 @@ from a3c_trainer.config import Settings
 from a3c_trainer.params.adam import Adam
 from a3c_trainer.params.normaliser import Normaliser
 from a3c_trainer.params.wire import Arrays
-from a3c_trainer.rollout import Floats
+from a3c_trainer.returns import typical_value
+from a3c_trainer.rollout import Floats, Weights
 
 Shapes = dict[str, Any]  # "weights": a list of shapes; "observation": one shape.
 LATENESS_RATE = 0.02
+MISFIT = (
+    "the model does not fit the run's weights: if model.py, the --model or the environment has "
+    "changed, change it back"
+)
 
 
 class Store:
@@ -29,6 +34,7 @@ class Store:
         self.weights = weights
         self.version = 0
         self.normaliser = Normaliser(tuple(shapes["observation"]))
+        self.rewards = Normaliser((2,))  # Of a step's reward, and of whether its return ends there.
         self._settings = settings
         self._adam = Adam(weights.size, settings)
         self._sum = np.zeros_like(weights)
@@ -67,9 +73,11 @@ class Store:
             "adam/second_moment": self._adam.second_moment.copy(),
             "observations/mean": self.normaliser.mean,
             "observations/variance": self.normaliser.variance,
+            "rewards/mean": self.rewards.mean,
+            "rewards/variance": self.rewards.variance,
         }
         state = {"updates": self.version, "observed": self.normaliser.count, "shapes": self.shapes}
-        return Checkpoint(arrays, {**counts, **state})
+        return Checkpoint(arrays, {**counts, **state, "rewarded": self.rewards.count})
 
     @classmethod
     def restore(cls, saved: Checkpoint, settings: Settings) -> "Store":
@@ -80,12 +88,28 @@ class Store:
         store.normaliser.count = saved.state["observed"]
         store.normaliser.mean = saved.arrays["observations/mean"]
         store.normaliser.variance = saved.arrays["observations/variance"]
+        if saved.state.get("rewarded"):  # From format 3 on.
+            store.rewards.count = saved.state["rewarded"]
+            store.rewards.mean = saved.arrays["rewards/mean"]
+            store.rewards.variance = saved.arrays["rewards/variance"]
         store._publish()
         return store
 
     def _publish(self) -> None:
-        self.published: Arrays = {
-            "flat": self.weights,
-            "mean": self.normaliser.mean.astype(np.float32),
-            "variance": self.normaliser.variance.astype(np.float32),
-        }
+        offset, scale = self._value_units()
+        self.published = Weights(
+            flat=self.weights,
+            observation_mean=self.normaliser.mean.astype(np.float32),
+            observation_variance=self.normaliser.variance.astype(np.float32),
+            value_offset=np.array([offset], np.float32),
+            value_scale=np.array([scale], np.float32),
+            version=self.version,
+        )
+
+    def _value_units(self) -> tuple[float, float]:
+        if not self._settings.normalise_rewards:
+            return 0.0, 1.0
+        if not self.rewards.count:
+            return 0.0, 0.0
+        (reward, endings), (variance, _) = self.rewards.mean, self.rewards.variance
+        return typical_value(reward, variance, min(max(endings, 0), 1), self._settings.gamma)

@@ -1,0 +1,127 @@
+"""The functions of `import a3c_trainer`. Each imports what it needs when it is called."""
+
+import dataclasses
+import os
+import signal
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from a3c_trainer import config, flags, imports, tensorflow_setup
+from a3c_trainer.errors import INTERRUPTED, RunError, UsageError
+from a3c_trainer.rundir import RunDir
+
+if TYPE_CHECKING:
+    from a3c_trainer.evaluation import Evaluation
+    from a3c_trainer.policy import Policy
+
+Place = str | os.PathLike[str]
+
+
+@dataclasses.dataclass(frozen=True)
+class Result:
+    log_dir: Path
+    state: str  # finished or stopped; running, if the mode is a detached one.
+    reason: str | None
+    steps: int
+    episodes: int
+    score: float | None
+    seconds: float
+
+
+def fit(env_id: str, log_dir: Place, **settings: Any) -> Result:
+    """Train until a limit is met, or resume the run in `log_dir`.
+
+    `settings` are the flags of `a3c train`, as in `max_steps=50_000`. The mode is "child" and
+    TensorBoard is not started, unless they say otherwise. `mode="serial"` trains in this process.
+    """
+    from a3c_trainer import train
+    from a3c_trainer.cluster import status
+
+    run = RunDir(os.fspath(log_dir))
+    settings = {"env_id": env_id, "mode": "child", "tensorboard": False, **settings}
+    arguments = [f"--log-dir={run}", *flags.spelt_out(settings)]
+    # The run must find what we can import, such as the modules beside a script.
+    paths = [Path(path).absolute() for path in sys.path]
+    installed = {sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")}
+    paths = [
+        path for path in paths if path.is_dir() and not any(map(path.is_relative_to, installed))
+    ]
+    arguments += [f"--import-path={path}" for path in paths]
+    if settings["mode"] == "serial":
+        tensorflow_setup.be_a_guest()
+        train.launch_with(arguments)
+    else:
+        _train_elsewhere(arguments)
+    end = status.current(run)
+    return Result(run.path, end.state, end.reason, end.steps, end.episodes, end.score, end.seconds)
+
+
+def load(log_dir: Place, checkpoint: Place | int = "latest") -> "Policy":
+    """The policy of a live or an ended run. `checkpoint` is latest, best, a step, or a file."""
+    from a3c_trainer.checkpoint import load_named
+
+    run = RunDir(os.fspath(log_dir))
+    settings, saved = run.read_settings(), load_named(run, str(checkpoint))
+    tensorflow_setup.be_a_guest()
+    tensorflow_setup.load()
+    from a3c_trainer.policy import Policy
+
+    return Policy(imports.also_from_here(settings), saved)
+
+
+def evaluate(
+    policy: "Policy | Place",
+    episodes: int = 10,
+    *,
+    greedy: bool = False,
+    seed: int = 0,
+    max_episode_steps: int = config.MAX_EPISODE_STEPS,
+    video: Place | None = None,
+) -> "Evaluation":
+    """Play whole episodes with a policy, or with the latest one in a log directory."""
+    counts = (
+        ("episodes", episodes, 1),
+        ("seed", seed, 0),
+        ("max_episode_steps", max_episode_steps, 1),
+    )
+    for name, value, least in counts:
+        if not hasattr(value, "__index__") or value < least:
+            raise UsageError(f"{name} must be a whole number from {least}, not {value!r}")
+    if isinstance(policy, str | os.PathLike):
+        policy = load(policy)
+    from a3c_trainer import evaluation
+
+    path = None if video is None else Path(video).expanduser()
+    return evaluation.evaluate(policy, episodes, greedy, int(seed), max_episode_steps, path)
+
+
+def _train_elsewhere(arguments: list[str]) -> None:
+    """In fresh processes, so it does not matter what this one has imported or started."""
+    from a3c_trainer.cluster import processes
+
+    with tempfile.TemporaryFile("w+", errors="replace") as errors:
+        with subprocess.Popen(
+            processes.a3c_command("_fit", *arguments),
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=errors,
+            errors="replace",
+            start_new_session=True,  # Or Ctrl-C would reach it twice, and it would not save.
+        ) as process:
+            assert process.stdout
+            try:
+                for line in process.stdout:
+                    print(line, end="", flush=True)  # A notebook shows only what goes through here.
+            except BaseException:
+                process.send_signal(signal.SIGINT)
+                process.communicate()
+                raise
+        errors.seek(0)
+        message = errors.read().strip().removeprefix("error: ")
+    if process.returncode not in (0, INTERRUPTED):
+        kind = UsageError if process.returncode == UsageError.exit_code else RunError
+        raise kind(message or f"the trainer ended with code {process.returncode}")

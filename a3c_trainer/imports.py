@@ -1,0 +1,50 @@
+"""Importing what may be missing: a user's own module, or an optional dependency."""
+
+import dataclasses
+import importlib
+import importlib.util
+import os
+import shlex
+import sys
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+from a3c_trainer.config import Settings, suggest
+from a3c_trainer.errors import UsageError
+
+_PACKAGES = {"av": "av", "matplotlib": "matplotlib", "pygame": "pygame-ce"}
+
+
+def users_module(name: str, paths: list[str]) -> ModuleType:
+    sys.path[:] = dict.fromkeys([*paths, *sys.path])
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):
+            raise  # It is there, but something that it imports is not.
+        raise UsageError(f"there is no module {name!r}, here or on Python's path") from None
+
+
+def also_from_here(settings: Settings) -> Settings:
+    """The user's modules may have moved, with the run, to where it is now used."""
+    return dataclasses.replace(settings, import_paths=[*settings.import_paths, os.getcwd()])
+
+
+def model_factory(settings: Settings) -> Callable[[Any], Any]:
+    """What `--model module:factory` names."""
+    assert settings.model
+    module_name, name = settings.model.split(":")
+    module = users_module(module_name, settings.import_paths)
+    factory: Callable[[Any], Any] | None = getattr(module, name, None)
+    if not callable(factory):
+        raise UsageError(
+            f"--model: {module_name} has no function {name!r}{suggest(name, dir(module))}"
+        )
+    return factory
+
+
+def require_extra(module: str, purpose: str) -> None:
+    if importlib.util.find_spec(module) is None:
+        command = shlex.join([sys.executable, "-m", "pip", "install", _PACKAGES[module]])
+        raise UsageError(f"{purpose} needs {module}, which this installs: {command}")

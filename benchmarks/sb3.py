@@ -1,0 +1,72 @@
+"""Train Stable-Baselines3 until a score or a time.
+
+On Pong it has RL Baselines3 Zoo's Atari settings, and elsewhere its defaults, as we do.
+"""
+
+import json
+import sys
+import time
+
+STARTED = time.monotonic()  # Imports count, as they do for us.
+
+
+def for_pong(algorithm: str, seed: int):
+    import ale_py  # noqa: F401  (It registers the environments.)
+    from stable_baselines3 import A2C, PPO
+    from stable_baselines3.common.env_util import make_atari_env
+    from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
+    from stable_baselines3.common.vec_env import VecFrameStack
+
+    env = VecFrameStack(
+        make_atari_env("PongNoFrameskip-v4", 16 if algorithm == "A2C" else 8, seed), 4
+    )
+    if algorithm == "A2C":
+        optimiser = {"optimizer_class": RMSpropTFLike, "optimizer_kwargs": {"eps": 1e-5}}
+        return A2C(
+            "CnnPolicy", env, ent_coef=0.01, vf_coef=0.25, policy_kwargs=optimiser, seed=seed
+        )
+    return PPO(
+        "CnnPolicy",
+        env,
+        learning_rate=2.5e-4,
+        n_steps=128,
+        batch_size=256,
+        n_epochs=4,
+        clip_range=0.1,
+        ent_coef=0.01,
+        seed=seed,
+    )
+
+
+def main(algorithm: str, env_id: str, seed: int, target: float, seconds: float, threads: int):
+    import stable_baselines3
+    import torch
+
+    torch.set_num_threads(threads)
+    if env_id == "Pong":
+        model = for_pong(algorithm, seed)
+    else:
+        model = getattr(stable_baselines3, algorithm)("MlpPolicy", env_id, seed=seed)
+    episodes = []
+
+    def has_met_target() -> bool:
+        return len(episodes) >= 20 and sum(e[2] for e in episodes[-20:]) / 20 >= target
+
+    def keep_going(local_variables: dict, _: dict) -> bool:
+        elapsed = time.monotonic() - STARTED
+        for info in local_variables["infos"]:
+            if "episode" in info:
+                episodes.append((elapsed, model.num_timesteps, float(info["episode"]["r"])))
+        return elapsed < seconds and not has_met_target()
+
+    model.learn(10_000_000, keep_going)
+    outcome = {
+        "reason": "the target was reached" if has_met_target() else "time ran out",
+        "steps": model.num_timesteps,
+        "seconds": round(time.monotonic() - STARTED, 1),
+    }
+    print(json.dumps({**outcome, "episodes": episodes}))
+
+
+if __name__ == "__main__":
+    main(**json.loads(sys.argv[1]))
