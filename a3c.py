@@ -150,10 +150,10 @@ class Learner:
         with tf.GradientTape() as tape:
             tape.watch(weights.flat)
             outputs, values, _ = network(weights, batch.observations, batch.state, batch.remembers)
-            unit = tf.where(weights.value_scale > 0, weights.value_scale, 1.0)  # 0: no reward yet.
-            batch = batch._replace(returns=batch.returns / unit)
+            per_unit = tf.math.reciprocal_no_nan(weights.value_scale)  # 0 before the first reward.
+            batch = batch._replace(returns=batch.returns * per_unit)
             policy = network.distribution
-            losses = losses_of(batch, policy, outputs, values / unit, settings, cooling)
+            losses = losses_of(batch, policy, outputs, values * per_unit, settings, cooling)
             loss = losses.total * settings.rollout_length  # The paper sums over a rollout.
         return [tape.gradient(loss, weights.flat), tf.stack(losses), values]
 

@@ -264,11 +264,12 @@ IMAGES: dict[str, Any] = {
 }
 VECTORS: dict[str, Any] = {
     **IMAGES,
+    "total_envs": 16,
     "hidden_size": 64,
     "entropy_weight": 0.01,
     "ratio_clip": 0.2,
-    "learning_rate": 1e-3,
-    "halving_updates": None,
+    "learning_rate": 2e-3,
+    "warmup_updates": 20,
 }
 # A Gaussian's entropy has no ceiling, so a bonus would widen it for ever.
 CONTINUOUS: dict[str, Any] = {"entropy_weight": 0.0}

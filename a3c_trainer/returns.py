@@ -4,6 +4,8 @@ import math
 
 from a3c_trainer.rollout import Floats
 
+OPTIMISM = 5.0  # In deviations of a return.
+
 
 def generalised_advantages(
     rewards: Floats, discounts: Floats, values: Floats, acted: Floats, lambda_: float
@@ -29,13 +31,21 @@ def generalised_advantages(
 def typical_value(
     reward_mean: float, reward_variance: float, ending_rate: float, gamma: float
 ) -> tuple[float, float]:
-    """The mean and the deviation of a return, if all steps were independent and alike.
-
-    A critic that counts from that mean, in units of that deviation, has the same task whatever the
-    scale and the offset of the rewards. The rewards stay as they are, and so does the best policy.
-    """
+    """The mean and the deviation of a return, if all steps were independent and alike."""
     going_on = 1 - ending_rate
     mean = reward_mean / max(1 - gamma * going_on, 1e-4)  # Nothing may have ended yet.
     surprise = reward_variance + (gamma * mean) ** 2 * ending_rate * going_on
-    deviation = math.sqrt(surprise / max(1 - gamma**2 * going_on, 1e-4))
-    return mean, max(deviation, 1e-5 * abs(mean))
+    return mean, math.sqrt(surprise / max(1 - gamma**2 * going_on, 1e-4))
+
+
+def critic_units(
+    reward_mean: float, reward_variance: float, ending_rate: float, gamma: float
+) -> tuple[float, float]:
+    """An offset and a scale in which a critic has the same task, whatever those of the rewards.
+
+    The offset is too high on purpose. The critic corrects that where it has been, so new places
+    look better, and the policy seeks them out even while every reward is the same.
+    """
+    mean, deviation = typical_value(reward_mean, reward_variance, ending_rate, gamma)
+    scale = deviation or abs(mean) / 10 or 1.0
+    return mean + OPTIMISM * scale, scale

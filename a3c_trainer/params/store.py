@@ -10,7 +10,7 @@ from a3c_trainer.config import Settings
 from a3c_trainer.params.adam import Adam
 from a3c_trainer.params.normaliser import Normaliser
 from a3c_trainer.params.wire import Arrays
-from a3c_trainer.returns import typical_value
+from a3c_trainer.returns import critic_units
 from a3c_trainer.rollout import Floats, Weights
 
 Shapes = dict[str, Any]  # "weights": a list of shapes; "observation": one shape.
@@ -112,4 +112,4 @@ class Store:
         if not self.rewards.count:
             return 0.0, 0.0
         (reward, endings), (variance, _) = self.rewards.mean, self.rewards.variance
-        return typical_value(reward, variance, min(max(endings, 0), 1), self._settings.gamma)
+        return critic_units(reward, variance, min(max(endings, 0), 1), self._settings.gamma)
