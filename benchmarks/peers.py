@@ -1,9 +1,12 @@
 """Stable-Baselines3 on the same cores, from a virtual environment of its own."""
 
+import contextlib
 import functools
 import json
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 from a3c_trainer import machine
 from benchmarks import learning
@@ -14,32 +17,41 @@ PACKAGES = [
     *("torch==2.13.0", "stable-baselines3==2.9.*"),
     *("ale-py", "opencv-python-headless", "gymnasium[box2d,mujoco]"),
 ]
+ALGORITHMS = ["A2C", "PPO"]
 PONG_SECONDS = 100  # They would need hours to solve it, so we time them for about as long as ours.
 
 
 def pong(seeds: list[int]) -> None:
-    # Convolutions gain from threads.
+    # Convolutions gain from threads, so each has the machine to itself.
     limits = {"target": 18, "seconds": PONG_SECONDS, "threads": machine.usable_cpus()}
-    _measure("sb3", "Pong", seeds, limits)
+    for seed in seeds:
+        for algorithm in ALGORITHMS:
+            _measure("sb3", [algorithm], {"env_id": "Pong", "seed": seed, **limits})
 
 
 def control(name: str, seeds: list[int]) -> None:
     """They get as long as our slowest recorded seed took, which settles who is first."""
     env_id, target, _ = learning.CONTROL[name]
     seconds = max(record["seconds"] for record in latest(name))
-    # With networks this small, a second thread only slows PyTorch down.
-    _measure(f"{name}-sb3", env_id, seeds, {"target": target, "seconds": seconds, "threads": 1})
+    # Networks this small have no use for a second thread, so the two run side by side.
+    limits = {"target": target, "seconds": seconds, "threads": 1}
+    for seed in seeds:
+        _measure(f"{name}-sb3", ALGORITHMS, {"env_id": env_id, "seed": seed, **limits})
 
 
-def _measure(name: str, env_id: str, seeds: list[int], limits: dict[str, float]) -> None:
+def _measure(name: str, algorithms: list[str], task: dict[str, Any]) -> None:
     command = [_python(), "-P", str(ROOT / "benchmarks" / "sb3.py")]
-    for algorithm in ("A2C", "PPO"):
-        for seed in seeds:
-            with recorded(f"{name}-{algorithm.lower()}", seed=seed) as record:
-                task = {"algorithm": algorithm, "env_id": env_id, "seed": seed, **limits}
-                record |= json.loads(subprocess.check_output([*command, json.dumps(task)]))
-                record["curve"] = curve(record.pop("episodes"))
-                record["score"] = record["curve"][-1][2] if record["curve"] else None
+
+    def train(algorithm: str) -> dict[str, Any]:
+        argument = json.dumps({"algorithm": algorithm, **task})
+        return json.loads(subprocess.check_output([*command, argument]))
+
+    with contextlib.ExitStack() as stack, ThreadPoolExecutor() as pool:
+        names = [f"{name}-{algorithm.lower()}" for algorithm in algorithms]
+        records = [stack.enter_context(recorded(one, seed=task["seed"])) for one in names]
+        for record, outcome in zip(records, pool.map(train, algorithms), strict=True):
+            points = curve(outcome.pop("episodes"))
+            record |= {**outcome, "curve": points, "score": points[-1][2] if points else None}
 
 
 @functools.cache

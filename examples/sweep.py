@@ -16,7 +16,7 @@ for rate in (1e-4, 2e-3):
             home / f"rate-{rate}-seed-{seed}",
             learning_rate=rate,
             seed=seed,
-            max_steps=10_000,
+            max_steps=6_000,
             mode="serial",
         )
         runs.append(run.log_dir)

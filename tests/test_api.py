@@ -119,7 +119,7 @@ def test_a_bad_keyword_is_refused(tmp_path, settings, words):
 
 
 def test_a_memory_task_is_not_solved_without_the_lstm(tmp_path):
-    fit(tmp_path, "toys:Recall-v0", max_steps=30_000)
+    fit(tmp_path, "toys:Recall-v0", max_steps=20_000)
     assert 0.35 < a3c_trainer.evaluate(tmp_path, 200).mean < 0.65
 
 

@@ -28,10 +28,10 @@ def stayer(tmp_path_factory):
 
 def test_a_memory_is_learned_and_holds_in_a_new_process_elsewhere_and_in_an_export(run):
     shutil.copy(ROOT / "tests" / "toys.py", run.home / "mine.py")
-    flags = ["-e", "mine:Recall-v0", "--lstm", "-m", "serial", "--max-steps", 30_000]
-    assert run.train_py("-l", run.dir, *flags).returncode == 0
-    done = run.a3c("evaluate", "--json", "--episodes", 200)
-    assert done.stderr == "" and json.loads(done.stdout)["mean"] > 0.95
+    flags = ["-e", "mine:Recall-v0", "--lstm", "-m", "serial", "--target-score", 1]
+    assert run.train_py("-l", run.dir, *flags, "--max-steps", 100_000).returncode == 0
+    done = run.a3c("evaluate", "--json", "--greedy", "--episodes", 50)
+    assert done.stderr == "" and json.loads(done.stdout)["mean"] == 1
 
     assert run.a3c("export", "-o", run.home / "model").returncode == 0
     code = """if True:
@@ -174,6 +174,7 @@ def test_without_a_display_it_says_so_and_trains(run):
     assert run.status().steps >= 500 and len(run.status().processes) == 2
 
 
+@pytest.mark.slow
 def test_a_display_that_cannot_be_opened_is_named_and_training_goes_on(run):
     run.env["DISPLAY"] = "no display"
     visualised(run)

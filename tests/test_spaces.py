@@ -148,6 +148,19 @@ def test_with_no_discount_the_typical_value_is_a_geometric_length():
     assert all(map(math.isfinite, returns.typical_value(1, 1, 0, 1)))
 
 
+@given(st.floats(-100, 100), st.floats(0.1, 10), st.floats(1e-6, 1e6), st.floats(-1e3, 1e3))
+def test_the_critics_units_move_with_the_rewards(mean, deviation, scale, shift):
+    offset, unit = returns.critic_units(mean, deviation**2, 0, 0.9)
+    moved = returns.critic_units(scale * (mean + shift), (scale * deviation) ** 2, 0, 0.9)
+    assert moved == pytest.approx((scale * (offset + 10 * shift), scale * unit), abs=1e-6 * scale)
+
+
+@pytest.mark.parametrize("reward", [-1, 0, 1])
+def test_the_critic_is_optimistic_even_while_every_reward_is_the_same(reward):
+    offset, unit = returns.critic_units(reward, 0, 0, 0.9)
+    assert unit > 0 and offset > 10 * reward + unit
+
+
 class Rescaled(gym.Wrapper):
     """Pendulum, in other units."""
 
