@@ -37,9 +37,10 @@ def make_raw(settings: Settings, **more: Any) -> Env:
     except gym.error.Error as error:
         raise UsageError(f"cannot make {spec.id}: {error}") from None
     except TypeError as error:
-        for name in settings.env_kwargs:
+        for name in kwargs:
             if f"unexpected keyword argument {name!r}" in str(error):
-                raise UsageError(f"--env-kwargs: {spec.id} takes no {name!r}") from None
+                source = "" if name in more else "--env-kwargs: "
+                raise UsageError(f"{source}{spec.id} takes no {name!r}") from None
         if "gymnasium.Env" in str(error):
             raise UsageError(f"{spec.id} is no gymnasium.Env. {ids.OLD_API_ADVICE}") from None
         raise
@@ -106,6 +107,8 @@ class Frames:
         self.sizes = [(size, size)]
         if min(height, width) >= 2 * size:  # Halving first is much faster than one odd ratio.
             self.sizes.insert(0, (height // 2, width // 2))
+        elif min(height, width) < size < max(height, width) and not settings.old_scaling:
+            self.sizes.insert(0, (size, width))  # OpenCV averages areas only if no side grows.
 
         self.black, white = float(space.low.min()), float(space.high.max())
         if settings.old_scaling or white == self.black:

@@ -129,7 +129,8 @@ class Network:
         parts = [self._body, self._lstm, self._policy, self._value]
         self._variables = [v for part in parts if part for v in part.trainable_variables]
         self._learned = len(self._variables)
-        self._variables += self._body.non_trainable_weights  # So that checkpoints have them too.
+        # Frozen weights come along, so that checkpoints have them too.
+        self._variables += [v for v in self._body.non_trainable_weights if v.dtype == "float32"]
         self.initial: list[Floats] = [variable.numpy() for variable in self._variables]
         self.state_size = 2 * self._lstm.units if self._lstm else 0
 

@@ -95,7 +95,7 @@ def resumed_settings(run: RunDir, stored: Settings, typed: dict[str, Any]) -> Se
             f"--init-from starts a new run, and {run} has one: choose another --log-dir"
         )
     # The donor has done its part, and old runs on vectors took a --hidden-size but never used it.
-    spent = ["init_from", *["hidden_size"] * (stored.old_scaling and stored.flatten)]
+    spent = ["init_from", "hidden_size"] if stored.old_scaling and stored.flatten else ["init_from"]
     typed = {name: value for name, value in typed.items() if name not in spent}
     of_one_launch = {"mode": Settings.mode, "visualise": Settings.visualise}
     settings, _ = examine(stored, {**of_one_launch, **typed})

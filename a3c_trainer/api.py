@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from a3c_trainer import config, flags, imports, tensorflow_setup
+from a3c_trainer import config, flags, imports, settings_file, tensorflow_setup
 from a3c_trainer.errors import INTERRUPTED, RunError, UsageError
 from a3c_trainer.rundir import RunDir
 
@@ -42,7 +42,9 @@ def fit(env_id: str, log_dir: Place, **settings: Any) -> Result:
     from a3c_trainer.cluster import status
 
     run = RunDir(os.fspath(log_dir))
-    settings = {"env_id": env_id, "mode": "child", "tensorboard": False, **settings}
+    filed = settings_file.read(os.fspath(settings["config"])) if "config" in settings else {}
+    defaults = {"mode": filed.get("mode", "child"), "tensorboard": filed.get("tensorboard", False)}
+    settings = {"env_id": env_id, **defaults, **settings}
     arguments = [f"--log-dir={run}", *flags.spelt_out(settings)]
     # The run must find what we can import, such as the modules beside a script.
     paths = [Path(path).absolute() for path in sys.path]
@@ -57,6 +59,8 @@ def fit(env_id: str, log_dir: Place, **settings: Any) -> Result:
     else:
         _train_elsewhere(arguments)
     end = status.current(run)
+    if end.state == "failed" and settings["mode"] in ("child", "serial"):  # An earlier launch did.
+        end.state, end.reason = "finished", "it had already met a limit"
     return Result(run.path, end.state, end.reason, end.steps, end.episodes, end.score, end.seconds)
 
 
@@ -91,12 +95,23 @@ def evaluate(
     for name, value, least in counts:
         if not hasattr(value, "__index__") or value < least:
             raise UsageError(f"{name} must be a whole number from {least}, not {value!r}")
+    from a3c_trainer import screens
+
+    path = None if video is None else Path(video).expanduser()
+    if path:
+        screens.require_video(path)
     if isinstance(policy, str | os.PathLike):
         policy = load(policy)
     from a3c_trainer import evaluation
 
-    path = None if video is None else Path(video).expanduser()
-    return evaluation.evaluate(policy, episodes, greedy, int(seed), max_episode_steps, path)
+    return evaluation.evaluate(
+        policy,
+        episodes,
+        greedy=greedy,
+        seed=int(seed),
+        max_episode_steps=max_episode_steps,
+        video=path,
+    )
 
 
 def _train_elsewhere(arguments: list[str]) -> None:

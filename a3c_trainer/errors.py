@@ -22,7 +22,7 @@ class UsageError(RunError):
     exit_code = 2
 
 
-class EnvError(Exception):
+class EnvError(ValueError):
     """The environment broke Gymnasium's contract."""
 
 

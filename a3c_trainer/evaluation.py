@@ -3,10 +3,11 @@
 import contextlib
 import dataclasses
 import statistics
+import time
 from collections.abc import Callable, Generator
 from pathlib import Path
 
-from a3c_trainer import machine, screens
+from a3c_trainer import screens
 from a3c_trainer.batch import checked_reward
 from a3c_trainer.errors import EnvError, RunError
 from a3c_trainer.model import seeded
@@ -24,7 +25,9 @@ class Evaluation:
 
 
 @dataclasses.dataclass
-class Episode:
+class Playing:
+    """An episode so far."""
+
     score: float = 0.0
     length: int = 0
     has_ended: bool = False
@@ -39,47 +42,49 @@ def play(
     greedy: bool = False,
     video: Path | None = None,
     visualise: bool = False,
-) -> Generator[Episode, None, None]:
+) -> Generator[Playing, None, None]:
     """The episode in progress, after each step, for ever."""
-    modes = ["rgb_array"] if video else ["rgb_array", "human"] if visualise else []
-    mode = next((mode for mode in modes if mode in policy.render_modes), None)
+    can_render = "rgb_array" in policy.render_modes
+    shows_itself = visualise and not video and not can_render and "human" in policy.render_modes
+    kwargs = {}
+    if shows_itself or (can_render and (video or visualise)):
+        kwargs["render_mode"] = "human" if shows_itself else "rgb_array"
     with contextlib.ExitStack() as closing:
-        env = closing.enter_context(policy.make_env(**({"render_mode": mode} if mode else {})))
+        env = closing.enter_context(policy.make_env(**kwargs))
         fps, shown_on = screens.frames_per_second(env), []
         if video:
             shown_on.append(closing.enter_context(screens.video(video, fps)))
-        if visualise and mode != "human":
+        if visualise and not shows_itself:
             shown_on.append(closing.enter_context(screens.window(policy.env_id, fps)))
         while True:
             observation, _ = env.reset(seed=seed)
             policy.reset(seed)
-            episode, seed = Episode(), None  # The streams go on from the first seed.
+            episode, seed = Playing(), None  # The streams go on from the first seed.
             while not episode.has_ended:
                 observation, reward, *endings, _ = env.step(policy.act(observation, greedy))
                 episode.score += checked_reward(reward)
                 episode.length += 1
                 episode.is_cut = episode.length >= max_episode_steps and not any(endings)
                 episode.has_ended = episode.is_cut or any(endings)
-                if modes and (picture := screens.picture_of(env, observation)) is not None:
-                    for show in shown_on:
-                        show(picture)
+                if shows_itself:
+                    env.render()
+                    time.sleep(1 / fps)
+                for show in shown_on:
+                    show(screens.picture_of(env, observation, can_render))
                 yield episode
 
 
 def evaluate(
     policy: Policy,
     episodes: int,
+    *,
     greedy: bool,
     seed: int,
     max_episode_steps: int,
     video: Path | None,
     visualise: bool = False,
-    on_step: Callable[[int, Episode], None] = lambda done, episode: None,
+    on_step: Callable[[int, Playing], None] = lambda done, episode: None,
 ) -> Evaluation:
-    if video:
-        screens.require_video(video)
-    if visualise:
-        machine.require_display()
     steps = play(
         policy,
         seed=seed,
@@ -88,13 +93,17 @@ def evaluate(
         video=video,
         visualise=visualise,
     )
-    played: list[Episode] = []
+    played: list[Playing] = []
     try:
         with seeded(seed), contextlib.closing(steps):  # An environment may use global generators.
             while len(played) < episodes:
                 episode = next(steps)
-                played += [episode] * episode.has_ended
+                if episode.has_ended:
+                    played.append(episode)
                 on_step(len(played), episode)
+    except KeyboardInterrupt:
+        if not (visualise and played):  # Closing the window is a way to say "enough".
+            raise
     except EnvError as error:
         raise RunError(f"{policy.env_id}, in episode {len(played) + 1}: {error}") from None
     returns = [episode.score for episode in played]

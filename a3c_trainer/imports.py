@@ -2,11 +2,14 @@
 
 import dataclasses
 import importlib
+import importlib.machinery
 import importlib.util
 import os
 import shlex
 import sys
+import warnings
 from collections.abc import Callable
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -14,16 +17,34 @@ from a3c_trainer.config import Settings, suggest
 from a3c_trainer.errors import UsageError
 
 _PACKAGES = {"av": "av", "matplotlib": "matplotlib", "pygame": "pygame-ce"}
+_sources: dict[str, bytes] = {}
 
 
 def users_module(name: str, paths: list[str]) -> ModuleType:
     sys.path[:] = dict.fromkeys([*paths, *sys.path])
     try:
-        return importlib.import_module(name)
+        module = importlib.import_module(name)
     except ModuleNotFoundError as error:
         if not f"{name}.".startswith(f"{error.name}."):
             raise  # It is there, but something that it imports is not.
         raise UsageError(f"there is no module {name!r}, here or on Python's path") from None
+    _warn_if_stale(module, paths)
+    return module
+
+
+def _warn_if_stale(module: ModuleType, paths: list[str]) -> None:
+    """A notebook keeps its first import, while a run's processes see every edit."""
+    found = importlib.machinery.PathFinder.find_spec(module.__name__, paths)
+    if not found or not found.origin or "." in module.__name__:
+        return
+    if module.__name__ not in _sources and module.__file__:
+        _sources[module.__name__] = Path(module.__file__).read_bytes()
+    if Path(found.origin).read_bytes() != _sources.get(module.__name__):
+        warnings.warn(
+            f"{found.origin} is not the {module.__name__} that this process first imported: "
+            "reload it or restart Python, if you have not",
+            stacklevel=2,
+        )
 
 
 def also_from_here(settings: Settings) -> Settings:

@@ -21,7 +21,7 @@ class Launch:
     """What the processes of one launch must agree on, beside the settings."""
 
     run_id: str
-    number: int  # Launches of this directory so far. It goes into every worker's seed.
+    number: int  # Launches since the first that trained. It goes into every worker's seed.
     sockets: str  # A private directory. The log directory's path may be too long for a socket.
     started: float  # On the monotonic clock, which all processes of a machine share.
     seconds_before: float  # Spent in earlier launches.

@@ -29,18 +29,19 @@ def frames_per_second(env: Env) -> float:
     return float(env.metadata.get("render_fps") or 30)
 
 
-def picture_of(env: Env, observation: Any) -> Pixels | None:
-    """What the environment draws, or else an image that it observes. None if it shows itself."""
-    if env.render_mode in ("rgb_array", "human"):
+def picture_of(env: Env, observation: Any, can_render: bool) -> Pixels:
+    """What the environment draws, or else an image that it observes."""
+    if can_render:
         try:
             drawn = env.render()
         except gym.error.DependencyNotInstalled as error:
             raise UsageError(str(error)) from None
-        if env.render_mode == "human":
-            return None
-        if np.ndim(drawn) not in (2, 3):  # type: ignore[arg-type]
-            raise EnvError(f"render() gave {drawn!r:.80}, not an image")
-        pixels = np.asarray(drawn, np.uint8)
+        pixels = np.asarray(drawn)
+        if pixels.ndim not in (2, 3) or np.atleast_3d(pixels).shape[2] > spaces.MAX_CHANNELS:
+            raise EnvError(f"render() gave shape {pixels.shape}, not height x width x colours")
+        if pixels.dtype.kind == "f" and pixels.max() <= 1:
+            pixels = 255 * pixels
+        pixels = pixels.astype(np.uint8)
     else:
         parts = spaces.parts_of(env.observation_space)
         images = [part for part in parts if spaces.channel_axis(part.space) is not None]
@@ -62,6 +63,7 @@ def video(path: Path, fps: float) -> Iterator[Screen]:
     codec, pixel_format = CODECS[path.suffix.lower()]
     rate = Fraction(min(fps, MAX_GIF_FPS) if codec == "gif" else fps).limit_denominator(100)
     stream: Any = None
+    closing = contextlib.ExitStack()
 
     def add(picture: Pixels) -> None:
         nonlocal stream
@@ -72,15 +74,13 @@ def video(path: Path, fps: float) -> Iterator[Screen]:
             stream.height, stream.width = (side + side % 2 for side in picture.shape[:2])
             stream.pix_fmt = pixel_format
             closing.callback(lambda: container.mux(stream.encode()))
-        image = Image.fromarray(picture).resize(
-            (stream.width, stream.height), Image.Resampling.NEAREST
-        )
-        frame: Any = av.VideoFrame
-        is_gif = codec == "gif"
-        frame = frame.from_ndarray(_paletted(image), "pal8") if is_gif else frame.from_image(image)
+        size = stream.width, stream.height  # H.264 needs even sides.
+        image = Image.fromarray(picture).resize(size, Image.Resampling.NEAREST)
+        pixels: Any = _paletted(image) if codec == "gif" else np.asarray(image)
+        frame = av.VideoFrame.from_ndarray(pixels, "pal8" if codec == "gif" else "rgb24")
         stream.container.mux(stream.encode(frame))
 
-    with contextlib.ExitStack() as closing:
+    with closing:
         yield add
 
 
@@ -107,12 +107,14 @@ def window(title: str, fps: float) -> Iterator[Screen]:
     os.environ.setdefault("SDL_NO_SIGNAL_HANDLERS", "1")
     import pygame
 
-    pygame.display.init()
-    if (
-        pygame.display.get_driver() in ("offscreen", "dummy")
-        and "SDL_VIDEODRIVER" not in os.environ
-    ):
-        raise UsageError(f"cannot open the display {os.environ.get('DISPLAY', '')}".strip())
+    try:
+        pygame.display.init()
+        # With no display to open, SDL quietly draws to nowhere.
+        is_unseen = pygame.display.get_driver() in ("offscreen", "dummy")
+        if is_unseen and "SDL_VIDEODRIVER" not in os.environ:
+            raise pygame.error(f"DISPLAY is {os.environ.get('DISPLAY')!r}")
+    except pygame.error as error:
+        raise UsageError(f"cannot open the display: {error}") from None
     pygame.display.set_caption(title)
     clock = pygame.time.Clock()
 

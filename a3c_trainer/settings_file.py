@@ -46,8 +46,9 @@ def checked(values: dict[str, Any]) -> dict[str, Any]:
     for key, value in values.items():
         name = key.replace("-", "_")
         if name not in known:
-            is_table = isinstance(value, dict)
-            hint = config.suggest(name, known) or "; settings go outside any table" * is_table
+            hint = config.suggest(name, known)
+            if isinstance(value, dict) and not hint:
+                hint = "; settings go outside any table"
             raise UsageError(f"{key!r:.80} is not a setting{hint}")
         if name in settings:
             raise UsageError(f"{name} is set twice")

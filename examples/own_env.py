@@ -1,6 +1,6 @@
 """Your own environment. Run this file, or from its directory:
 
-a3c train -e own_env:Goal-v0 --env-kwargs '{"size": 7}' -l /tmp/goal --target-score 0.8
+a3c train -e own_env:Goal-v0 --env-kwargs '{"size": 7}' -l /tmp/goal-7 --target-score 0.8
 """
 
 import sys

@@ -20,7 +20,7 @@ from hypothesis import strategies as st
 from keras import layers
 
 import a3c_trainer
-from a3c_trainer import UsageError, checkpoint, evaluation, model
+from a3c_trainer import UsageError, checkpoint, evaluation, imports, model
 from a3c_trainer.rundir import RunDir
 
 
@@ -80,6 +80,8 @@ def test_a_script_that_is_interrupted_or_killed_leaves_a_saved_run_and_no_proces
 
 def test_a_serial_run_repeats_itself_for_a_seed_and_leaves_no_thread(tmp_path):
     before = set(threading.enumerate())
+    with pytest.raises(UsageError):  # A launch that never trained changes nothing.
+        fit(tmp_path / "b", model="test_api:nothing")
     for name, seed, workers in (("a", 1, 1), ("b", 1, 3), ("c", 2, 1)):
         fit(tmp_path / name, seed=np.int64(seed), num_workers=workers, max_steps=3000)
     a, b, c = (saved(tmp_path / name) for name in "abc")
@@ -106,7 +108,7 @@ def test_in_serial_mode_an_error_reaches_the_caller_after_a_save(tmp_path, monke
     with pytest.raises(RuntimeError, match="wore out"):
         fit(tmp_path / "log", "Faulty-v0", env_kwargs=kwargs, max_steps=10**6)
     assert saved(tmp_path / "log").state["steps"] > 1000
-    assert fit(tmp_path / "log", "Faulty-v0", max_steps=1).state == "failed"
+    assert fit(tmp_path / "log", "Faulty-v0", max_steps=1).state == "finished"
 
 
 @pytest.mark.parametrize(
@@ -133,7 +135,9 @@ def whole_model(_):
     frozen = layers.Dense(8, trainable=False)
     constant = tf.constant(np.ones(8, np.float32))
     scaled = layers.Lambda(lambda x: x * constant)
-    return keras.Sequential([frozen, layers.Dropout(0.5), scaled, layers.Dense(5)])
+    return keras.Sequential(
+        [layers.Normalization(), frozen, layers.Dropout(0.5), scaled, layers.Dense(5)]
+    )
 
 
 def two_bodies(inputs):
@@ -174,6 +178,15 @@ def test_a_users_model_may_have_frozen_layers_constants_and_two_bodies(tmp_path)
 def test_a_bad_model_is_refused(tmp_path, name, words):
     with pytest.raises(UsageError, match=words):
         fit(tmp_path, model=name)
+
+
+def test_a_module_that_was_edited_since_its_import_gets_a_warning(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    (tmp_path / "edited.py").write_text("WIDTH = 1")
+    imports.users_module("edited", [str(tmp_path)])
+    (tmp_path / "edited.py").write_text("WIDTH = 2")
+    with pytest.warns(UserWarning, match="reload it"):
+        imports.users_module("edited", [str(tmp_path)])
 
 
 def test_after_an_edit_of_model_py_old_weights_are_refused_and_kept(tmp_path, monkeypatch):

@@ -9,12 +9,14 @@ import sys
 import av
 import numpy as np
 import psutil
+import pygame
 import pytest
 from harness import ROOT, wait_for
 from PIL import Image
 
 import a3c_trainer
 from a3c_trainer import UsageError, checkpoint, evaluation, screens
+from a3c_trainer.commands import results
 from a3c_trainer.rundir import RunDir
 
 
@@ -62,6 +64,8 @@ def test_an_episode_that_never_ends_is_cut_and_reported(run, stayer):
     flags = ["--greedy", "--episodes", 1, "--max-episode-steps", 50, "--json"]
     result = json.loads(run.a3c("evaluate", *flags).stdout)
     assert (result["returns"], result["cut"], result["interval"]) == ([50], [True], None)
+    words = results._in_words(evaluation.Evaluation(**result), "Stay-v0").splitlines()
+    assert words[2].endswith("50  cut") and words[-1].startswith("1 cut before")
 
 
 def test_a_seed_repeats_an_evaluation(stayer):
@@ -125,7 +129,8 @@ def test_a_long_video_takes_flat_memory(stayer, tmp_path, suffix):
         if episode.length in (2000, 20_000):
             memory[episode.length] = psutil.Process().memory_info().rss
 
-    evaluation.evaluate(a3c_trainer.load(stayer), 1, True, 0, 20_000, path, on_step=measure)
+    options = {"greedy": True, "seed": 0, "max_episode_steps": 20_000, "video": path}
+    evaluation.evaluate(a3c_trainer.load(stayer), 1, on_step=measure, **options)
     assert memory[20_000] - memory[2000] < 20e6  # The pictures between are 275 MB.
     with av.open(path) as video:
         assert sum(1 for _ in video.decode(video=0)) == 20_000
@@ -147,6 +152,19 @@ def test_a_missing_extra_gets_its_command(stayer, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "av", None)
     with pytest.raises(UsageError, match="-m pip install av"):
         a3c_trainer.evaluate(stayer, video=tmp_path / "play.mp4")
+
+
+def test_closing_the_window_reports_the_episodes_so_far(stayer, monkeypatch):
+    monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
+
+    def close_after_two(done, _):
+        assert pygame.display.get_surface().get_at((300, 300))[:3] == (255, 0, 0)
+        if done == 2:
+            pygame.event.post(pygame.event.Event(pygame.QUIT))
+
+    options = {"greedy": True, "seed": 0, "max_episode_steps": 3, "video": None, "visualise": True}
+    result = evaluation.evaluate(a3c_trainer.load(stayer), 9, on_step=close_after_two, **options)
+    assert result.returns == [3, 3]
 
 
 def visualised(run):

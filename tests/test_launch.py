@@ -1,5 +1,6 @@
 """Launching, resuming and refusing, as a user does it."""
 
+import itertools
 import json
 import os
 import select
@@ -95,8 +96,10 @@ def test_a_dry_run_prints_commands_for_as_many_workers_as_usable_cpus(run):
     assert not run.dir.exists()
 
 
-@pytest.mark.parametrize("mode", ["child", "nohup", "tmux"])
-@pytest.mark.parametrize("place", ["import", "worker"])
+@pytest.mark.parametrize(
+    ("mode", "place"),
+    [*itertools.product(["child", "nohup", "tmux"], ["import", "worker"]), ("serial", "import")],
+)
 def test_a_failed_start_shows_its_error_once_and_leaves_nothing(run, mode, place):
     if place == "import":
         (run.home / "faulty.py").write_text("raise RuntimeError('the environment broke')")

@@ -32,7 +32,7 @@ NESTED = st.recursive(
     max_leaves=6,
 )
 # Each kind of observation once, and each kind of action at least once.
-PAIRS = list(zip(toys.OBSERVATIONS, [*toys.ACTIONS, *["discrete"] * 5], strict=True))
+PAIRS = list(zip(toys.OBSERVATIONS, [*toys.ACTIONS, *["discrete"] * 6], strict=True))
 
 
 def fit(log_dir, env_id="toys:Cue-v0", **settings):
@@ -51,7 +51,11 @@ def assert_export_agrees(policy, directory, steps, **tolerance):
         np.testing.assert_allclose(result["action"], action, **tolerance)
         assert env.action_space.contains(exported.sample(observation, state)["action"].numpy())
         state = result["state"]
+        for frames in policy._encode.images:
+            stack = frames._stack.ravel()
+            np.testing.assert_allclose(state[-stack.size :], stack, atol=1)
         observation, _, is_over, _, _ = env.step(action)
+    assert set(exported.signatures) == {"serving_default", "greedy"}
     return state.numpy()
 
 

@@ -25,6 +25,7 @@ OBSERVATIONS = {
     "multi_binary": (MultiBinary([2, 2]), lambda c: np.int8([[1, 0], [c, 0]])),
     "tuple": (Tuple([Discrete(2), Box(0, 1, (1,))]), lambda c: (c, np.ones(1, np.float32))),
     "grey": (Box(0, 255, (20, 30), np.uint8), lambda c: _lit((20, 30), slice(10 * c, 10 * c + 9))),
+    "oblong": (Box(0, 255, (20, 160), np.uint8), lambda c: _lit((20, 160), (..., 7 + 80 * c))),
     "dim": (Box(0, 1, (9, 9, 1), np.uint8), lambda c: _lit((9, 9, 1), 4 * c, high=1)),
     # Red or green, which are the same grey.
     "colour": (Box(0, 255, (96, 90, 3), np.uint8), lambda c: _lit((96, 90, 3), (..., c))),

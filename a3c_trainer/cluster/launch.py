@@ -56,7 +56,7 @@ def prepare(
     sockets = tempfile.mkdtemp(prefix="a3c-", dir=temp if len(os.fsencode(temp)) < 60 else "/tmp")
     launch = Launch(
         run_id=uuid.uuid4().hex,
-        number=previous.number + 1 if previous else 0,
+        number=previous.number + 1 if previous and resumed.steps else 0,
         sockets=sockets,
         started=started,
         seconds_before=resumed.seconds,

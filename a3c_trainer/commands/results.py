@@ -59,18 +59,20 @@ def evaluate(arguments: list[str]) -> int:
         ) as bar:
             task = bar.add_task("", total=given.episodes)
 
-            def on_step(done: int, episode: evaluation.Episode) -> None:
+            def on_step(done: int, episode: evaluation.Playing) -> None:
                 now = f"step {episode.length:,}, return {episode.score:.5g}"
                 bar.update(task, completed=done, description=now)
 
-            options = (
-                given.greedy,
-                given.seed,
-                given.max_episode_steps,
-                given.video,
-                given.visualise,
+            result = evaluation.evaluate(
+                policy,
+                given.episodes,
+                greedy=given.greedy,
+                seed=given.seed,
+                max_episode_steps=given.max_episode_steps,
+                video=given.video,
+                visualise=given.visualise,
+                on_step=on_step,
             )
-            result = evaluation.evaluate(policy, given.episodes, *options, on_step)
         record = json.dumps(dataclasses.asdict(result))
         with contextlib.suppress(BrokenPipeError):
             print(
@@ -95,7 +97,7 @@ def _in_words(result: "Evaluation", env_id: str) -> str:
 def export(arguments: list[str]) -> int:
     parser = _checkpoint_parser("export", "Write a SavedModel that needs only TensorFlow.")
     parser.add_argument(
-        "-o", "--output", type=_path, required=True, metavar="DIR", help="a new one"
+        "-o", "--output", type=_path, required=True, metavar="DIR", help="new, or an older export"
     )
     given = parser.parse_args(arguments)
     policy = _load(given.run, given.checkpoint)
