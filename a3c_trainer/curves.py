@@ -29,8 +29,8 @@ class Curve(NamedTuple):
     score: Doubles
 
     def at(self, x: Doubles) -> Doubles:
-        """The score that the run showed at each `x`."""
-        return self.score[np.searchsorted(self.x, x, side="right") - 1]
+        is_last = np.append(np.diff(self.x) > 0, True)  # Of the episodes that were logged together.
+        return np.interp(x, self.x[is_last], self.score[is_last])
 
 
 def read(run: RunDir, name: str, axis: str, window: int) -> Curve:

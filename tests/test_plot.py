@@ -40,6 +40,7 @@ def test_seeds_share_a_band_as_far_as_all_of_them_go(tmp_path):
     seeds, other = curves.grouped(found)
     x, scores = curves.band(seeds)
     assert (x[0], x[-1]) == (100, 200) and scores[:, [0, -1]].tolist() == [[0, 1], [6, 7]]
+    np.testing.assert_allclose(scores[0], (x - 100) / 100)
     assert [curves.label_of(g, found) for g in (seeds, other)] == ["--gamma 0.99 (2 runs)", "c"]
 
 
