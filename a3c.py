@@ -150,7 +150,8 @@ class Learner:
         with tf.GradientTape() as tape:
             tape.watch(weights.flat)
             outputs, values, _ = network(weights, batch.observations, batch.state, batch.remembers)
-            per_unit = tf.math.reciprocal_no_nan(weights.value_scale)  # 0 before the first reward.
+            # In the critic's units, whose scale is 0 until the server has seen some rewards.
+            per_unit = tf.math.reciprocal_no_nan(weights.value_scale)
             batch = batch._replace(returns=batch.returns * per_unit)
             policy = network.distribution
             losses = losses_of(batch, policy, outputs, values * per_unit, settings, cooling)

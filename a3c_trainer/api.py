@@ -57,7 +57,16 @@ def fit(env_id: str, log_dir: Place, **settings: Any) -> Result:
         tensorflow_setup.be_a_guest()
         train.launch_with(arguments)
     else:
-        _train_elsewhere(arguments)
+        try:
+            _train_elsewhere(arguments)
+        except UsageError as error:
+            registered_here = getattr(sys.modules.get("gymnasium"), "registry", {})
+            if env_id in registered_here and str(error).startswith("there is no environment"):
+                raise UsageError(
+                    f"{env_id} is registered only in this process: name the module that registers "
+                    f"it, as in 'myenv:{env_id}', or pass mode='serial'"
+                ) from None
+            raise
     end = status.current(run)
     if end.state == "failed" and settings["mode"] in ("child", "serial"):  # An earlier launch did.
         end.state, end.reason = "finished", "it had already met a limit"

@@ -120,6 +120,13 @@ def test_a_bad_keyword_is_refused(tmp_path, settings, words):
         fit(tmp_path, **settings)
 
 
+def test_an_id_that_only_this_process_knows_gets_advice(tmp_path):
+    import toys  # noqa: F401  (It registers the environments.)
+
+    with pytest.raises(UsageError, match="'myenv:Cue-v0', or pass mode='serial'"):
+        fit(tmp_path, "Cue-v0", mode="child")
+
+
 def test_a_memory_task_is_not_solved_without_the_lstm(tmp_path):
     fit(tmp_path, "toys:Recall-v0", max_steps=20_000)
     assert 0.35 < a3c_trainer.evaluate(tmp_path, 200).mean < 0.65
