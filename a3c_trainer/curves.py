@@ -30,7 +30,7 @@ class Curve(NamedTuple):
 
     def at(self, x: Doubles) -> Doubles:
         is_last = np.append(np.diff(self.x) > 0, True)  # Of the episodes that were logged together.
-        return np.interp(x, self.x[is_last], self.score[is_last])
+        return np.asarray(np.interp(x, self.x[is_last], self.score[is_last]))
 
 
 def read(run: RunDir, name: str, axis: str, window: int) -> Curve:
