@@ -11,7 +11,7 @@ import sys
 import time
 from typing import Any
 
-from a3c_trainer import checkpoint, config, flags, machine, probe
+from a3c_trainer import checkpoint, config, flags, machine, probe, recipes
 from a3c_trainer.cluster import launch, launchers, processes
 from a3c_trainer.cluster.status import Status
 from a3c_trainer.config import Settings
@@ -82,7 +82,7 @@ def launch_with(arguments: list[str]) -> int:
 def fresh_settings(typed: dict[str, Any]) -> Settings:
     """The recipe for this kind of environment, under the user's flags."""
     settings, found = examine(Settings(num_workers=machine.default_workers()), typed)
-    recipe = config.recipe(settings.preset, found.is_atari, found.has_images, found.is_continuous)
+    recipe = recipes.recipe(settings.preset, found.is_atari, found.has_images, found.is_continuous)
     return dataclasses.replace(settings, **{k: v for k, v in recipe.items() if k not in typed})
 
 

@@ -46,13 +46,7 @@ def fit(env_id: str, log_dir: Place, **settings: Any) -> Result:
     defaults = {"mode": filed.get("mode", "child"), "tensorboard": filed.get("tensorboard", False)}
     settings = {"env_id": env_id, **defaults, **settings}
     arguments = [f"--log-dir={run}", *flags.spelt_out(settings)]
-    # The run must find what we can import, such as the modules beside a script.
-    paths = [Path(path).absolute() for path in sys.path]
-    installed = {sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")}
-    paths = [
-        path for path in paths if path.is_dir() and not any(map(path.is_relative_to, installed))
-    ]
-    arguments += [f"--import-path={path}" for path in paths]
+    arguments += [f"--import-path={path}" for path in _own_import_paths()]
     if settings["mode"] == "serial":
         tensorflow_setup.be_a_guest()
         train.launch_with(arguments)
@@ -121,6 +115,13 @@ def evaluate(
         max_episode_steps=max_episode_steps,
         video=path,
     )
+
+
+def _own_import_paths() -> list[Path]:
+    """The run must find what we can import, such as the modules beside a script."""
+    paths = [Path(path).absolute() for path in sys.path]
+    installed = {sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")}
+    return [p for p in paths if p.is_dir() and not any(map(p.is_relative_to, installed))]
 
 
 def _train_elsewhere(arguments: list[str]) -> None:

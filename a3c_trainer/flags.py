@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 
 from a3c_trainer import config, settings_file
 from a3c_trainer.errors import UsageError
+from a3c_trainer.rundir import RunDir
 
 DEFAULT_LOG_DIR = "/tmp/pong"
 _DERIVED = {"num_workers": "the usable CPUs", "envs_per_worker": "its share of --total-envs"}
@@ -23,6 +24,12 @@ class Parser(argparse.ArgumentParser):
         if unknown := re.match(r"unrecognized arguments: (-[^\s=]+)", message):
             message += config.suggest(unknown[1], self._option_string_actions)
         raise UsageError(f"{message} (see --help)")
+
+
+def run_parser(command: str, description: str) -> Parser:
+    parser = Parser(prog=f"a3c {command}", description=description)
+    parser.add_argument("run", metavar="DIR", type=RunDir, help="the run's log directory")
+    return parser
 
 
 def parse(arguments: list[str]) -> tuple[str, bool, dict[str, Any]]:

@@ -11,7 +11,7 @@ from harness import wait_for
 from hypothesis import given
 from hypothesis import strategies as st
 
-from a3c_trainer import a3c, config, model
+from a3c_trainer import a3c, config, model, recipes
 from a3c_trainer.batch import Batch
 from a3c_trainer.config import Settings
 from a3c_trainer.distributions import Categorical, Gaussian
@@ -210,7 +210,7 @@ def test_a_time_limit_is_not_a_death(cut, value):
 
 
 def test_the_learner_replays_the_recurrent_state_that_acted():
-    agent = Agent("Faulty-v0", preset="classic", **config.CLASSIC)
+    agent = Agent("Faulty-v0", preset="classic", **recipes.CLASSIC)
     agent.store.weights *= 3  # So that the state matters.
     batches = [agent.next_minibatch() for _ in range(4)]
     assert any(not b.remembers.all() for b in batches) and any(b.state.any() for b in batches)
@@ -223,7 +223,7 @@ def test_the_learner_replays_the_recurrent_state_that_acted():
 
 
 def test_the_classic_network_is_the_originals():
-    agent = Agent("PongDeterministic-v3", preset="classic", **config.CLASSIC)
+    agent = Agent("PongDeterministic-v3", preset="classic", **recipes.CLASSIC)
     convs = (9 * 32 + 32) + 3 * (9 * 32 * 32 + 32)
     assert agent.store.weights.size == convs + (288 + 256 + 1) * 4 * 256 + 257 * 6 + 257
     *_, lstm_bias, policy, _, value, _ = agent.network.initial

@@ -8,12 +8,12 @@ from rich.console import Console
 
 from a3c_trainer.cluster import launch, link, processes, status, view
 from a3c_trainer.errors import RunError, UsageError
-from a3c_trainer.flags import Parser
+from a3c_trainer.flags import run_parser
 from a3c_trainer.rundir import RunDir
 
 
 def show_status(arguments: list[str]) -> int:
-    parser = _parser("status", "Show a run at a glance, live or ended.")
+    parser = run_parser("status", "Show a run at a glance, live or ended.")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     given = parser.parse_args(arguments)
     settings, now = given.run.read_settings(), status.current(given.run)
@@ -31,7 +31,7 @@ def show_status(arguments: list[str]) -> int:
 
 
 def stop(arguments: list[str]) -> int:
-    run = _parser("stop", "Save a checkpoint and end every process.").parse_args(arguments).run
+    run = run_parser("stop", "Save a checkpoint and end every process.").parse_args(arguments).run
     if not run.launch.exists():
         run.read_settings()  # Says that there is no run.
     before = status.current(run)
@@ -48,7 +48,7 @@ def stop(arguments: list[str]) -> int:
 
 
 def restart(arguments: list[str]) -> int:
-    parser = _parser("restart", "Restart one process of a live run, or start a stopped one.")
+    parser = run_parser("restart", "Restart one process of a live run, or start a stopped one.")
     parser.add_argument("name", metavar="NAME", help="ps, tb, view, w-0, w-1, ...")
     given = parser.parse_args(arguments)
     starts = _ask(given.run, "restart", name=given.name)["starts"]
@@ -63,18 +63,12 @@ def restart(arguments: list[str]) -> int:
 
 
 def scale(arguments: list[str]) -> int:
-    parser = _parser("scale", "Add workers to a live run, or remove the last ones.")
+    parser = run_parser("scale", "Add workers to a live run, or remove the last ones.")
     parser.add_argument("workers", metavar="N", type=int, help="how many there should be")
     given = parser.parse_args(arguments)
     _ask(given.run, "scale", workers=given.workers)
     print(f"The run now has {given.workers} workers.")
     return 0
-
-
-def _parser(command: str, description: str) -> Parser:
-    parser = Parser(prog=f"a3c {command}", description=description)
-    parser.add_argument("run", metavar="DIR", type=RunDir, help="the run's log directory")
-    return parser
 
 
 def _ask(run: RunDir, kind: str, **fields: Any) -> link.Message:

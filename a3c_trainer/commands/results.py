@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from a3c_trainer import checkpoint, config, imports, machine, tensorflow_setup
 from a3c_trainer.errors import UsageError
-from a3c_trainer.flags import Parser, whole_number
+from a3c_trainer.flags import Parser, run_parser, whole_number
 from a3c_trainer.rundir import RunDir
 
 if TYPE_CHECKING:
@@ -145,8 +145,7 @@ def plot(arguments: list[str]) -> int:
 
 
 def _checkpoint_parser(command: str, description: str) -> Parser:
-    parser = Parser(prog=f"a3c {command}", description=description)
-    parser.add_argument("run", metavar="DIR", type=RunDir, help="the run's log directory")
+    parser = run_parser(command, description)
     parser.add_argument(
         "--checkpoint",
         default="latest",
