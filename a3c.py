@@ -4,6 +4,7 @@ A runner thread acts and fills a queue with rollouts. For each, the main thread 
 weights, computes a gradient, and pushes it to the parameter server, which applies it.
 """
 
+import contextlib
 import queue
 import threading
 from typing import NamedTuple, NoReturn
@@ -38,13 +39,17 @@ class Runner(threading.Thread):
         self.weights = weights  # The main thread replaces these; we take them up between steps.
         self.rollouts = queue.Queue[Rollout](maxsize=1)  # Longer would only make them staler.
         self._envs, self._network, self._rng = envs, network, rng
-        self._length = settings.rollout_length
+        self._length, self._is_real_time = settings.rollout_length, settings.is_real_time
         self._state = np.zeros((len(envs.observations), network.state_size), np.float32)
         self._act = compile_for(self._forward, weights, envs.observations, self._state)
 
     def run(self) -> None:
         while True:
-            self.rollouts.put(self.roll_out())
+            rollout = self.roll_out()
+            if self._is_real_time:  # The environment will not wait for the learner, so nor do we.
+                with contextlib.suppress(queue.Empty):
+                    rollout = rollout.in_place_of(self.rollouts.get_nowait())
+            self.rollouts.put(rollout)
 
     def roll_out(self) -> Rollout:
         version, first_state = self.weights.version, self._state
@@ -173,6 +178,8 @@ def train(envs: Batch, server: Client, settings: Settings, rng: np.random.Genera
 
     while True:
         rollout = runner.roll_out() if is_serial else runner.rollouts.get()
+        if rollout.dropped_steps:
+            replay.mark_gap()
         draws = replay.add(rollout.sequences, settings.cooling(weights.version).boldness)
         for i, draw in enumerate(draws):
             batch = replay.minibatch(draw)

@@ -23,27 +23,20 @@ ATARI_GREY = (0.2989, 0.5870, 0.1140)  # How the emulator mixes red, green and b
 cv2.setNumThreads(1)  # Frames are small, and the cores belong to the other workers.
 
 
-def make(settings: Settings) -> "Preprocessed":
-    return Preprocessed(make_raw(settings), settings)
-
-
 def make_raw(settings: Settings, **more: Any) -> Env:
-    spec = ids.find_spec(settings)
-    kwargs = {"disable_env_checker": True, **settings.env_kwargs, **more}
+    if settings.is_remote:
+        from a3c_trainer.remote import env  # Here, since few runs need all that it imports.
+
+        return env.for_run(settings, more)
+    spec, kwargs = ids.find_spec(settings), dict(settings.env_kwargs)
     if ids.game_of(spec) and settings.preset != "classic" and not settings.colour:
         kwargs.setdefault("obs_type", "grayscale")  # The emulator does that faster than we can.
-    try:
-        return gym.make(spec, **kwargs)
-    except gym.error.Error as error:
-        raise UsageError(f"cannot make {spec.id}: {error}") from None
-    except TypeError as error:
-        for name in kwargs:
-            if f"unexpected keyword argument {name!r}" in str(error):
-                source = "" if name in more else "--env-kwargs: "
-                raise UsageError(f"{source}{spec.id} takes no {name!r}") from None
-        if "gymnasium.Env" in str(error):
-            raise UsageError(f"{spec.id} is no gymnasium.Env. {ids.OLD_API_ADVICE}") from None
-        raise
+    return ids.make(spec, kwargs, **more)
+
+
+def game_of(env: Env) -> str:
+    """Empty unless it is Atari, here or on a remote."""
+    return ids.game_of(env.spec) or str(env.metadata.get("atari_game", ""))
 
 
 class Preprocessed(gym.Wrapper[NDArray[Any], Any, Any, Any]):
@@ -73,7 +66,7 @@ class Encoder:
             if settings.flatten or spaces.channel_axis(part.space) is None:
                 self.others.append(part)
             else:
-                self.images.append(Frames(part, settings, ids.game_of(env.spec)))
+                self.images.append(Frames(part, settings, game_of(env)))
         size = sum(gym.spaces.flatdim(part.space) for part in self.others)
         self.layout = spaces.Layout([frames.shape for frames in self.images], size)
 

@@ -11,7 +11,7 @@ import sys
 import time
 from typing import Any
 
-from a3c_trainer import checkpoint, config, flags, machine, probe, recipes
+from a3c_trainer import checkpoint, config, flags, machine, passwords, probe, recipes
 from a3c_trainer.cluster import launch, launchers, processes
 from a3c_trainer.cluster.status import Status
 from a3c_trainer.config import Settings
@@ -22,6 +22,7 @@ from a3c_trainer.transfer import Donor
 
 
 def main(arguments: list[str]) -> int:
+    passwords.hide(arguments)
     processes.handle_endings(signal.default_int_handler)  # So that we clean up as after Ctrl-C.
     return launch_with(arguments)
 
@@ -29,6 +30,8 @@ def main(arguments: list[str]) -> int:
 def launch_with(arguments: list[str]) -> int:
     started = time.monotonic()
     log_dir, dry_run, typed = flags.parse(arguments)
+    if typed.get("remotes"):
+        typed.setdefault("num_workers", len(typed["remotes"].split(",")))
     run = RunDir(log_dir)
     stored = run.read_settings() if run.holds_run() else None
     if not dry_run:
@@ -46,6 +49,7 @@ def launch_with(arguments: list[str]) -> int:
         print(f"Starting from the weights in {donor.path}.")
     else:  # A launch that never trained binds nobody.
         settings = fresh_settings(typed)
+    settings.require_remotes_fit()
 
     if dry_run:
         for name in [] if settings.mode == "serial" else processes.process_names(settings):
@@ -83,6 +87,8 @@ def fresh_settings(typed: dict[str, Any]) -> Settings:
     """The recipe for this kind of environment, under the user's flags."""
     settings, found = examine(Settings(num_workers=machine.default_workers()), typed)
     recipe = recipes.recipe(settings.preset, found.is_atari, found.has_images, found.is_continuous)
+    if settings.is_remote:
+        recipe = {**recipe, **recipes.REMOTE}
     return dataclasses.replace(settings, **{k: v for k, v in recipe.items() if k not in typed})
 
 
@@ -167,6 +173,9 @@ def explain(run: RunDir, status: Status) -> None:
     if status.tmux_session:
         print(f"  attach:       tmux attach -t {shlex.quote(status.tmux_session)}")
     print(f"  TensorBoard:  {status.tensorboard or f'tensorboard --logdir {directory}'}")
+    for process in status.processes:
+        if process.remote and process.remote["viewer"]:
+            print(f"  VNC viewer:   {process.remote['viewer']} ({process.name})")
     print(f"  watch:        {a3c} status {directory}")
     print(f"  stop:         {a3c} stop {directory}")
 

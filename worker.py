@@ -11,9 +11,9 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
-from a3c_trainer import config, flags, machine
+from a3c_trainer import config, flags, machine, passwords
 from a3c_trainer.cluster import processes
 from a3c_trainer.cluster.keeper import Keeper
 from a3c_trainer.cluster.link import Link
@@ -31,6 +31,7 @@ _dying = threading.RLock()
 
 
 def main(arguments: list[str]) -> int:
+    passwords.hide(arguments)
     run, name = parse(arguments)
     heartbeat = Heartbeat.inherited()
     if heartbeat is None:  # The user started us: become a keeper, which runs this command again.
@@ -71,7 +72,12 @@ def work(run: RunDir, launch: Launch, name: str, heartbeat: Heartbeat) -> None:
             heartbeat.worked()
 
     start = int(os.environ.pop("A3C_START"))
-    batch, server, rng = equip(settings, launch, name, start, on_progress, heartbeat.tick)
+    passwords.recall(run)
+    if settings.is_real_time:  # The runner must not wait long for the learner's turn to end.
+        sys.setswitchinterval(0.0005)
+    batch, server, rng = equip(
+        settings, launch, name, start, on_progress, heartbeat.tick, heartbeat.post
+    )
     pid = os.getpid()
 
     def close_and_die(signum: int, _: object) -> None:
@@ -93,6 +99,7 @@ def equip(
     start: int,
     on_request: Callable[[], None],
     on_step: Callable[[], None] = lambda: None,
+    post: Callable[[dict[str, Any]], None] = lambda note: None,
 ) -> tuple["Batch", "Client", "np.random.Generator"]:
     """A worker's environments, its connection to the server, and its random stream."""
     import numpy as np
@@ -101,11 +108,17 @@ def equip(
     from a3c_trainer.params.client import Client
 
     # No two workers, restarts or launches share a random stream.
-    rng = np.random.default_rng([launch.number, int(name.removeprefix("w-")), start, settings.seed])
+    task = int(name.removeprefix("w-"))
+    rng = np.random.default_rng([launch.number, task, start, settings.seed])
     random.seed(int(rng.integers(2**32)))  # For environments that use the global generators.
     np.random.seed(rng.integers(2**32))
     server = Client(launch.server_address, launch.run_id, name, on_request)
-    return Batch(settings, rng, on_step, server.warn), server, rng
+    if not settings.is_remote:
+        return Batch(settings, rng, on_step, server.warn), server, rng
+    from a3c_trainer.remote.attendant import Attendant
+
+    remote = Attendant(settings, task, launch.sockets, on_step, post, server.log)
+    return Batch(settings, rng, on_step, server.warn, lambda _: remote), server, rng
 
 
 def serve_parameters(run: RunDir, launch: Launch, heartbeat: Heartbeat) -> None:
@@ -160,11 +173,15 @@ def parse(arguments: list[str]) -> tuple[RunDir, str]:
         if wanted not in (None, actual):
             flag = config.flag_of(setting)
             raise UsageError(f"{flag} {wanted} contradicts the run in {run}, which has {actual}")
-    # The original's scripts pass `--remotes 1` to mean a local environment.
-    is_remote = given.remotes not in (None, "1")
-    if is_remote or (given.visualise and not settings.visualise):
-        flag = "--remotes" if is_remote else "--visualise"
-        raise UsageError(f"{flag} contradicts the run in {run}, which does not use it")
+    if given.visualise and not settings.visualise:
+        raise UsageError(f"--visualise contradicts the run in {run}, which does not use it")
+    # The original's scripts pass a worker its own remote, or 1 for a local environment.
+    if given.remotes not in (None, "1"):
+        remotes = settings.remotes.split(",") if settings.remotes else []
+        own = remotes[given.task : given.task + 1]
+        if not remotes or passwords.take_from(given.remotes).split(",") not in (remotes, own):
+            has = f"gives this worker {own[0]}" if own else "does not use it"
+            raise UsageError(f"--remotes contradicts the run in {run}, which {has}")
     return run, "ps" if given.job_name == "ps" else f"w-{given.task}"
 
 

@@ -3,7 +3,7 @@
 The names in `__all__`, the command line and the log directory are public. The modules are not.
 """
 
-from a3c_trainer.api import evaluate, fit, load
+from a3c_trainer.api import connect, evaluate, fit, load
 from a3c_trainer.errors import RunError, UsageError
 
-__all__ = ["RunError", "UsageError", "evaluate", "fit", "load"]
+__all__ = ["RunError", "UsageError", "connect", "evaluate", "fit", "load"]

@@ -10,11 +10,13 @@ import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from a3c_trainer import config, flags, imports, settings_file, tensorflow_setup
+from a3c_trainer import config, flags, imports, passwords, settings_file, tensorflow_setup
 from a3c_trainer.errors import INTERRUPTED, RunError, UsageError
 from a3c_trainer.rundir import RunDir
 
 if TYPE_CHECKING:
+    import gymnasium
+
     from a3c_trainer.evaluation import Evaluation
     from a3c_trainer.policy import Policy
 
@@ -45,7 +47,7 @@ def fit(env_id: str, log_dir: Place, **settings: Any) -> Result:
     filed = settings_file.read(os.fspath(settings["config"])) if "config" in settings else {}
     defaults = {"mode": filed.get("mode", "child"), "tensorboard": filed.get("tensorboard", False)}
     settings = {"env_id": env_id, **defaults, **settings}
-    arguments = [f"--log-dir={run}", *flags.spelt_out(settings)]
+    arguments = [f"--log-dir={run}", *passwords.take_from_flags(flags.spelt_out(settings))]
     arguments += [f"--import-path={path}" for path in _own_import_paths()]
     if settings["mode"] == "serial":
         tensorflow_setup.be_a_guest()
@@ -73,6 +75,7 @@ def load(log_dir: Place, checkpoint: Place | int = "latest") -> "Policy":
 
     run = RunDir(os.fspath(log_dir))
     settings, saved = run.read_settings(), load_named(run, str(checkpoint))
+    passwords.recall(run)
     tensorflow_setup.be_a_guest()
     tensorflow_setup.load()
     from a3c_trainer.policy import Policy
@@ -115,6 +118,20 @@ def evaluate(
         max_episode_steps=max_episode_steps,
         video=path,
     )
+
+
+def connect(
+    env_id: str, remote: str | None = None, *, timeout: float = 60, **env_kwargs: Any
+) -> "gymnasium.Env[Any, Any]":
+    """A Gymnasium environment on a remote, such as "vnc://localhost:5900+15900", or on its own."""
+    from a3c_trainer.remote import env
+
+    remote = remote and passwords.take_from(remote)
+    settings = config.Settings(env_id, env_kwargs, remotes=remote, hang_timeout=timeout)
+    if not settings.is_remote or "," in (remote or ""):
+        raise UsageError("connect takes a gym-core, browser or flashgames id, and one remote")
+    paths = list(map(str, _own_import_paths()))
+    return env.for_run(dataclasses.replace(settings, import_paths=paths), {})
 
 
 def _own_import_paths() -> list[Path]:

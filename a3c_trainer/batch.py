@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from a3c_trainer import envs
 from a3c_trainer.config import Settings
-from a3c_trainer.errors import BadNumber, EnvError, RunError
+from a3c_trainer.errors import BadNumber, EnvError, RemoteError, RunError
 from a3c_trainer.rollout import MAX_MAGNITUDE, Episode, Floats
 
 MAX_SPOILT_EPISODES = 20  # In a row, in one environment.
@@ -43,12 +43,14 @@ class Batch:
         rng: np.random.Generator,
         on_step: Callable[[], None] = lambda: None,
         warn: Callable[[str], None] = print,
+        make_raw: Callable[[Settings], envs.Env] = envs.make_raw,
     ) -> None:
         self._on_step = on_step
         self._busy = threading.RLock()
         self._players = []
         for _ in range(settings.num_envs):
-            self._players.append(_Player(settings, int(rng.integers(2**31)), warn))
+            env = envs.Preprocessed(make_raw(settings), settings)
+            self._players.append(_Player(env, settings, int(rng.integers(2**31)), warn))
             on_step()
         self.action_space = self._players[0].env.action_space
         self.layout = self._players[0].env.encode.layout
@@ -83,8 +85,10 @@ class Batch:
 class _Player:
     """One environment and its episode in progress."""
 
-    def __init__(self, settings: Settings, seed: int, warn: Callable[[str], None]) -> None:
-        self.env = env = envs.make(settings)
+    def __init__(
+        self, env: envs.Preprocessed, settings: Settings, seed: int, warn: Callable[[str], None]
+    ) -> None:
+        self.env = env
         self.episodes: list[Episode] = []
         self._settings, self._warn = settings, warn
         self._seed: int | None = seed  # Used once: seeding Atari again reloads the game.
@@ -102,6 +106,8 @@ class _Player:
                 return 0.0, False, False, False
             except BadNumber as problem:
                 self._drop_episode(str(problem))
+            except RemoteError:  # Its attendant has told of it, and reconnects in `reset`.
+                self._is_over = True
             except Exception as error:
                 error.add_note(f"(in the environment {self._settings.env_id})")
                 raise

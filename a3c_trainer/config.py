@@ -10,6 +10,7 @@ import typing
 from collections.abc import Collection
 from typing import Any, Literal, NamedTuple
 
+from a3c_trainer import addresses
 from a3c_trainer.errors import UsageError
 
 SCORE_EPISODES = 20
@@ -62,6 +63,11 @@ class Settings:
     )
     env_kwargs: dict[str, Any] = _run({}, help="a JSON object for the environment's constructor")
     num_workers: int = _run(1, help="worker processes", low=1, high=MAX_WORKERS, alias="-w")
+    remotes: str | None = _run(
+        None,
+        help="vnc://host:5900+15900,... with one for each worker; else each starts its own",
+        alias="-r",
+    )
     total_envs: int = _run(
         8, help="environments over all workers; each has at least one", low=1, high=1024
     )
@@ -180,6 +186,15 @@ class Settings:
         return cls(**values)
 
     @property
+    def is_remote(self) -> bool:
+        return self.env_id.rpartition(":")[2].startswith(("gym-core.", "browser.", "flashgames."))
+
+    @property
+    def is_real_time(self) -> bool:
+        """Whether the environment goes on without waiting for an action."""
+        return self.is_remote and not re.search(r"gym-core\..*Sync(-v\d+)?$", self.env_id)
+
+    @property
     def num_envs(self) -> int:
         """Of one worker. Few in all, so that episodes end often and the score is up to date."""
         return self.envs_per_worker or max(1, self.total_envs // self.num_workers)
@@ -212,6 +227,23 @@ class Settings:
                     f"{self.frame_size}: a kernel of {kernel} meets an input of {side}"
                 )
             side = (side - kernel) // stride + 1
+
+    def require_remotes_fit(self) -> None:
+        if self.remotes and not self.is_remote:
+            raise UsageError(
+                f"--remotes needs a gym-core, browser or flashgames id: try gym-core.{self.env_id}"
+            )
+        if self.remotes and (count := len(addresses.remotes_in(self.remotes))) < self.num_workers:
+            raise UsageError(
+                f"each of {self.num_workers} workers needs a remote, and --remotes has {count}"
+            )
+        if self.is_remote and self.num_envs > 1:
+            raise UsageError("a worker plays on one remote, so --envs-per-worker must be 1")
+        if self.is_real_time and self.mode == "serial":
+            raise UsageError(
+                f"{self.env_id} does not wait while --mode serial learns: use another mode, or "
+                "an id in lock-step such as gym-core.PongDeterministicSync-v3"
+            )
 
     def target_met(self, scores: Collection[float]) -> bool:
         if self.target_score is None or len(scores) < SCORE_EPISODES:
@@ -268,6 +300,10 @@ def check(name: str, value: Any) -> None:
         module, _, factory = str(value).partition(":")
         fits = isinstance(value, str) and is_module_name(module) and factory.isidentifier()
         wanted = "module:factory, such as mymodel:build"
+    elif name == "remotes":
+        if not isinstance(value, str):  # It may hold a password, so it is not shown.
+            raise UsageError("--remotes must be one text, with commas between the remotes")
+        fits, wanted = value.isdecimal() or bool(addresses.remotes_in(value)), ""
     elif name == "import_paths":
         fits = isinstance(value, list) and all(isinstance(path, str) for path in value)
         wanted = "a list of paths"

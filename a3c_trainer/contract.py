@@ -31,7 +31,8 @@ def check(env: Env, settings: Settings) -> Encoder:
         while isinstance(env, TimeLimit | OrderEnforcing):  # They would trip over a fault first.
             env = env.env
         with contextlib.suppress(BadNumber):  # Training survives these, unless they persist.
-            _play(env, encoder, actions(np.zeros(actions.space.shape, int)))
+            if not settings.is_remote:  # One that is down must not keep the others from starting.
+                _play(env, encoder, actions(np.zeros(actions.space.shape, int)))
     except (EnvError, UsageError) as error:
         raise UsageError(f"cannot train on {settings.env_id}: {error}") from None
     return encoder

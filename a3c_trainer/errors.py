@@ -22,6 +22,14 @@ class UsageError(RunError):
     exit_code = 2
 
 
+class RemoteError(RunError):
+    """The other end of a connection is gone or has broken the protocol. It may come back."""
+
+
+class Refusal(RemoteError):
+    """It is there, but will not have us."""
+
+
 class EnvError(ValueError):
     """The environment broke Gymnasium's contract."""
 

@@ -8,13 +8,13 @@ import typing
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from a3c_trainer import config, settings_file
+from a3c_trainer import config, passwords, settings_file
 from a3c_trainer.errors import UsageError
 from a3c_trainer.rundir import RunDir
 
 DEFAULT_LOG_DIR = "/tmp/pong"
 _DERIVED = {"num_workers": "the usable CPUs", "envs_per_worker": "its share of --total-envs"}
-_METAVARS = {"init_from": "DIR", "model": "MODULE:FACTORY"}
+_METAVARS = {"init_from": "DIR", "model": "MODULE:FACTORY", "remotes": "vnc://..."}
 
 
 class Parser(argparse.ArgumentParser):
@@ -76,7 +76,11 @@ def parse(arguments: list[str]) -> tuple[str, bool, dict[str, Any]]:
     if "env_id" in filed and typed.get("env_id", filed["env_id"]) != filed["env_id"]:
         filed.pop("env_kwargs", None)  # They were for the file's environment.
     filed_log_dir = filed.pop("log_dir", DEFAULT_LOG_DIR)
-    return filed_log_dir if log_dir is None else log_dir, dry_run, {**filed, **typed}
+    given = {**filed, **typed}
+    if remotes := given.get("remotes"):
+        # To universe-starter-agent, a number meant remotes of its own.
+        given["remotes"] = None if remotes.isdecimal() else passwords.take_from(remotes)
+    return filed_log_dir if log_dir is None else log_dir, dry_run, given
 
 
 def spelt_out(settings: dict[str, Any]) -> list[str]:
@@ -119,7 +123,7 @@ def _reader_of(name: str) -> dict[str, Any]:
         return {"type": _number_reader(kind, optional), "metavar": "N" if kind is int else "X"}
     if kind is str and optional:
         return {"type": lambda text: None if text == "none" else text, "metavar": _METAVARS[name]}
-    return {} if kind is str else {"type": _read_json, "metavar": "JSON"}
+    return {} if kind is str else {"type": read_json, "metavar": "JSON"}
 
 
 def _number_reader(kind: type, optional: bool) -> Callable[[str], Any]:
@@ -138,7 +142,7 @@ def _number_reader(kind: type, optional: bool) -> Callable[[str], Any]:
     return read
 
 
-def _read_json(text: str) -> Any:
+def read_json(text: str) -> Any:
     try:
         return json.loads(text)
     except (ValueError, RecursionError) as error:

@@ -4,7 +4,7 @@ from typing import Any
 
 from a3c_trainer.errors import UsageError
 
-VERSION = 3
+VERSION = 4
 
 
 def upgraded(stored: dict[str, Any]) -> dict[str, Any]:
@@ -39,4 +39,6 @@ def upgraded(stored: dict[str, Any]) -> dict[str, Any]:
         }
         if not str(values.get("spaces")).startswith("images"):
             values |= {"flatten": True, "hidden_size": 64}  # Whatever size was stored.
+    if version < 4:
+        values["remotes"] = None
     return values

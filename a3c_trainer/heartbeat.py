@@ -1,11 +1,13 @@
-"""Two counters that a process raises as it gets on, and its keeper reads from outside."""
+"""Two counters that a process raises as it gets on, and a note. Its keeper reads them."""
 
+import json
 import mmap
 import os
 import tempfile
+from typing import Any
 
 VARIABLE = "A3C_HEARTBEAT_FD"
-_SIZE = 16
+_COUNTER_BYTES, _SIZE = 16, 8192
 
 
 class Heartbeat:
@@ -16,7 +18,8 @@ class Heartbeat:
 
     def __init__(self, descriptor: int) -> None:
         self.descriptor = descriptor
-        self._counters = memoryview(mmap.mmap(descriptor, _SIZE)).cast("Q")
+        memory = memoryview(mmap.mmap(descriptor, _SIZE))
+        self._counters, self._note = memory[:_COUNTER_BYTES].cast("Q"), memory[_COUNTER_BYTES:]
 
     @classmethod
     def create(cls) -> "Heartbeat":
@@ -43,8 +46,19 @@ class Heartbeat:
     def read(self) -> tuple[int, int]:
         return self._counters[0], self._counters[1]
 
+    def post(self, note: dict[str, Any] | None) -> None:
+        self._note[:] = json.dumps(note).encode().ljust(len(self._note))
+
+    def note(self) -> Any:
+        """None if there is none, or if it is being written."""
+        try:
+            return json.loads(self._note.tobytes())
+        except ValueError:
+            return None
+
     def close(self) -> None:
         os.close(self.descriptor)
 
     def reset(self) -> None:
         self._counters[0] = self._counters[1] = 0
+        self.post(None)

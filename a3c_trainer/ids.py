@@ -3,6 +3,7 @@
 import dataclasses
 import re
 import sys
+from typing import Any
 
 import ale_py
 import gymnasium as gym
@@ -40,6 +41,22 @@ def find_spec(settings: Settings) -> EnvSpec:
         )
     known = [*gym.registry, *_old_atari_ids()]
     raise UsageError(f"there is no environment {env_id!r}{config.suggest(env_id, known)}")
+
+
+def make(spec: EnvSpec, users_kwargs: dict[str, Any], **more: Any) -> gym.Env[Any, Any]:
+    kwargs = {"disable_env_checker": True, **users_kwargs, **more}
+    try:
+        return gym.make(spec, **kwargs)
+    except gym.error.Error as error:
+        raise UsageError(f"cannot make {spec.id}: {error}") from None
+    except TypeError as error:
+        for name in kwargs:
+            if f"unexpected keyword argument {name!r}" in str(error):
+                source = "" if name in more else "--env-kwargs: "
+                raise UsageError(f"{source}{spec.id} takes no {name!r}") from None
+        if "gymnasium.Env" in str(error):
+            raise UsageError(f"{spec.id} is no gymnasium.Env. {OLD_API_ADVICE}") from None
+        raise
 
 
 def _unversioned(spec: EnvSpec) -> str:

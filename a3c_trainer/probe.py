@@ -82,13 +82,18 @@ def _examine_here(settings: Settings) -> Environment:
         imports.model_factory(settings)
     elif encoder.images and settings.preset != "classic":
         settings.require_convolutions_fit()
-    assert env.spec
-    module, colon, _ = settings.env_id.rpartition(":")
     spaces = contract.describe_spaces(encoder, env.action_space)
-    is_atari = bool(ids.game_of(env.spec))
+    is_atari = bool(envs.game_of(env))
+    if settings.is_remote:
+        env_id, description = settings.env_id, env.get_wrapper_attr("game").describe()
+    else:
+        assert env.spec
+        module, colon, _ = settings.env_id.rpartition(":")
+        env_id = f"{module}{colon}{env.spec.id}"
+        description = ids.describe(env.spec) + ("" if is_atari else f" It has {spaces}.")
     return Environment(
-        env_id=f"{module}{colon}{env.spec.id}",
-        description=ids.describe(env.spec) + ("" if is_atari else f" It has {spaces}."),
+        env_id=env_id,
+        description=description,
         spaces=spaces,
         is_atari=is_atari,
         has_images=bool(encoder.images),

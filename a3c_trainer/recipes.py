@@ -51,6 +51,7 @@ VECTORS: dict[str, Any] = {
 }
 # A Gaussian's entropy has no ceiling, so a bonus would widen it for ever.
 CONTINUOUS: dict[str, Any] = {"entropy_weight": 0.0}
+REMOTE: dict[str, Any] = {"envs_per_worker": 1}
 
 
 def recipe(preset: str, is_atari: bool, has_images: bool, is_continuous: bool) -> dict[str, Any]:

@@ -73,6 +73,11 @@ class Replay:
         draws = self._draw(rows, advantages)
         return draws[: math.ceil(len(draws) * max(boldness, 1 / settings.reuse))]
 
+    def mark_gap(self) -> None:
+        """The next steps will not follow on from the last, so no return may run across."""
+        if self._ring:
+            self._ring.acted[(self._added - 1) % self._capacity] = 0
+
     def minibatch(self, draw: Draw) -> Minibatch:
         assert self._ring
         ring, places = self._ring, (draw.rows, draw.envs)

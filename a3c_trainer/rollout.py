@@ -40,10 +40,16 @@ class Rollout:
     sequences: Sequences
     version: int  # Of the oldest weights that acted in it.
     episodes: list[Episode]  # Those that ended in it.
+    dropped_steps: int = 0  # Taken just before it, but never learned from.
 
     @property
     def steps(self) -> int:
         return int(self.sequences.acted.sum())
+
+    def in_place_of(self, dropped: "Rollout") -> "Rollout":
+        """The steps and the episodes of the other still count."""
+        steps = dropped.dropped_steps + dropped.steps
+        return Rollout(self.sequences, self.version, dropped.episodes + self.episodes, steps)
 
 
 class Weights(NamedTuple):

@@ -54,6 +54,7 @@ class RunDir:
         self.checkpoints = self.path / "checkpoints"
         self.best = self.checkpoints / "best.safetensors"
         self.last_saved = self.path / "last_saved.txt"
+        self.passwords = self.path / "remotes.secret"
 
     def __str__(self) -> str:
         return str(self.path)
@@ -163,10 +164,13 @@ def write_json(path: Path, values: dict[str, Any], durable: bool = False) -> Non
     replace_file(path, json.dumps(values, indent=2).encode() + b"\n", durable)
 
 
-def replace_file(path: Path, data: bytes, durable: bool = False) -> None:
+def replace_file(path: Path, data: bytes, durable: bool = False, private: bool = False) -> None:
     """Readers see the old file or the new, never a part. `durable` holds that in a power cut."""
     temporary = path.with_name(f".a3c.{path.name}.tmp")
     try:
+        if private:  # A new file, which nobody else can have open.
+            temporary.unlink(missing_ok=True)
+            temporary.touch(0o600, exist_ok=False)
         with temporary.open("wb") as file:
             file.write(data)
             if durable:

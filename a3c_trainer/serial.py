@@ -62,7 +62,9 @@ def _serve_and_work(run: RunDir, launch: Launch, desk: "Desk") -> None:
         server = Server(run, launch, unwatched, desk.tell, cpus=1)
         serving = thread.submit(server.serve, until=desk.stopping.is_set)
         try:
-            batch, client, rng = worker.equip(settings, launch, "w-0", 0, require_server)
+            batch, client, rng = worker.equip(
+                settings, launch, "w-0", 0, require_server, require_server
+            )
             with contextlib.closing(batch), contextlib.closing(client):
                 a3c.train(batch, client, settings, rng)
         except _Ended:

@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Callable
 from functools import partial
 
-from benchmarks import faults, learning, peers, plot, profile, server
+from benchmarks import faults, learning, peers, plot, profile, remote, server
 
 BENCHMARKS: dict[str, Callable[[list[int]], None]] = {
     "pong": learning.pong,
@@ -21,6 +21,11 @@ BENCHMARKS: dict[str, Callable[[list[int]], None]] = {
     **{name: partial(learning.ablation, name) for name in learning.ABLATIONS},
     "server": server.capacity,
     "profile": profile.where_time_goes,
+    "vnc-pace": remote.pace,
+    "vnc-pong": remote.pong,
+    "vnc-clients": remote.clients,
+    "racer": remote.racer,
+    "racer-baselines": remote.racer_baselines,
     "chaos": faults.chaos,
     "recovery": faults.recovery,
     "soak": faults.soak,

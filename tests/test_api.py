@@ -235,7 +235,16 @@ def test_a_directory_of_format_2_plays_as_it_did_and_resumes(tmp_path):
     assert fit(tmp_path / "heir", "Pendulum-v1", init_from=tmp_path / "log").state == "finished"
     run = fit(tmp_path / "log", "Pendulum-v1", max_steps=old["steps"] + 6000, target_score=None)
     assert run.score > -300 and run.episodes > old["episodes"] + 20
-    assert json.loads((tmp_path / "log" / "config.json").read_text())["format_version"] == 3
+    assert json.loads((tmp_path / "log" / "config.json").read_text())["format_version"] == 4
+
+
+def test_a_directory_of_format_3_plays_as_it_did_and_resumes(tmp_path):
+    shutil.copytree(ROOT / "tests" / "logs" / "format-3", tmp_path / "log")
+    old = saved(tmp_path / "log").state
+    assert a3c_trainer.evaluate(a3c_trainer.load(tmp_path / "log", "best"), 5).mean > 150
+    run = fit(tmp_path / "log", "CartPole-v1", max_steps=old["steps"] + 1000, target_score=None)
+    assert run.score > 250 and run.steps >= old["steps"] + 1000
+    assert json.loads((tmp_path / "log" / "config.json").read_text())["format_version"] == 4
 
 
 @pytest.mark.parametrize(("name", "least"), [("own_env", 0.7), ("own_model", 100)])

@@ -11,6 +11,10 @@ from a3c_trainer.config import Settings
 from a3c_trainer.errors import EnvError, UsageError
 
 
+def preprocessed(settings):
+    return envs.Preprocessed(envs.make_raw(settings), settings)
+
+
 def batch_of(env_id, **options):
     settings = Settings(env_id, envs_per_worker=1, **options)
     return Batch(settings, np.random.default_rng(0))
@@ -32,7 +36,7 @@ def batch_of(env_id, **options):
     ],
 )
 def test_an_id_means_what_it_did_and_what_is_printed(env_id, skip, sticky, limit):
-    env = envs.make(Settings(env_id))
+    env = preprocessed(Settings(env_id))
     assert ids.describe(env.spec).endswith(
         f"skip {skip}, sticky actions {sticky}, time limit {limit}."
     )
@@ -55,7 +59,7 @@ def test_any_id_is_found_or_refused(env_id):
 
 
 def test_the_ball_is_visible_at_every_position():
-    [frames] = envs.make(Settings()).encode.images
+    [frames] = preprocessed(Settings()).encode.images
     frame = np.full((210, 160), 87, np.uint8)
     for row in range(34, 191):
         for column in range(159):
@@ -67,16 +71,16 @@ def test_the_ball_is_visible_at_every_position():
 def test_other_games_are_not_cropped_unless_asked():
     frame = np.zeros((210, 160), np.uint8)
     frame[:4] = frame[-4:] = 255
-    whole = envs.make(Settings("BreakoutDeterministic-v4")).encode(frame, True)
+    whole = preprocessed(Settings("BreakoutDeterministic-v4")).encode(frame, True)
     assert whole[0].all() and whole[-1].all()
-    cropped = envs.make(Settings("ALE/Breakout-v5", crop="10:200", frame_size=64)).encode(
+    cropped = preprocessed(Settings("ALE/Breakout-v5", crop="10:200", frame_size=64)).encode(
         frame, True
     )
     assert cropped.shape == (64, 64, 2) and not cropped.any()
 
 
 def test_frames_are_stacked_oldest_first():
-    env = envs.make(Settings(frame_stack=3))
+    env = preprocessed(Settings(frame_stack=3))
     stacks = [env.reset(seed=0)[0], *(env.step(2)[0] for _ in range(30))]
     assert (stacks[-1][..., :2] == stacks[-2][..., 1:]).all()
     assert (stacks[-1][..., 2] != stacks[-1][..., 1]).any()
@@ -113,7 +117,7 @@ def test_a_broken_contract_names_the_environment(run, monkeypatch, fault, words)
 
 def test_bytes_that_are_no_image_become_a_vector(monkeypatch):
     monkeypatch.setattr(faulty.Counter, "observation_space", Box(0, 9, (7, 7, 3), np.uint8))
-    assert envs.make(Settings("Counter-v0")).encode.layout.shape == (147,)
+    assert preprocessed(Settings("Counter-v0")).encode.layout.shape == (147,)
 
 
 def test_rare_nans_in_an_endless_episode_never_add_up(monkeypatch):

@@ -75,7 +75,7 @@ def test_config_json_as_windows_saves_it_and_from_a_later_release(tmp_path):
     for encoding in ("utf-8-sig", "utf-16"):
         run.config.write_bytes(text.replace("\n", "\r\n").encode(encoding))
         assert run.read_settings() == Settings(seed=7)
-    run.config.write_text(text.replace('"format_version": 3', '"format_version": 4'))
+    run.config.write_text(text.replace('"format_version": 4', '"format_version": 5'))
     with pytest.raises(UsageError, match="upgrade"):
         run.read_settings()
 

@@ -78,7 +78,7 @@ def test_an_exported_policy_sees_atari_as_training_did(tmp_path):
 
 def test_a_policy_takes_ataris_colour_frames_as_it_does_the_grey_ones():
     settings = Settings("ALE/Qbert-v5")
-    grey, colour = envs.make(settings), gym.make("ALE/Qbert-v5")
+    grey, colour = envs.Preprocessed(envs.make_raw(settings), settings), gym.make("ALE/Qbert-v5")
     seen, (frame, _) = grey.reset(seed=0)[0], colour.reset(seed=0)
     assert frame.shape == (210, 160, 3) and (grey.encode(frame, is_first=True) == seen).all()
 

@@ -103,4 +103,6 @@ class Journal:
             updates=counts["updates"],
             last_error=member.last_error,
             last_death=member.last_death,
+            dropped_steps=counts.get("dropped_steps", 0),
+            remote=member.remote,
         )

@@ -143,7 +143,7 @@ class Keeper:
         returncode = self._child.poll()
         self._relay_output()
         ticks, work = self._heartbeat.read()
-        self._link.send("beat", ticks=ticks, work=work)
+        self._link.send("beat", ticks=ticks, work=work, remote=self._heartbeat.note())
         if returncode is not None:
             self._bury_child(self._child, returncode)
             return

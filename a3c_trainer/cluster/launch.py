@@ -14,6 +14,7 @@ import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
+from a3c_trainer import passwords
 from a3c_trainer.cluster import deaths, launchers, link, processes, status
 from a3c_trainer.cluster.processes import Identity
 from a3c_trainer.cluster.status import Status
@@ -65,6 +66,8 @@ def prepare(
     )
     try:
         run.write_settings(settings)
+        if settings.remotes:
+            passwords.save(run, settings.remotes)
         status.write(run, dataclasses.asdict(resumed))
         write_json(run.launch, dataclasses.asdict(launch))
         _write_script(run.path / "cmd.sh", launch.working_dir, ["train", *flags])
@@ -129,6 +132,7 @@ def detach(run: RunDir, launch: Launch, mode: str) -> Status:
 
 
 def _await_training(run: RunDir, supervisor: Identity | None) -> Status:
+    is_remote, told = run.read_settings().is_remote, set()
     while True:
         is_supervised = processes.find(supervisor)
         now = status.current(run)
@@ -137,7 +141,14 @@ def _await_training(run: RunDir, supervisor: Identity | None) -> Status:
         board_is_starting = now.tensorboard is None and any(
             process.name == "tb" and process.state == "starting" for process in now.processes
         )
-        if now.state == "finished" or (now.state == "running" and not board_is_starting):
+        workers = [process for process in now.processes if processes.is_worker(process.name)]
+        for worker in workers if is_remote else []:
+            if worker.last_error and (line := f"{worker.name}: {worker.last_error}") not in told:
+                told.add(line)
+                print(f"warning: {line}")
+        is_connecting = is_remote and not all(w.last_error or w.state == "running" for w in workers)
+        is_ready = now.state == "running" and not board_is_starting and not is_connecting
+        if is_ready or now.state == "finished":
             return now
         if not is_supervised:
             raise RunError(f"the supervisor died at start-up: see {run.output('supervisor')}")

@@ -51,6 +51,7 @@ class Member:
         self.process: Identity | None = None
         self.last_error: str | None = None
         self.last_death: dict[str, Any] | None = None
+        self.remote: dict[str, Any] | None = None  # What a worker says of its remote.
         self.raised = False  # Whether the last death was an exception.
         self.dismissed = False
         # The keeper that we spawned, then perhaps one run by hand. The last one has the process.
@@ -68,6 +69,10 @@ class Member:
     @property
     def is_live(self) -> bool:
         return self.state in ("starting", "running")
+
+    @property
+    def is_stranded(self) -> bool:
+        return self.state == "failed" or bool(self.remote and self.remote["state"] == "down")
 
     def identities(self) -> list[Identity]:
         return [one for one in (self.process, self._awaited, *self.keepers.values()) if one]
@@ -109,6 +114,8 @@ class Member:
                 self.process = tuple(message["process"]) if message["process"] else None
             case "beat" if self.is_live:
                 self._on_beat((message["ticks"], message["work"]), allowance)
+                if message.get("remote"):
+                    self._on_remote(message["remote"])
             case "interrupted":
                 self._interrupted = True
                 if self.state == "restarting":
@@ -157,7 +164,7 @@ class Member:
 
     def conclude(self, run_state: str) -> None:
         """The process is gone, and its state follows the run's."""
-        self.process = None
+        self.process = self.remote = None
         if self.state != "failed":
             self.state = "finished" if run_state == "finished" else "stopped"
 
@@ -198,10 +205,21 @@ class Member:
         self._ending = f"hung: no progress for {silence:.0f} s, so it was killed"
         self._end(signal.SIGUSR1, DUMP_SECONDS)  # It dumps every thread's stack, and dies.
 
+    def _on_remote(self, remote: dict[str, Any]) -> None:
+        before, self.remote = self.remote or {}, remote
+        is_repeat = before.get("state") == "down" and before["last_error"] == remote["last_error"]
+        if remote["failures"] > before.get("failures", 0) and not is_repeat:
+            self.last_error = remote["last_error"]
+            self._tell(f"{self.name} lost {self.last_error}; trying again", "")
+        if remote["state"] == "running" and (
+            before.get("state") != "running" or before["address"] != remote["address"]
+        ):
+            self._tell(f"{self.name} is playing: point a VNC viewer at {remote['viewer']}", "")
+
     def _on_exit(
         self, returncode: int | None, interrupted: bool, cause: str, traceback: str
     ) -> None:
-        self.process = None
+        self.process = self.remote = None
         if self.name == "ps" and returncode == 0:
             self.state = "finished"
         elif self.dismissed:

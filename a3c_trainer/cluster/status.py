@@ -24,6 +24,8 @@ class ProcessStatus:
     updates: int  # Those that its gradients went into, over all launches.
     last_error: str | None
     last_death: dict[str, Any] | None  # "time" and "traceback".
+    dropped_steps: int = 0  # That a real-time environment took while the learner was behind.
+    remote: dict[str, Any] | None = None
 
 
 @dataclasses.dataclass

@@ -176,6 +176,7 @@ class Supervisor:
     def _scale(self, workers: int) -> None:
         self._require_training()
         settings = dataclasses.replace(self._settings, num_workers=workers)
+        settings.require_remotes_fit()
         if workers > self._settings.num_workers:
             machine.require_memory(workers - self._settings.num_workers, besides=0)
         try:
@@ -210,6 +211,9 @@ class Supervisor:
             for member in (server, *workers):
                 if member.raised:
                     self._fail_with(member, f"{member.name} failed at start-up")
+            is_late = self._launch.elapsed() > self._settings.hang_timeout
+            if is_late and all(worker.is_stranded for worker in workers):
+                self._fail_with(workers[0], "no worker has a remote that works")
 
     def _has_log_dir(self) -> bool:
         try:

@@ -18,7 +18,12 @@ from a3c_trainer.config import Settings
 
 PLAIN_SECONDS = 5.0
 MAX_TABLE_ROWS = 12  # With more processes, a grid keeps them all on one screen.
-_COLOURS = {"running": "green", "finished": "green", "failed": "red", "stopped": "magenta"}
+MAX_REMOTE_ROWS = 4  # Beside such a grid.
+_COLOURS = {
+    **dict.fromkeys(["running", "finished"], "green"),
+    **dict.fromkeys(["failed", "down"], "red"),
+    "stopped": "magenta",
+}
 
 
 def summary(status: Status) -> str:
@@ -40,6 +45,8 @@ def render(status: Status, settings: Settings, compact: bool = False) -> Rendera
     )
     parts += [Text(summary(status)), progress, Text()]
     parts.append(_grid(status) if compact else _table(status))
+    if any(process.remote for process in status.processes):
+        parts += [Text(), _remotes(status, compact)]
     died = [(p.last_death["time"], p.name, p.last_error) for p in status.processes if p.last_death]
     for when, name, error in sorted(died)[-3:] if compact else sorted(died):
         parts.append(Text(f"{name} died at {when}: {error}", "red"))
@@ -62,6 +69,30 @@ def _table(status: Status) -> Table:
         pid = str(process.pid or "")
         table.add_row(process.name, _state(process.state), pid, str(process.restarts), steps)
     return table
+
+
+def _remotes(status: Status, compact: bool) -> RenderableType:
+    """When `compact`, those that are down and then the slowest."""
+    table = Table("worker", "remote", "state", box=None, pad_edge=False)
+    for heading in ("steps/s", "reaction", "dropped"):
+        table.add_column(heading, justify="right")
+    rows = [(process, process.remote) for process in status.processes if process.remote]
+    if compact:
+        rows.sort(key=lambda row: (row[1]["state"] != "down", -(row[1]["reaction_time"] or 0)))
+        rows = rows[:MAX_REMOTE_ROWS]
+    troubles = []
+    for process, remote in rows:
+        rate, reaction = remote["steps_per_second"], remote["reaction_time"]
+        table.add_row(
+            *(process.name, Text(remote["address"] or ""), _state(remote["state"])),
+            "" if rate is None else f"{rate:.1f}",
+            "" if reaction is None else f"{1000 * reaction:.0f} ms",
+            f"{process.dropped_steps:,}",
+        )
+        if remote["last_error"]:
+            colour = "red" if remote["state"] == "down" else "yellow"
+            troubles.append(Text(f"{process.name} lost {remote['last_error']}", colour))
+    return Group(table, *troubles)
 
 
 def _grid(status: Status) -> Columns:
@@ -87,6 +118,10 @@ class View:
             self._printed_at = time.monotonic()
             others = [f"{p.name} {p.state}" for p in status.processes if p.state != "running"]
             running = f"{len(status.processes) - len(others)} running"
+            remotes = {p.name: p.remote for p in status.processes if p.remote}
+            others += [f"{n}'s remote is down" for n, r in remotes.items() if r["state"] == "down"]
+            if reactions := [r["reaction_time"] for r in remotes.values() if r["reaction_time"]]:
+                others.append(f"reaction time {1000 * max(reactions):.0f} ms")
             self.say(f"{summary(status)}  {', '.join([running, *others])}")
 
     def say(self, text: str) -> None:

@@ -17,11 +17,13 @@ COMMANDS = {
     "evaluate": ("commands.results", "evaluate", "play a checkpoint, perhaps to a video"),
     "plot": ("commands.results", "plot", "draw the learning curves of some runs"),
     "export": ("commands.results", "export", "write a policy as a SavedModel"),
+    "serve": ("commands.serve", "main", "host an environment in real time, over VNC"),
     "worker": ("worker", "main", "run one process in this shell; the same as worker.py"),
     "_supervise": ("commands.internal", "supervise", ""),
     "_keep": ("commands.internal", "keep", ""),
     "_tensorboard": ("commands.internal", "tensorboard", ""),
     "_view": ("commands.internal", "view", ""),
+    "_remote": ("commands.serve", "for_worker", ""),
     "_fit": ("commands.internal", "fit", ""),
     "_probe": ("commands.internal", "probe", ""),
 }

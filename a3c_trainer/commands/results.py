@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from a3c_trainer import checkpoint, config, imports, machine, tensorflow_setup
+from a3c_trainer import checkpoint, config, imports, machine, passwords, tensorflow_setup
 from a3c_trainer.errors import UsageError
 from a3c_trainer.flags import Parser, run_parser, whole_number
 from a3c_trainer.rundir import RunDir
@@ -163,6 +163,7 @@ def _load(run: RunDir, name: str) -> "Policy":
     settings = run.read_settings()
     saved = checkpoint.load_named(run, name)  # First, so that a refusal is quick.
     settings = imports.also_from_here(settings)
+    passwords.recall(run)
     if launch := run.read_launch():  # The environment may open files by relative paths.
         with contextlib.suppress(OSError):
             os.chdir(launch.working_dir)

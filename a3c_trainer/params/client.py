@@ -36,6 +36,7 @@ class Client:
         self._epoch = ""  # Names one life of the server.
         self._weights: Weights | None = None
         self._warnings: list[str] = []
+        self._logged: dict[str, float] = {}
         self._image_due = 0.0
         self._fresh_at = time.monotonic()
         self.has_contributed = False  # Whether the server has taken a gradient of ours.
@@ -78,16 +79,19 @@ class Client:
             "version": self._weights.version,
             "scalars": losses,
             "steps": fresh.steps if fresh else 0,
+            "dropped_steps": fresh.dropped_steps if fresh else 0,
             "episodes": fresh.episodes if fresh else [],
             "warnings": [self._warnings.pop(0) for _ in range(len(self._warnings))],
         }
         arrays: wire.Arrays = {"gradient": gradient}
         if fresh:
             lag = max(0, self._weights.version - fresh.version)
-            speed = fresh.steps / max(time.monotonic() - self._fresh_at, 1e-6)
+            seconds = max(time.monotonic() - self._fresh_at, 1e-6)
             self._fresh_at = time.monotonic()
+            speed = (fresh.steps + fresh.dropped_steps) / seconds
             diagnostics = {"diagnostics/policy_lag": lag, "diagnostics/fps": speed}
-            header["scalars"] = {**losses, **diagnostics}
+            logged, self._logged = self._logged, {}
+            header["scalars"] = {**losses, **diagnostics, **logged}
             steps = fresh.sequences
             if fresh.steps:
                 outcomes = np.stack([steps.rewards, steps.terminated], axis=-1)
@@ -102,6 +106,10 @@ class Client:
         """Tell the user, by way of the next push. Any thread may call this."""
         if text not in self._warnings:
             self._warnings.append(text)
+
+    def log(self, scalars: dict[str, float]) -> None:
+        """For TensorBoard, with the next rollout. Any thread may call this."""
+        self._logged = scalars
 
     def close(self) -> None:
         self._socket.close()

@@ -44,6 +44,7 @@ class Push:
     gradient: Floats
     is_finite: bool
     steps: int  # New ones: replayed steps are not counted again.
+    dropped_steps: int
     episodes: list[Episode]
     moments: Doubles | None
     reward_moments: Doubles | None
@@ -54,7 +55,8 @@ class Push:
     @classmethod
     def read(cls, header: Header, arrays: Arrays, store: Store) -> "Push":
         version, steps = wire.count(header, "version"), wire.count(header, "steps")
-        if version > store.version or steps > MAX_STEPS:
+        dropped_steps = wire.count(header, "dropped_steps")
+        if version > store.version or steps + dropped_steps > MAX_STEPS:
             raise BadMessage("its version or its count of steps is impossible")
         gradient = wire.array(arrays, "gradient", np.float32, store.weights.shape)
         with np.errstate(all="ignore"):  # One pass finds NaN, infinity and overflow alike.
@@ -68,6 +70,7 @@ class Push:
             gradient=gradient,
             is_finite=is_finite,
             steps=steps,
+            dropped_steps=dropped_steps,
             episodes=[_episode(episode) for episode in wire.field(header, "episodes", list)],
             moments=_moments(arrays, "moments", store.normaliser),
             reward_moments=_moments(arrays, "reward_moments", store.rewards),

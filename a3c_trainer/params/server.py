@@ -186,7 +186,9 @@ class Server:
             store.normaliser.add(push.moments, push.steps)
         if push.reward_moments is not None and push.steps:
             store.rewards.add(push.reward_moments, push.steps)
-        self._tally.count(name, push.steps, push.episodes)
+        self._tally.count(name, push.steps + push.dropped_steps, push.episodes)
+        if self._settings.is_real_time and push.steps:
+            self._tally.count_dropped(name, push.dropped_steps)
         if push.episodes and self._saver.is_best(self._tally.state()):
             self._saver.keep_best(store.checkpoint(self._tally.state()))
         if push.image is not None:

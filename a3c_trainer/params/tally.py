@@ -53,6 +53,11 @@ class Tally:
                 break  # The score stays where it met the target.
         self._end_if(self._settings.limit_met(self.steps, self._scores))
 
+    def count_dropped(self, worker: str, steps: int) -> None:
+        counts = self.of_worker(worker)
+        counts["dropped_steps"] = counts.get("dropped_steps", 0) + steps
+        self._metrics.scalar("diagnostics/dropped_steps", steps)
+
     def check_clock(self) -> None:
         limit = self._settings.max_seconds
         if limit is not None and self._launch.elapsed() >= limit:

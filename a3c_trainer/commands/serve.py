@@ -1,0 +1,116 @@
+"""`a3c serve`, and the server that a worker starts for itself."""
+
+import asyncio
+import dataclasses
+import json
+import os
+import shutil
+import signal
+import socket
+import sys
+import tempfile
+import threading
+import traceback
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NoReturn
+
+from a3c_trainer import flags, machine, passwords
+from a3c_trainer.addresses import Remote
+from a3c_trainer.cluster import processes
+from a3c_trainer.config import Settings
+from a3c_trainer.errors import INTERRUPTED, RunError, UsageError
+
+if TYPE_CHECKING:
+    from a3c_trainer.remote.games import Game
+
+LOOPBACK = "127.0.0.1"
+
+
+def main(arguments: list[str]) -> int:
+    parser = flags.Parser(
+        prog="a3c serve",
+        description="Host an environment in real time, for an agent and for VNC viewers. The "
+        f"password is that in ${passwords.VARIABLE}, or else {passwords.WELL_KNOWN}.",
+    )
+    parser.add_argument("env_id", metavar="ENV_ID", help="a Gymnasium, gym-core or browser id")
+    parser.add_argument("--env-kwargs", type=flags.read_json, default={}, metavar="JSON")
+    parser.add_argument("--host", default=LOOPBACK, help=f"to listen on (default: {LOOPBACK})")
+    for name, port in (("--vnc-port", 5900), ("--rewarder-port", 15900)):
+        about = f"0 takes a free one (default: {port})"
+        parser.add_argument(name, type=flags.whole_number(0), default=port, metavar="P", help=about)
+    given = parser.parse_args(arguments)
+    settings = Settings(given.env_id, given.env_kwargs, import_paths=[os.getcwd()])
+    if not settings.is_remote:
+        module, colon, name = settings.env_id.rpartition(":")
+        settings = dataclasses.replace(settings, env_id=f"{module}{colon}gym-core.{name}")
+
+    machine.limit_blas_threads()
+    from a3c_trainer.remote import serve
+
+    def announce(game: "Game", remote: Remote) -> None:
+        keys = ", ".join(keys.replace(" ", "+") or "(none)" for keys in game.keys)
+        print(f"{game.describe()}\n  keys:    {keys}")
+        print(
+            f"  watch:   a VNC viewer at {remote.host}:{remote.vnc_port}, with {passwords.hint()}"
+        )
+        print(f"  train:   --env-id {settings.env_id} --remotes {remote}")
+
+    serve.require_fit_password(given.host)
+    listeners = [serve.listen(given.host, port) for port in (given.vnc_port, given.rewarder_port)]
+    _serve(settings, listeners, tempfile.mkdtemp(prefix="a3c-"), announce, lambda _: None)
+
+
+def for_worker(arguments: list[str]) -> int:
+    """The other end of `OwnServer`."""
+    machine.limit_blas_threads()
+    from a3c_trainer.remote import serve
+
+    wanted_port, scratch = int(arguments[0]), arguments[1]
+    settings = Settings.from_dict(json.loads(sys.stdin.readline()))
+    answer = os.dup(1)
+    os.dup2(2, 1)
+
+    def tell(**fields: object) -> None:
+        os.write(answer, json.dumps(fields).encode() + b"\n")
+
+    def end_with_parent() -> None:
+        os.read(0, 1)
+        os.kill(os.getpid(), signal.SIGTERM)
+
+    threading.Thread(target=end_with_parent, daemon=True).start()
+    try:
+        vnc = serve.listen(LOOPBACK, wanted_port)
+    except UsageError:
+        vnc = serve.listen(LOOPBACK, 0)
+    listeners = [vnc, serve.listen(LOOPBACK, 0)]
+    _serve(settings, listeners, scratch, lambda _, at: tell(remote=at), lambda e: tell(refusal=e))
+
+
+def _serve(
+    settings: Settings,
+    listeners: list[socket.socket],
+    scratch: str,
+    on_ready: Callable[["Game", Remote], None],
+    on_misuse: Callable[[str], None],
+) -> NoReturn:
+    """It ends the process without waiting for the game's thread, which may be stuck."""
+    from a3c_trainer.remote import serve
+
+    loop, code = asyncio.new_event_loop(), 1
+    vnc, rewarder = listeners
+    serving = loop.create_task(serve.serve(settings, vnc, rewarder, scratch, on_ready))
+    processes.handle_endings(lambda *_: loop.call_soon_threadsafe(serving.cancel))
+    try:
+        loop.run_until_complete(serving)
+    except asyncio.CancelledError:
+        code = INTERRUPTED
+    except RunError as error:
+        print(f"error: {error}", file=sys.stderr)
+        code = error.exit_code
+        if isinstance(error, UsageError):
+            on_misuse(str(error))
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+        os._exit(code)

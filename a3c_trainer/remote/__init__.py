@@ -1,0 +1,1 @@
+"""Environments that run in real time elsewhere, over Universe's two channels."""
