@@ -82,6 +82,7 @@ class BrowserStage:
                 self._tools.evaluate(page.reset)
             else:
                 self._load()
+                self._tools.call("Page.bringToFront")  # No window manager gives it the keyboard.
             self._tools.evaluate(TWO_FRAMES)
             self._score, _ = self._read()
         except ScriptError as error:

@@ -176,11 +176,13 @@ class Session:
         """Get every pixel anew, as the screen is from now on."""
         while self._vnc.receive(until=0) is not None:
             pass
-        self._vnc.request(self._watched, whole=True)
-        pixels, until = 0, time.monotonic() + self._timeout
-        while pixels < self._watched.width * self._watched.height:
+        pixels: int | None = 0
+        until = time.monotonic() + self._timeout
+        while (pixels or 0) < self._watched.width * self._watched.height:
+            if pixels is not None:  # A smaller update, such as a new cursor, uses a request up.
+                self._vnc.request(self._watched, whole=True)
             self._await_pixels(until)
-            pixels += self._vnc.receive(time.monotonic() + WAIT_SECONDS) or 0
+            pixels = self._vnc.receive(time.monotonic() + WAIT_SECONDS)
         self._updated_at = time.monotonic()
 
     def _await_pixels(self, until: float) -> None:
