@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from a3c_trainer import replay as replay_module
 from a3c_trainer.config import Settings
 from a3c_trainer.replay import Replay
-from a3c_trainer.rollout import Sequences
+from a3c_trainer.rollout import Episode, Rollout, Sequences
 
 LENGTH, ENVS = 4, 2
 
@@ -107,3 +107,20 @@ def test_steps_are_drawn_by_their_advantage_and_weighted_against_it():
     np.testing.assert_allclose(np.bincount(drawn), 512 * chances / chances.sum(), atol=1)
     weights = chances[drawn] ** -0.5
     np.testing.assert_allclose(batch.weights[0], weights / weights.mean(), rtol=1e-5)
+
+
+def test_no_return_runs_across_a_gap():
+    replay = new_replay(reuse=3, gamma=1.0, gae_lambda=1.0)
+    replay.add(rollout(0))
+    replay.mark_gap()
+    replay.add(rollout(1, rewards=np.ones((LENGTH, ENVS))))
+    [batch] = minibatches(replay, rollout(2))
+    is_before = batch.observations < LENGTH * ENVS
+    assert is_before.any() and not batch.returns[is_before].any() and batch.returns.max() == LENGTH
+
+
+def test_dropped_rollouts_keep_their_steps_and_episodes():
+    first, second, third = (Rollout(rollout(n), n, [Episode(n, 1, 1.0)]) for n in range(3))
+    kept = third.in_place_of(second.in_place_of(first))
+    assert (kept.sequences, kept.version, kept.dropped_steps) == (third.sequences, 2, 16)
+    assert [episode.score for episode in kept.episodes] == [0, 1, 2]

@@ -57,7 +57,8 @@ def main(arguments: list[str]) -> int:
 
     serve.require_fit_password(given.host)
     listeners = [serve.listen(given.host, port) for port in (given.vnc_port, given.rewarder_port)]
-    _serve(settings, listeners, tempfile.mkdtemp(prefix="a3c-"), announce, lambda _: None)
+    scratch = tempfile.mkdtemp(prefix="a3c-")
+    _serve(settings, listeners, scratch, announce, lambda e: print(f"error: {e}", file=sys.stderr))
 
 
 def for_worker(arguments: list[str]) -> int:
@@ -73,6 +74,9 @@ def for_worker(arguments: list[str]) -> int:
     def tell(**fields: object) -> None:
         os.write(answer, json.dumps(fields).encode() + b"\n")
 
+    def confess(error: RunError) -> None:
+        tell(error=str(error), is_final=isinstance(error, UsageError))
+
     def end_with_parent() -> None:
         os.read(0, 1)
         os.kill(os.getpid(), signal.SIGTERM)
@@ -83,7 +87,7 @@ def for_worker(arguments: list[str]) -> int:
     except UsageError:
         vnc = serve.listen(LOOPBACK, 0)
     listeners = [vnc, serve.listen(LOOPBACK, 0)]
-    _serve(settings, listeners, scratch, lambda _, at: tell(remote=at), lambda e: tell(refusal=e))
+    _serve(settings, listeners, scratch, lambda _, at: tell(remote=at), confess)
 
 
 def _serve(
@@ -91,7 +95,7 @@ def _serve(
     listeners: list[socket.socket],
     scratch: str,
     on_ready: Callable[["Game", Remote], None],
-    on_misuse: Callable[[str], None],
+    on_error: Callable[[RunError], None],
 ) -> NoReturn:
     """It ends the process without waiting for the game's thread, which may be stuck."""
     from a3c_trainer.remote import serve
@@ -105,10 +109,8 @@ def _serve(
     except asyncio.CancelledError:
         code = INTERRUPTED
     except RunError as error:
-        print(f"error: {error}", file=sys.stderr)
         code = error.exit_code
-        if isinstance(error, UsageError):
-            on_misuse(str(error))
+        on_error(error)
     except BaseException:
         traceback.print_exc()
     finally:

@@ -79,10 +79,10 @@ class RemoteEnv(gym.Env[Pixels, Any]):
         try:
             yield
         except RemoteError as error:
-            cause = (self.server and self.server.cause_of_death()) or error
+            cause = (self.server and self.server.failure()) or error
             self.close()
             name = f"the remote {self.remote}" if self.remote else "its own remote"
-            raise type(error)(f"{name}: {cause}") from None
+            raise type(cause)(f"{name}: {cause}") from None
 
 
 def for_run(settings: Settings, more_kwargs: dict[str, Any]) -> RemoteEnv:

@@ -11,11 +11,12 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable
+from typing import Any
 
 from a3c_trainer.addresses import Remote
 from a3c_trainer.cluster import deaths, processes
 from a3c_trainer.config import Settings
-from a3c_trainer.errors import Refusal, RemoteError, UsageError
+from a3c_trainer.errors import Refusal, RemoteError
 
 START_SECONDS = 30.0  # On top of the hang timeout.
 
@@ -28,6 +29,7 @@ class OwnServer:
 
     def start(self, on_wait: Callable[[], None]) -> Remote:
         self.stop()
+        self._answer: dict[str, Any] = {}
         self._directory = tempfile.mkdtemp(prefix="remote-", dir=self._scratch)
         self.process = process = subprocess.Popen(
             processes.a3c_command("_remote", str(self._vnc_port), self._directory),
@@ -44,20 +46,26 @@ class OwnServer:
             on_wait()
             if time.monotonic() > until:
                 raise RemoteError("its server did not start in time")
-        answer = json.loads(process.stdout.readline() or "{}")
-        if "remote" not in answer:
-            raise Refusal(answer["refusal"]) if answer else RemoteError("its server did not start")
-        remote = Remote(*answer["remote"])
+        self._answer = json.loads(process.stdout.readline() or "{}")
+        if "remote" not in self._answer:
+            raise RemoteError("its server did not start")
+        remote = Remote(*self._answer["remote"])
         self._vnc_port = remote.vnc_port  # So that a viewer finds it again after a restart.
         return remote
 
-    def cause_of_death(self) -> str | None:
-        """Its own words, if it had any, are in our output."""
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            # After a misuse, it has told us the cause itself.
-            if self.process and (returncode := self.process.wait(0.5)) != UsageError.exit_code:
-                return f"its server died: {deaths.cause_of_death(returncode, '', None)}"
-        return None
+    def failure(self) -> RemoteError | None:
+        """Why it has died, if it has. A traceback of its own is in our output."""
+        if not self.process or not self.process.stdout:
+            return None
+        if "remote" in self._answer and select.select([self.process.stdout], [], [], 1)[0]:
+            self._answer = json.loads(self.process.stdout.readline() or "{}")
+        if "error" in self._answer:
+            return (Refusal if self._answer["is_final"] else RemoteError)(self._answer["error"])
+        try:
+            cause = deaths.cause_of_death(self.process.wait(0.5), "", None)
+        except subprocess.TimeoutExpired:
+            return None
+        return RemoteError(f"its server died: {cause}")
 
     def stop(self) -> None:
         process, self.process = self.process, None

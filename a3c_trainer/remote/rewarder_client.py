@@ -40,7 +40,7 @@ class Episode:
             self.is_over = True  # Some servers end an episode only by starting the next.
             return Episode(message.episode).after(message)
         if message.method == rewarder.DESCRIBE:
-            self.has_begun |= message.body["env_state"] == "running"
+            self.has_begun |= message.body.get("env_state") == "running"
         elif message.method == rewarder.REWARD and not self.is_over:
             self.reward += message.body["reward"]
             self.messages, self.sent_at = self.messages + 1, message.sent_at
@@ -106,9 +106,9 @@ class RewarderClient:
 
     def wait(self, condition: Callable[[], object], seconds: float) -> bool:
         with self._news:
-            self._news.wait_for(lambda: self._failure or condition(), seconds)
+            is_met = self._news.wait_for(lambda: self._failure or condition(), seconds)
         self.check()
-        return bool(condition())
+        return bool(is_met)
 
     def check(self) -> None:
         """Raises if the rewarder has failed. Call it often: it also sends the pings."""

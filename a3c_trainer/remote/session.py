@@ -54,6 +54,9 @@ class Session:
         height, width, _ = self._vnc.screen.shape
         if not game.region.fits(self._vnc.screen):
             raise Refusal(f"its desktop of {width}x{height} lacks the region {list(game.region)}")
+        # TigerVNC draws the pointer into the pixels until we have placed it ourselves.
+        x, y, *size = game.region
+        self._vnc.point(x + size[0] - 1, y + size[1] - 1, buttons=0)
         # Universe's own stamps may be anywhere, and ours are right under the game.
         rows = min(game.region.height + stamps.HEIGHT, height - game.region.y)
         self._watched = game.region._replace(height=rows)
@@ -89,12 +92,11 @@ class Session:
             rewarder.reset(game.env_id, seed, 60 if game.family == "flashgames" else game.fps)
 
         def is_running() -> bool:
-            newest, wanted = rewarder.newest, rewarder.reset_to
-            is_ours = wanted is not None and newest.number >= wanted
+            self._episode = newest = rewarder.newest
+            is_ours = rewarder.reset_to is not None and newest.number >= rewarder.reset_to
             return is_ours and newest.has_begun and not newest.is_over
 
         self._await(is_running, "it has been stuck in resetting")
-        self._episode = rewarder.newest
         self._refresh()
         self._stamp_at = stamps.find(self._watched.of(self._vnc.screen))
         self._lags = Lags()
