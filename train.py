@@ -4,7 +4,6 @@ python train.py --num-workers 2 --env-id PongDeterministic-v3 --log-dir /tmp/pon
 """
 
 import dataclasses
-import os
 import shlex
 import signal
 import sys
@@ -17,6 +16,7 @@ from a3c_trainer.cluster.status import Status
 from a3c_trainer.config import Settings
 from a3c_trainer.errors import UsageError, exit_with
 from a3c_trainer.metrics import Mark
+from a3c_trainer.network import listening
 from a3c_trainer.rundir import RunDir
 from a3c_trainer.transfer import Donor
 
@@ -50,6 +50,7 @@ def launch_with(arguments: list[str]) -> int:
     else:  # A launch that never trained binds nobody.
         settings = fresh_settings(typed)
     settings.require_remotes_fit()
+    settings = listening.with_address(settings)
 
     if dry_run:
         for name in [] if settings.mode == "serial" else processes.process_names(settings):
@@ -75,7 +76,9 @@ def launch_with(arguments: list[str]) -> int:
             explain(run, launch.detach(run, this_launch, settings.mode))
             return 0
         lock = run.lock("run")
-    if settings.mode == "child":
+    if settings.mode != "serial":
+        if settings.listen and settings.mode != "ray":
+            print(f"On another machine: {listening.join_command(run, settings.listen)}")
         return launch.supervise(run, lock)
     from a3c_trainer import serial  # Only this mode brings TensorFlow into this process.
 
@@ -103,7 +106,7 @@ def resumed_settings(run: RunDir, stored: Settings, typed: dict[str, Any]) -> Se
     # The donor has done its part, and old runs on vectors took a --hidden-size but never used it.
     spent = ["init_from", "hidden_size"] if stored.old_scaling and stored.flatten else ["init_from"]
     typed = {name: value for name, value in typed.items() if name not in spent}
-    of_one_launch = {"mode": Settings.mode, "visualise": Settings.visualise}
+    of_one_launch = {name: getattr(Settings, name) for name in config.OF_ONE_LAUNCH}
     settings, _ = examine(stored, {**of_one_launch, **typed})
     changes = []
     for name, field in config.FIELDS.items():
@@ -121,8 +124,7 @@ def resumed_settings(run: RunDir, stored: Settings, typed: dict[str, Any]) -> Se
 
 def examine(base: Settings, typed: dict[str, Any]) -> tuple[Settings, probe.Environment]:
     """Try the environment, and note what any process needs in order to find it again."""
-    here = [os.getcwd(), *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))]
-    paths = [*map(os.path.abspath, here), *typed.get("import_paths", []), *base.import_paths]
+    paths = [*launch.import_paths_here(), *typed.get("import_paths", []), *base.import_paths]
     settings = dataclasses.replace(base, **{**typed, "import_paths": list(dict.fromkeys(paths))})
     environment = probe.examine(settings, processes.a3c_command("_probe"))
     print(environment.description)
@@ -139,7 +141,7 @@ def fitted_to_machine(settings: Settings) -> Settings:
         except UsageError as error:
             print(f"Note: {error}\nTraining goes on without a window.")
             settings = dataclasses.replace(settings, visualise=False)
-    if settings.mode == "serial":
+    if settings.mode in ("serial", "ray"):
         return settings
     if settings.mode == "tmux":
         launchers.require_tmux()
@@ -176,6 +178,8 @@ def explain(run: RunDir, status: Status) -> None:
     for process in status.processes:
         if process.remote and process.remote["viewer"]:
             print(f"  VNC viewer:   {process.remote['viewer']} ({process.name})")
+    if status.listen:
+        print(f"  join:         {listening.join_command(run, status.listen)}")
     print(f"  watch:        {a3c} status {directory}")
     print(f"  stop:         {a3c} stop {directory}")
 

@@ -37,12 +37,8 @@ def main(arguments: list[str]) -> int:
     if heartbeat is None:  # The user started us: become a keeper, which runs this command again.
         return Keeper(run, name, by_hand=True).run()
 
-    faulthandler.enable()  # A native crash leaves every thread's stack in the log...
-    faulthandler.register(signal.SIGUSR1, chain=True)  # ...and so does being killed for a hang.
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
-    processes.signal_when_parent_dies(signal.SIGTERM if name == "ps" else signal.SIGKILL)
+    prepare_to_die(signal.SIGTERM if name == "ps" else signal.SIGKILL)
     machine.limit_blas_threads()
-    threading.excepthook = lambda failure: die_of(failure.exc_value)
     try:
         launch = run.read_launch()
         assert launch
@@ -105,14 +101,19 @@ def equip(
     import numpy as np
 
     from a3c_trainer.batch import Batch
-    from a3c_trainer.params.client import Client
+    from a3c_trainer.joinkey import JoinKey
+    from a3c_trainer.params.client import Client, Guest
 
     # No two workers, restarts or launches share a random stream.
     task = int(name.removeprefix("w-"))
     rng = np.random.default_rng([launch.number, task, start, settings.seed])
     random.seed(int(rng.integers(2**32)))  # For environments that use the global generators.
     np.random.seed(rng.integers(2**32))
-    server = Client(launch.server_address, launch.run_id, name, on_request)
+    guest = None
+    if launch.gate:
+        key = JoinKey.read(RunDir(launch.sockets).join_key)
+        guest = Guest(key, launch.number, machine.usable_cpus())
+    server = Client(launch.server_address, launch.run_id, name, on_request, guest)
     if not settings.is_remote:
         return Batch(settings, rng, on_step, server.warn), server, rng
     from a3c_trainer.remote.attendant import Attendant
@@ -133,6 +134,15 @@ def serve_parameters(run: RunDir, launch: Launch, heartbeat: Heartbeat) -> None:
     server.serve(until=lambda: bool(signals))
     if signals:
         die_by(signals[0])
+
+
+def prepare_to_die(orphan_signal: int) -> None:
+    """However this process ends, its keeper will learn why."""
+    faulthandler.enable()  # A native crash leaves every thread's stack in the log...
+    faulthandler.register(signal.SIGUSR1, chain=True)  # ...and so does being killed for a hang.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    processes.signal_when_parent_dies(orphan_signal)
+    threading.excepthook = lambda failure: die_of(failure.exc_value)
 
 
 def die_of(error: BaseException | None) -> NoReturn:

@@ -2,6 +2,7 @@
 
 import ipaddress
 import re
+import socket
 import urllib.parse
 from typing import NamedTuple
 
@@ -45,6 +46,21 @@ def remotes_in(text: str) -> dict[Remote, str | None]:
                 raise UsageError(f"--remotes has {remote} twice, and a remote serves one worker")
             remotes[remote] = password
     return remotes
+
+
+def host_and_port(text: str, what: str) -> tuple[str, int]:
+    match = re.fullmatch(f"{_HOST}:{_PORT}", text)
+    if not match or int(match[2]) >= 2**16:
+        raise UsageError(f"{what} must be HOST:PORT, as in 10.0.0.1:2222, not {text!r:.80}")
+    return match[1], int(match[2])
+
+
+def listener(host: str, port: int) -> socket.socket:
+    try:
+        return socket.create_server((host, port))
+    except (OSError, OverflowError, TypeError, UnicodeError) as error:
+        cause = str(getattr(error, "strerror", None) or error).partition(" (")[0]
+        raise UsageError(f"cannot listen on {host}:{port}: {cause}") from None
 
 
 def is_loopback(address: str) -> bool:

@@ -64,7 +64,11 @@ def fit(env_id: str, log_dir: Place, **settings: Any) -> Result:
                 ) from None
             raise
     end = status.current(run)
-    if end.state == "failed" and settings["mode"] in ("child", "serial"):  # An earlier launch did.
+    if end.state == "failed" and settings["mode"] in (
+        "child",
+        "serial",
+        "ray",
+    ):  # An earlier launch did.
         end.state, end.reason = "finished", "it had already met a limit"
     return Result(run.path, end.state, end.reason, end.steps, end.episodes, end.score, end.seconds)
 

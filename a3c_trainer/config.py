@@ -17,6 +17,7 @@ SCORE_EPISODES = 20
 MAX_WORKERS = 1024
 MAX_EPISODE_STEPS = 27_000  # Of an evaluation: half an hour of Atari.
 HUGE = 10**12
+OF_ONE_LAUNCH = ("mode", "visualise", "listen", "ray_address")  # A resume does not inherit them.
 
 
 def _setting(
@@ -37,6 +38,7 @@ def _setting(
 
 
 _run = functools.partial(_setting, group="the run")
+_machines = functools.partial(_setting, group="workers on other machines")
 _limit = functools.partial(_setting, group="when to end (the first that is met)")
 _care = functools.partial(_setting, group="saving and watching")
 _input = functools.partial(_setting, group="preprocessing")
@@ -74,9 +76,10 @@ class Settings:
     envs_per_worker: int | None = _run(
         None, help="environments that a worker acts on in one batch", low=1, high=1024
     )
-    mode: Literal["tmux", "nohup", "child", "serial"] = _run(
+    mode: Literal["tmux", "nohup", "child", "serial", "ray"] = _run(
         "tmux",
-        help="in tmux; detached without it; in the foreground; or all in one process, repeatably",
+        help="in tmux; detached without it; in the foreground; all in one process, repeatably; or "
+        "in the foreground with the workers on Ray",
         alias="-m",
     )
     preset: Literal["fast", "classic"] = _run(
@@ -85,6 +88,14 @@ class Settings:
     seed: int = _run(0, help="of the first weights and every worker's streams", high=2**63)
     init_from: str | None = _run(
         None, help="a new run starts from the weights in this log directory, or checkpoint of one"
+    )
+
+    listen: str | None = _machines(
+        None, help="also take workers from `a3c join` here; their key is DIR/join.key"
+    )
+    ray_address: str | None = _machines(None, help="of the Ray head, for --mode ray")
+    max_push_rate: float = _machines(
+        300.0, help="pushes a second from all of them together; past it, they sum", low=0.01
     )
 
     max_steps: int = _limit(100_000_000, help="steps, over all resumes", low=1)
@@ -237,6 +248,8 @@ class Settings:
             raise UsageError(
                 f"each of {self.num_workers} workers needs a remote, and --remotes has {count}"
             )
+        if self.remotes and self.mode == "ray":
+            raise UsageError("on Ray, each worker starts its own remote: leave --remotes out")
         if self.is_remote and self.num_envs > 1:
             raise UsageError("a worker plays on one remote, so --envs-per-worker must be 1")
         if self.is_real_time and self.mode == "serial":
@@ -304,6 +317,8 @@ def check(name: str, value: Any) -> None:
         if not isinstance(value, str):  # It may hold a password, so it is not shown.
             raise UsageError("--remotes must be one text, with commas between the remotes")
         fits, wanted = value.isdecimal() or bool(addresses.remotes_in(value)), ""
+    elif name in ("listen", "ray_address"):
+        fits, wanted = bool(addresses.host_and_port(str(value), flag_of(name))), ""
     elif name == "import_paths":
         fits = isinstance(value, list) and all(isinstance(path, str) for path in value)
         wanted = "a list of paths"

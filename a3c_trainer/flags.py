@@ -14,7 +14,13 @@ from a3c_trainer.rundir import RunDir
 
 DEFAULT_LOG_DIR = "/tmp/pong"
 _DERIVED = {"num_workers": "the usable CPUs", "envs_per_worker": "its share of --total-envs"}
-_METAVARS = {"init_from": "DIR", "model": "MODULE:FACTORY", "remotes": "vnc://..."}
+_METAVARS = {
+    "init_from": "DIR",
+    "model": "MODULE:FACTORY",
+    "remotes": "vnc://...",
+    "listen": "HOST:PORT",
+    "ray_address": "HOST:PORT",
+}
 
 
 class Parser(argparse.ArgumentParser):

@@ -40,5 +40,5 @@ def upgraded(stored: dict[str, Any]) -> dict[str, Any]:
         if not str(values.get("spaces")).startswith("images"):
             values |= {"flatten": True, "hidden_size": 64}  # Whatever size was stored.
     if version < 4:
-        values["remotes"] = None
+        values |= {"remotes": None, "listen": None, "ray_address": None, "max_push_rate": 300.0}
     return values

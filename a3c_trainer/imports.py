@@ -16,7 +16,7 @@ from typing import Any
 from a3c_trainer.config import Settings, suggest
 from a3c_trainer.errors import UsageError
 
-_PACKAGES = {"av": "av", "matplotlib": "matplotlib", "pygame": "pygame-ce"}
+_PACKAGES = {"av": "av", "matplotlib": "matplotlib", "pygame": "pygame-ce", "ray": "ray"}
 _sources: dict[str, bytes] = {}
 
 

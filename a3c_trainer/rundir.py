@@ -27,6 +27,7 @@ class Launch:
     seconds_before: float  # Spent in earlier launches.
     working_dir: str
     inode: int  # Of the log directory, so that a copy of it is not taken for the live run.
+    gate: str | None = None  # On a machine that has joined: the HOST:PORT of the run.
 
     @property
     def supervisor_socket(self) -> str:
@@ -34,7 +35,7 @@ class Launch:
 
     @property
     def server_address(self) -> str:
-        return f"ipc://{self.sockets}/ps"
+        return f"tcp://{self.gate}" if self.gate else f"ipc://{self.sockets}/ps"
 
     def elapsed(self) -> float:
         return time.monotonic() - self.started
@@ -55,6 +56,8 @@ class RunDir:
         self.best = self.checkpoints / "best.safetensors"
         self.last_saved = self.path / "last_saved.txt"
         self.passwords = self.path / "remotes.secret"
+        self.join_key = self.path / "join.key"
+        self.gate_key = self.path / ".a3c.gate.key"
 
     def __str__(self) -> str:
         return str(self.path)

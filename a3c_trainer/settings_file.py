@@ -30,7 +30,7 @@ def parse(data: bytes) -> dict[str, Any]:
     if "format_version" not in values:
         return checked(values)
     # These describe the run that wrote the file, or one launch of it.
-    skipped = ("spaces", "old_scaling", "mode", "visualise")
+    skipped = ("spaces", "old_scaling", *config.OF_ONE_LAUNCH)
     values = {
         name: value for name, value in formats.upgraded(values).items() if name not in skipped
     }

@@ -58,7 +58,7 @@ class Trial:
             "steps": end.steps,
             "seconds": round(end.seconds, 1),
             "score": end.score,
-            "peak_gb": round(self.peak_bytes / 1e9, 2),
+            "peak_gb": round(self.peak_bytes / 1e9, 2) or None,
             "restarts": sum(process.restarts for process in end.processes),
             "fewest_updates_of_a_worker": min(worker.updates for worker in workers),
             "curve": curve([(e["seconds"], e["step"], e["return"]) for e in episodes]),

@@ -43,7 +43,8 @@ def test_a_users_page_is_seen_played_scored_and_restarted(tmp_path):
         assert [tuple(c.laddr) for c in listeners] == [("127.0.0.1", env.remote.vnc_port)]
         os.kill(next(p.pid for p in family if p.name() == "chromium"), signal.SIGKILL)
         with pytest.raises(RemoteError, match="Chromium"):
-            env.reset()
+            while env.reset():
+                env.step(0)
         wait_for(lambda: not any(is_alive(process.pid) for process in family))
 
 

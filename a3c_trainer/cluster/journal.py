@@ -9,6 +9,7 @@ from typing import Any
 
 from a3c_trainer.background import Background
 from a3c_trainer.cluster import deaths, processes, status
+from a3c_trainer.cluster.guests import Guests
 from a3c_trainer.cluster.member import Member
 from a3c_trainer.cluster.status import ProcessStatus, Status
 from a3c_trainer.cluster.view import View
@@ -16,6 +17,7 @@ from a3c_trainer.config import Settings
 from a3c_trainer.rundir import Launch, RunDir
 
 PUBLISH_SECONDS = 0.5
+REMIND_SECONDS = 300.0
 
 
 class Journal:
@@ -23,6 +25,7 @@ class Journal:
         self.status = status.last_written(run)  # The launcher has put the resumed counts there.
         self.status.tmux_session = session
         self.status.supervisor = processes.identify(os.getpid())
+        self.guests = Guests(self.tell, self.warn)
         self.limit_met: str | None = None
         self._run, self._launch = run, launch
         self._workers: dict[str, dict[str, int]] = {}
@@ -30,6 +33,7 @@ class Journal:
         self._disk = Background()
         self._view = View()
         self._published_at = self._reported_at = 0.0
+        self._reminder = "", 0.0
         self._written: dict[str, Any] = {}
 
     def tell(self, text: str, traceback: str = "") -> None:
@@ -45,6 +49,13 @@ class Journal:
         self.tell(f"warning: {text}")
         self.status.warn(text)
 
+    def remind(self, text: str) -> None:
+        """A warning of something that lasts, of which we hear again and again."""
+        last_text, told_at = self._reminder
+        if text != last_text or time.monotonic() - told_at > REMIND_SECONDS:
+            self._reminder = text, time.monotonic()
+            self.warn(text)
+
     def take_report(self, report: dict[str, Any]) -> None:
         """The parameter server's counts."""
         self._reported_at = time.monotonic()
@@ -56,7 +67,8 @@ class Journal:
 
     def refresh(self, members: Iterable[Member]) -> Status:
         members = list(members)
-        self.status.processes = [self._describe(member) for member in members]
+        described = [*(member.describe() for member in members), *self.guests.processes]
+        self.status.processes = list(map(self._counted, described))
         self.status.identities = [one for member in members for one in member.identities()]
         if not self.status.has_ended and not self.limit_met:
             self.status.seconds = self._launch.seconds_before + self._launch.elapsed()
@@ -77,7 +89,7 @@ class Journal:
     def conclude(
         self, state: str, reason: str, members: Iterable[Member], settings: Settings
     ) -> None:
-        self.status.state, self.status.reason = state, reason
+        self.status.state, self.status.reason, self.status.listen = state, reason, None
         if state == "failed":  # The caller prints that, once, on standard error.
             self._disk.write(self._log, f"the run failed: {reason}\n".encode(errors="replace"))
         else:
@@ -90,19 +102,8 @@ class Journal:
         self._disk.drain(5)
         self._view.close()
 
-    def _describe(self, member: Member) -> ProcessStatus:
-        counts = self._workers.get(member.name, {"steps": 0, "updates": 0})
-        if member.name == "ps":
+    def _counted(self, process: ProcessStatus) -> ProcessStatus:
+        counts = self._workers.get(process.name, {})
+        if process.name == "ps":
             counts = {"steps": self.status.steps, "updates": self.status.updates}
-        return ProcessStatus(
-            name=member.name,
-            pid=member.process[0] if member.process else None,
-            state=member.state,
-            restarts=max(0, member.starts - 1),
-            steps=counts["steps"],
-            updates=counts["updates"],
-            last_error=member.last_error,
-            last_death=member.last_death,
-            dropped_steps=counts.get("dropped_steps", 0),
-            remote=member.remote,
-        )
+        return dataclasses.replace(process, **counts)  # type: ignore[arg-type]

@@ -14,7 +14,7 @@ import uuid
 from collections.abc import Iterator
 from pathlib import Path
 
-from a3c_trainer import passwords
+from a3c_trainer import joinkey, passwords
 from a3c_trainer.cluster import deaths, launchers, link, processes, status
 from a3c_trainer.cluster.processes import Identity
 from a3c_trainer.cluster.status import Status
@@ -52,9 +52,7 @@ def prepare(
     """Clear away the last launch, and write the files that this one starts from."""
     previous = run.read_launch()
     stop(run)
-    # Only its owner can enter this directory, so only they can reach the run's sockets.
-    temp = tempfile.gettempdir()
-    sockets = tempfile.mkdtemp(prefix="a3c-", dir=temp if len(os.fsencode(temp)) < 60 else "/tmp")
+    sockets = private_directory()
     launch = Launch(
         run_id=uuid.uuid4().hex,
         number=previous.number + 1 if previous and resumed.steps else 0,
@@ -66,6 +64,8 @@ def prepare(
     )
     try:
         run.write_settings(settings)
+        if settings.listen:
+            joinkey.ensure(run)
         if settings.remotes:
             passwords.save(run, settings.remotes)
         status.write(run, dataclasses.asdict(resumed))
@@ -76,6 +76,24 @@ def prepare(
         shutil.rmtree(sockets)
         raise _unwritable(run, error) from None
     return launch
+
+
+def private_directory() -> str:
+    """Only its owner can enter it, so only they can reach the sockets there."""
+    temp = tempfile.gettempdir()
+    return tempfile.mkdtemp(prefix="a3c-", dir=temp if len(os.fsencode(temp)) < 60 else "/tmp")
+
+
+def import_paths_here() -> list[str]:
+    paths = [os.getcwd(), *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))]
+    return list(map(os.path.abspath, paths))
+
+
+def allow_many_files() -> None:
+    """A supervisor, the server and the gate need some for each worker."""
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 8192), most))
 
 
 def _write_script(path: Path, directory: str, arguments: list[str]) -> None:
@@ -95,9 +113,7 @@ def supervise(run: RunDir, lock: int) -> int:
     """Holding the directory's "run" lock, be the supervisor of the launch that `prepare` wrote."""
     launch, mode = run.own_launch(), run.read_settings().mode
     assert launch
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with contextlib.suppress(ValueError, OSError):  # We and the server need one for each worker.
-        resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 8192), most))
+    allow_many_files()
     if mode == "nohup":
         signal.signal(signal.SIGHUP, signal.SIG_IGN)
     if mode == "tmux":
@@ -109,7 +125,7 @@ def supervise(run: RunDir, lock: int) -> int:
     os.close(lock)
     if mode == "tmux":
         tmux.close_own_window()
-    elif mode == "child" and outcome.state == "failed":
+    elif mode != "nohup" and outcome.state == "failed":
         raise _failure(run, outcome)
     return supervisor.exit_code()
 
@@ -138,16 +154,15 @@ def _await_training(run: RunDir, supervisor: Identity | None) -> Status:
         now = status.current(run)
         if now.state in ("failed", "stopped"):
             raise _failure(run, now)
-        board_is_starting = now.tensorboard is None and any(
-            process.name == "tb" and process.state == "starting" for process in now.processes
-        )
+        starting = [process.name for process in now.processes if process.state == "starting"]
+        is_opening = "gate" in starting or ("tb" in starting and now.tensorboard is None)
         workers = [process for process in now.processes if processes.is_worker(process.name)]
         for worker in workers if is_remote else []:
             if worker.last_error and (line := f"{worker.name}: {worker.last_error}") not in told:
                 told.add(line)
                 print(f"warning: {line}")
         is_connecting = is_remote and not all(w.last_error or w.state == "running" for w in workers)
-        is_ready = now.state == "running" and not board_is_starting and not is_connecting
+        is_ready = now.state == "running" and not is_opening and not is_connecting
         if is_ready or now.state == "finished":
             return now
         if not is_supervised:

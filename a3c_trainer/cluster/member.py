@@ -10,6 +10,7 @@ from typing import Any
 from a3c_trainer.cluster import processes
 from a3c_trainer.cluster.link import Link, Message
 from a3c_trainer.cluster.processes import Identity
+from a3c_trainer.cluster.status import ProcessStatus
 from a3c_trainer.errors import HOPELESS, INTERRUPTED
 
 MAX_STRIKES = 5  # Deaths in a row, with no useful work between them, before giving up.
@@ -73,6 +74,20 @@ class Member:
     @property
     def is_stranded(self) -> bool:
         return self.state == "failed" or bool(self.remote and self.remote["state"] == "down")
+
+    def describe(self) -> ProcessStatus:
+        """Without its counts, which only the server knows."""
+        return ProcessStatus(
+            name=self.name,
+            pid=self.process[0] if self.process else None,
+            state=self.state,
+            restarts=max(0, self.starts - 1),
+            steps=0,
+            updates=0,
+            last_error=self.last_error,
+            last_death=self.last_death,
+            remote=self.remote,
+        )
 
     def identities(self) -> list[Identity]:
         return [one for one in (self.process, self._awaited, *self.keepers.values()) if one]

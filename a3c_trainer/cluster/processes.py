@@ -37,8 +37,14 @@ def a3c_for_user() -> list[str]:
 
 
 def process_names(settings: Settings) -> list[str]:
-    workers = [f"w-{task}" for task in range(settings.num_workers)]
-    return ["ps", *workers, *["tb"] * settings.tensorboard, *["view"] * settings.visualise]
+    """Of those on the run's own machine."""
+    workers = ["ray"] if settings.mode == "ray" else worker_names(settings)
+    others = {"gate": settings.listen, "tb": settings.tensorboard, "view": settings.visualise}
+    return ["ps", *workers, *filter(others.get, others)]
+
+
+def worker_names(settings: Settings) -> list[str]:
+    return [f"w-{task}" for task in range(settings.num_workers)]
 
 
 def is_worker(name: str) -> bool:
@@ -46,8 +52,8 @@ def is_worker(name: str) -> bool:
 
 
 def command_of(name: str, run: RunDir) -> list[str]:
-    if name in ("tb", "view"):
-        return a3c_command("_tensorboard" if name == "tb" else "_view", str(run))
+    if name in ("tb", "view", "gate", "ray"):
+        return a3c_command("_tensorboard" if name == "tb" else f"_{name}", str(run))
     job = ["worker", "--task", name.removeprefix("w-")] if is_worker(name) else ["ps"]
     return a3c_command("worker", "--log-dir", str(run), "--job-name", *job)
 

@@ -25,6 +25,7 @@ class ProcessStatus:
     last_error: str | None
     last_death: dict[str, Any] | None  # "time" and "traceback".
     dropped_steps: int = 0  # That a real-time environment took while the learner was behind.
+    host: str | None = None  # Unless it is on the run's own machine.
     remote: dict[str, Any] | None = None
 
 
@@ -42,6 +43,7 @@ class Status:
     warnings: list[str] = dataclasses.field(default_factory=list)
     tensorboard: str | None = None
     tmux_session: str | None = None
+    listen: str | None = None
     # The rest is for our own commands, and `a3c status --json` leaves it out.
     traceback: str = ""  # Of the death that ended the run.
     supervisor: Identity | None = None

@@ -2,25 +2,23 @@
 
 import dataclasses
 import os
-import selectors
 import shutil
 import signal
-import socket
 import time
+from typing import Any
 
 from a3c_trainer import machine
 from a3c_trainer.cluster import processes
+from a3c_trainer.cluster.crew import Crew
 from a3c_trainer.cluster.journal import Journal
 from a3c_trainer.cluster.launchers import Launcher
 from a3c_trainer.cluster.link import Link, Message
-from a3c_trainer.cluster.member import Allowance, Member
-from a3c_trainer.cluster.processes import Identity
-from a3c_trainer.cluster.status import Status
+from a3c_trainer.cluster.member import Member
+from a3c_trainer.cluster.status import ProcessStatus, Status
 from a3c_trainer.errors import INTERRUPTED, RunError, UsageError
 from a3c_trainer.rundir import Launch, RunDir
 
-TICK_SECONDS = 0.1
-GAP_SECONDS = 1.0  # A longer turn of the loop means that we were frozen or suspended ourselves.
+FAREWELL_SECONDS = 3.0  # For other machines to hear that the run is over.
 
 
 class Supervisor:
@@ -28,24 +26,17 @@ class Supervisor:
         self, run: RunDir, launch: Launch, launcher: Launcher, session: str | None = None
     ) -> None:
         """With a tmux `session`, it stays when the run has ended by itself, until told to stop."""
-        self._run, self._launch, self._launcher = run, launch, launcher
+        self._run, self._launch = run, launch
         self._settings = run.read_settings()
-        self._cpus = machine.usable_cpus()
         self._journal = Journal(run, launch, session)
-        self._members: dict[str, Member] = {}
-        self._retired: dict[str, Member] = {}  # Scaled away. They keep their count of starts.
+        self._journal.status.listen = self._settings.listen
+        self._crew = Crew(run, launch, launcher, self._journal.tell, self._answer)
+        self._guests = self._journal.guests
         self._outcome: tuple[str, str] | None = None  # The run's last state, and the reason.
         self._deadline = 0.0  # For all processes to be gone, once the outcome is known.
         self._lingers = session is not None
         self._signals: list[int] = []
         self._interrupted = False
-        self._listener = socket.socket(socket.AF_UNIX)
-        self._listener.bind(launch.supervisor_socket)
-        self._listener.listen(socket.SOMAXCONN)
-        self._selector = selectors.DefaultSelector()
-        self._selector.register(self._listener, selectors.EVENT_READ)
-        self._links: dict[Link, Member | None] = {}
-        self._turn_ended = time.monotonic()
 
     def run(self) -> Status:
         processes.handle_endings(lambda signum, _: self._signals.append(signum))
@@ -58,7 +49,9 @@ class Supervisor:
             while self._lingers and self._has_log_dir():
                 self._turn()
         finally:
-            self._end_everything()
+            self._crew.disband(self._journal.status.state)
+            shutil.rmtree(self._launch.sockets, ignore_errors=True)
+            self._journal.close(self._members.values(), self._settings)
         return self._journal.status
 
     def exit_code(self) -> int:
@@ -66,44 +59,21 @@ class Supervisor:
             return RunError.exit_code
         return INTERRUPTED if self._interrupted else 0
 
-    def _enlist(self) -> None:
-        """Make the members those that the settings ask for."""
-        names = processes.process_names(self._settings)
-        for name in self._members.keys() - names:
-            self._retired[name] = self._members[name]
-            self._retired[name].dismiss()
-            self._retired[name].release_keepers()
-        for name in set(names) - self._members.keys():
-            self._members[name] = Member(name, self._spawn_keeper, self._journal.tell)
-            if name in self._retired:
-                self._members[name].starts = self._retired[name].starts  # For fresh seeds.
-        self._members = {name: self._members[name] for name in names}
+    @property
+    def _members(self) -> dict[str, Member]:
+        return self._crew.members
 
-    def _spawn_keeper(self, name: str) -> Identity | None:
-        return self._launcher.spawn(name, processes.a3c_command("_keep", str(self._run), name))
+    def _enlist(self) -> None:
+        self._crew.enlist(processes.process_names(self._settings))
+        if self._settings.mode == "ray":
+            self._guests.reserve(processes.worker_names(self._settings))
 
     def _turn(self) -> None:
-        ready = self._selector.select(TICK_SECONDS)
-        if time.monotonic() - self._turn_ended > GAP_SECONDS:
-            for member in self._members.values():
-                member.forgive_silence()
-        self._turn_ended = time.monotonic()
-        allowance = Allowance.under_load(
-            self._settings.hang_timeout, self._settings.num_workers, self._cpus
-        )
         while self._signals:
             self._on_signal(self._signals.pop(0))
-        for key, _ in ready:
-            if isinstance(key.fileobj, Link):
-                self._serve(key.fileobj, allowance)
-            else:
-                link = Link(self._listener.accept()[0])
-                self._links[link] = None
-                self._selector.register(link, selectors.EVENT_READ)
-        for member in self._members.values():
-            member.check(allowance)
-        for link in self._links:
-            link.flush()
+        if self._crew.turn(self._settings.hang_timeout):
+            self._guests.forgive_silence()
+        self._guests.check(self._settings.hang_timeout)
         self._journal.publish(self._members.values(), self._settings)
 
     def _on_signal(self, signum: int) -> None:
@@ -117,28 +87,10 @@ class Supervisor:
         self._lingers = False
         self._conclude("stopped", reason)
 
-    def _serve(self, link: Link, allowance: Allowance) -> None:
-        for message in link.receive():
-            if member := self._links[link]:
-                member.handle(link, message, allowance)
-                continue
-            try:
-                self._answer(link, message)
-            except (RunError, KeyError, TypeError) as error:
-                link.send("refuse", text=str(error))
-        if link.closed:
-            member = self._links.pop(link)
-            if member and link in member.keepers:
-                member.detach(link)
-            self._selector.unregister(link)
-            link.close()
-
     def _answer(self, link: Link, message: Message) -> None:
         match message["kind"]:
             case "hello":
-                member = self._member(message["name"])
-                member.attach(link, tuple(message["keeper"]), message["by_hand"])
-                self._links[link] = member
+                self._crew.attach(self._member(message["name"]), link, message)
             case "report":
                 self._journal.take_report(message["report"])
             case "notice":
@@ -152,16 +104,55 @@ class Supervisor:
                 self._stop("stopped by `a3c stop`")
                 link.send("done")
             case "restart":
-                member = self._member(message["name"])
-                member.restart()
-                self._journal.tell(f"restarting {member.name} on request")
-                link.send("done", starts=member.starts)
+                link.send("done", starts=self._restart(message["name"]))
             case "scale":
                 self._scale(message["workers"])
                 link.send("done")
+            case "guest":
+                reply = self._answer_host(message["request"], message["address"])
+                link.send("guest", peer=message["peer"], reply=reply)
+            case "seats":
+                states = {guest.name: guest.state for guest in self._guests.processes}
+                names = processes.worker_names(self._settings)
+                link.send("seats", states={name: states[name] for name in names})
+            case "placement" if not self._outcome:
+                self._guests.take_placement(message["name"], message["state"], message["cause"])
+            case "shortage":
+                self._journal.remind(message["text"])
+
+    def _answer_host(self, request: dict[str, Any], address: str) -> dict[str, Any]:
+        launch, settings = self._launch, self._settings
+        try:
+            if request["kind"] == "knock":
+                self._require_training()
+                reply = {"run": launch.run_id, "launch": launch.number}
+                return {"kind": "knock", "settings": dataclasses.asdict(settings), **reply}
+            if request["run"] != launch.run_id:
+                raise UsageError("the run has been launched anew since this machine joined it")
+            if self._outcome:
+                if request["is_leaving"]:
+                    self._guests.dismiss(request["token"], self._outcome[0])
+                return {"kind": "report", "ended": self._outcome}
+            orders = self._guests.take_report(request, address)
+        except (UsageError, KeyError, TypeError, ValueError) as error:
+            return {"refusal": str(error)}
+        everybody = settings.num_workers + self._guests.joined
+        return {"kind": "report", "num_workers": everybody, **orders}
+
+    def _restart(self, name: str) -> int:
+        """Returns how many starts it has had."""
+        self._require_training()
+        if (starts := self._guests.restart(name)) is None:
+            member = self._member(name)
+            member.restart()
+            starts = member.starts
+        self._journal.tell(f"restarting {name} on request")
+        return starts
 
     def _member(self, name: str) -> Member:
         self._require_training()
+        if any(guest.name == name for guest in self._guests.processes):
+            raise UsageError(f"{name} runs on another machine: use `a3c restart`")
         if name not in self._members:
             raise UsageError(
                 f"the run has no process {name!r}: it has ps and {self._settings.num_workers} "
@@ -177,7 +168,7 @@ class Supervisor:
         self._require_training()
         settings = dataclasses.replace(self._settings, num_workers=workers)
         settings.require_remotes_fit()
-        if workers > self._settings.num_workers:
+        if workers > self._settings.num_workers and settings.mode != "ray":
             machine.require_memory(workers - self._settings.num_workers, besides=0)
         try:
             self._run.write_settings(settings)
@@ -189,8 +180,9 @@ class Supervisor:
 
     def _judge(self) -> None:
         """Decide whether the run is over."""
-        server = self._members["ps"]
-        workers = [m for m in self._members.values() if processes.is_worker(m.name)]
+        server, workers = self._members["ps"], self._crew.workers
+        # On Ray, there are no workers without these.
+        vital = ["ps", "ray", "gate"] if self._settings.mode == "ray" else ["ps"]
         if not self._has_log_dir():
             self._lingers = False
             self._conclude("failed", f"the log directory {self._run} was deleted or moved")
@@ -203,16 +195,17 @@ class Supervisor:
             if casualty and self._journal.status.state == "starting":
                 self._fail_with(casualty, f"{limit} before any update, and {casualty.name} died")
             self._conclude("finished", limit)
-        elif server.state == "failed":
-            self._fail_with(server, "ps failed")
-        elif all(worker.state == "failed" for worker in workers):
-            self._fail_with(workers[0], f"every worker has failed, such as {workers[0].name}")
+        elif failed := [name for name in vital if self._members[name].state == "failed"]:
+            self._fail_with(self._members[failed[0]], f"{failed[0]} failed")
+        elif all(worker.state == "failed" for worker in workers) and not self._guests.may_work:
+            first = workers[0] if workers else self._guests.processes[0]
+            self._fail_with(first, f"every worker has failed, such as {first.name}")
         elif self._journal.status.state == "starting":
-            for member in (server, *workers):
+            for member in (*map(self._members.__getitem__, vital), *workers):
                 if member.raised:
                     self._fail_with(member, f"{member.name} failed at start-up")
             is_late = self._launch.elapsed() > self._settings.hang_timeout
-            if is_late and all(worker.is_stranded for worker in workers):
+            if is_late and all(w.is_stranded for w in workers) and not self._guests.may_work:
                 self._fail_with(workers[0], "no worker has a remote that works")
 
     def _has_log_dir(self) -> bool:
@@ -221,7 +214,7 @@ class Supervisor:
         except OSError as error:  # A network disk's passing error is not a deletion.
             return not isinstance(error, FileNotFoundError | NotADirectoryError)
 
-    def _fail_with(self, member: Member, what: str) -> None:
+    def _fail_with(self, member: Member | ProcessStatus, what: str) -> None:
         if not self._outcome and member.last_death:
             self._journal.status.traceback = member.last_death["traceback"]
         self._lingers &= self._journal.status.state != "starting"
@@ -232,12 +225,17 @@ class Supervisor:
             self._outcome = state, reason
             self._deadline = time.monotonic() + processes.SERVER_GRACE + 2
             for member in self._members.values():
-                if member.name != "tb":
+                if member.name not in ("tb", "gate"):
                     member.dismiss()
 
     def _end_training(self) -> None:
         """Wait for the final checkpoint and the workers' end, then say how the run went."""
+        farewell = time.monotonic() + FAREWELL_SECONDS
+        while self._guests.are_listening and time.monotonic() < min(farewell, self._deadline):
+            self._turn()
         trainers = [member for member in self._members.values() if member.name != "tb"]
+        if gate := self._members.get("gate"):
+            gate.dismiss()
         while any(member.is_live for member in trainers) and time.monotonic() < self._deadline:
             self._turn()
         assert self._outcome
@@ -251,20 +249,5 @@ class Supervisor:
             if member.is_live:
                 member.kill()
             member.conclude(state)
+        self._guests.conclude(state)
         self._journal.conclude(state, reason, self._members.values(), self._settings)
-
-    def _end_everything(self) -> None:
-        members = [*self._members.values(), *self._retired.values()]
-        identities = [identity for member in members for identity in member.identities()]
-        for member in members:
-            member.dismiss()
-            member.release_keepers()
-        self._listener.close()
-        if processes.wait_until_gone(identities, processes.WORKER_GRACE + 2):
-            for member in members:
-                member.kill()
-            processes.wait_until_gone(identities, 2)
-        for member in members:
-            member.conclude(self._journal.status.state)
-        shutil.rmtree(self._launch.sockets, ignore_errors=True)
-        self._journal.close(self._members.values(), self._settings)

@@ -13,7 +13,8 @@ from rich.table import Table
 from rich.text import Text
 
 from a3c_trainer.background import Background
-from a3c_trainer.cluster.status import Status
+from a3c_trainer.cluster.processes import is_worker
+from a3c_trainer.cluster.status import ProcessStatus, Status
 from a3c_trainer.config import Settings
 
 PLAIN_SECONDS = 5.0
@@ -21,7 +22,7 @@ MAX_TABLE_ROWS = 12  # With more processes, a grid keeps them all on one screen.
 MAX_REMOTE_ROWS = 4  # Beside such a grid.
 _COLOURS = {
     **dict.fromkeys(["running", "finished"], "green"),
-    **dict.fromkeys(["failed", "down"], "red"),
+    **dict.fromkeys(["failed", "down", "lost"], "red"),
     "stopped": "magenta",
 }
 
@@ -45,6 +46,9 @@ def render(status: Status, settings: Settings, compact: bool = False) -> Rendera
     )
     parts += [Text(summary(status)), progress, Text()]
     parts.append(_grid(status) if compact else _table(status))
+    unexplained = [p for p in status.processes if p.state in ("lost", "waiting", "failed")]
+    for process in [p for p in unexplained if p.last_error and not p.last_death][-3:]:
+        parts.append(Text(f"{process.name}: {process.last_error}", "red"))
     if any(process.remote for process in status.processes):
         parts += [Text(), _remotes(status, compact)]
     died = [(p.last_death["time"], p.name, p.last_error) for p in status.processes if p.last_death]
@@ -53,6 +57,8 @@ def render(status: Status, settings: Settings, compact: bool = False) -> Rendera
     parts += [Text(f"warning: {warning}", "yellow") for warning in status.warnings]
     if status.tensorboard:
         parts.append(Text(f"TensorBoard: {status.tensorboard}"))
+    if status.listen:
+        parts.append(Text(f"Other machines join at {status.listen}"))
     return Group(*parts)
 
 
@@ -64,10 +70,15 @@ def _table(status: Status) -> Table:
     table = Table("process", "state", box=None, pad_edge=False)
     for heading in ("pid", "restarts", "steps"):
         table.add_column(heading, justify="right")
+    if has_guests := any(process.host for process in status.processes):
+        table.add_column("host")
     for process in status.processes:
-        steps = "" if process.name in ("tb", "view") else f"{process.steps:,}"
-        pid = str(process.pid or "")
-        table.add_row(process.name, _state(process.state), pid, str(process.restarts), steps)
+        has_steps = process.name == "ps" or is_worker(process.name)
+        table.add_row(
+            *(process.name, _state(process.state), str(process.pid or ""), str(process.restarts)),
+            f"{process.steps:,}" if has_steps else "",
+            *[Text(process.host or "")] * has_guests,
+        )
     return table
 
 
@@ -95,18 +106,30 @@ def _remotes(status: Status, compact: bool) -> RenderableType:
     return Group(table, *troubles)
 
 
-def _grid(status: Status) -> Columns:
-    cells = [Text.assemble(f"{p.name:5}", _state(p.state)) for p in status.processes]
-    return Columns(cells, padding=(0, 2))
+def _grid(status: Status) -> Group:
+    """This machine's processes, then a line for each other host."""
+    hosts: dict[str | None, list[ProcessStatus]] = {}
+    for process in status.processes:
+        hosts.setdefault(process.host, []).append(process)
+    cells = [Text.assemble(f"{p.name:4} ", _state(p.state)) for p in hosts.pop(None, [])]
+    lines = []
+    for host, guests in hosts.items():
+        others = [
+            Text.assemble(f"{p.name} ", _state(p.state)) for p in guests if p.state != "running"
+        ]
+        running = Text(f"{host}: {len(guests) - len(others)} running")
+        lines.append(Text(", ").join([running, *others]))
+    return Group(Columns(cells, padding=(0, 2)), *lines)
 
 
 class View:
     """Draws from a thread of its own, so that a blocked terminal never stops the supervisor."""
 
-    def __init__(self) -> None:
+    def __init__(self, is_plain: bool = False) -> None:
         self._output = Background(backlog=100)
         self._printed_at = time.monotonic()
-        self._live = Live(console=Console(), auto_refresh=False) if os.isatty(1) else None
+        is_live = os.isatty(1) and not is_plain
+        self._live = Live(console=Console(), auto_refresh=False) if is_live else None
         if self._live:
             self._output.submit(self._live.start)
 

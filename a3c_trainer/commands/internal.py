@@ -2,10 +2,14 @@
 
 import signal
 import sys
+from collections.abc import Callable
+from typing import NoReturn
 
+from a3c_trainer import machine, worker
 from a3c_trainer.cluster import processes
 from a3c_trainer.errors import HOPELESS, RunError
-from a3c_trainer.rundir import RunDir
+from a3c_trainer.heartbeat import Heartbeat
+from a3c_trainer.rundir import Launch, RunDir
 
 
 def supervise(arguments: list[str]) -> int:
@@ -28,8 +32,7 @@ def tensorboard(arguments: list[str]) -> int:
 
 
 def view(arguments: list[str]) -> int:
-    from a3c_trainer import machine, tensorflow_setup
-    from a3c_trainer.heartbeat import Heartbeat
+    from a3c_trainer import tensorflow_setup
 
     processes.signal_when_parent_dies(signal.SIGKILL)
     processes.offer_to_oom_killer()
@@ -44,6 +47,29 @@ def view(arguments: list[str]) -> int:
     except RunError as error:
         print(f"error: {error}", file=sys.stderr)
     return HOPELESS
+
+
+def gate(arguments: list[str]) -> int:
+    machine.limit_blas_threads()
+    from a3c_trainer.network import gate
+
+    _as_member(gate.serve, RunDir(arguments[0]))
+
+
+def ray(arguments: list[str]) -> int:
+    from a3c_trainer.network import ray_driver
+
+    _as_member(ray_driver.serve, RunDir(arguments[0]))
+
+
+def _as_member(serve: Callable[[RunDir, Launch, Heartbeat], NoReturn], run: RunDir) -> NoReturn:
+    worker.prepare_to_die(signal.SIGKILL)
+    heartbeat, launch = Heartbeat.inherited(), run.read_launch()
+    assert heartbeat and launch
+    try:
+        serve(run, launch, heartbeat)
+    except BaseException as error:
+        worker.die_of(error)
 
 
 def fit(arguments: list[str]) -> int:

@@ -17,6 +17,7 @@ COMMANDS = {
     "evaluate": ("commands.results", "evaluate", "play a checkpoint, perhaps to a video"),
     "plot": ("commands.results", "plot", "draw the learning curves of some runs"),
     "export": ("commands.results", "export", "write a policy as a SavedModel"),
+    "join": ("commands.join", "main", "add this machine's workers to a run elsewhere"),
     "serve": ("commands.serve", "main", "host an environment in real time, over VNC"),
     "worker": ("worker", "main", "run one process in this shell; the same as worker.py"),
     "_supervise": ("commands.internal", "supervise", ""),
@@ -24,6 +25,9 @@ COMMANDS = {
     "_tensorboard": ("commands.internal", "tensorboard", ""),
     "_view": ("commands.internal", "view", ""),
     "_remote": ("commands.serve", "for_worker", ""),
+    "_gate": ("commands.internal", "gate", ""),
+    "_ray": ("commands.internal", "ray", ""),
+    "_join_from_ray": ("commands.join", "from_ray", ""),
     "_fit": ("commands.internal", "fit", ""),
     "_probe": ("commands.internal", "probe", ""),
 }

@@ -4,33 +4,55 @@ import contextlib
 import time
 import uuid
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import zmq
 
 from a3c_trainer.errors import RunError
+from a3c_trainer.joinkey import JoinKey
 from a3c_trainer.params import wire
-from a3c_trainer.params.normaliser import moments_of
+from a3c_trainer.params.parcel import Parcel
 from a3c_trainer.rollout import Floats, Rollout, Weights
 
 RETRY_SECONDS = 0.5
+NETWORK_RETRY_SECONDS = 2.0  # A repeat while the weights are on their way would fetch them twice.
 IMAGE_SECONDS = 30.0
+
+
+class Guest(NamedTuple):
+    """What a worker on another machine brings to the run's gate."""
+
+    key: JoinKey
+    host: int  # The same for all workers that take turns on those CPUs.
+    cpus: int
 
 
 class Client:
     """Outlasts any number of servers. Pulls are repeated until answered; pushes never are."""
 
     def __init__(
-        self, address: str, run_id: str, name: str, on_progress: Callable[[], None] = lambda: None
+        self,
+        address: str,
+        run_id: str,
+        name: str,
+        on_progress: Callable[[], None] = lambda: None,
+        guest: Guest | None = None,
     ) -> None:
-        self._sender = {"run": run_id, "name": name, "token": uuid.uuid4().hex}
+        self._sender: wire.Header = {"run": run_id, "name": name, "token": uuid.uuid4().hex}
+        self._retry_seconds = RETRY_SECONDS
         self._on_progress = on_progress
         self._socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.DEALER)
         self._socket.setsockopt(zmq.IMMEDIATE, 1)  # Queue nothing for a server that is not there.
         self._socket.setsockopt(zmq.SNDHWM, 16)
         self._socket.setsockopt(zmq.LINGER, 0)
+        if guest:
+            guest.key.unlock(self._socket)
+            self._sender |= {"host": guest.host, "cpus": guest.cpus}
+            self._retry_seconds = NETWORK_RETRY_SECONDS
         self._socket.connect(address)
+        self._parcel = Parcel()
+        self._pace = self._pushed_at = 0.0  # The server says how far apart pushes must be.
         self._serial = 0
         self._offer: tuple[wire.Header, wire.Arrays] = ({}, {})
         self._epoch = ""  # Names one life of the server.
@@ -52,6 +74,8 @@ class Client:
 
     def pull(self) -> Weights:
         """The current global weights. It waits for as long as the server is away."""
+        if self._weights and self._parcel.gradients:  # A sum must be all of the same weights.
+            return self._weights
         held = self._weights.version if self._weights else 0
         header, arrays = self._request({"kind": "pull", "epoch": self._epoch, "version": held})
         while header["kind"] == "unknown":  # A new server: it checks that our model is its own.
@@ -62,6 +86,7 @@ class Client:
             self._epoch = header["epoch"]
             self._weights = Weights(**arrays, version=header["version"])
         self.has_contributed |= header["contributed"]
+        self._pace = header["pace"]
         assert self._weights
         return self._weights
 
@@ -71,34 +96,27 @@ class Client:
         return Weights(**arrays, version=header["version"]) if arrays else None
 
     def push(self, gradient: Floats, losses: dict[str, float], fresh: Rollout | None) -> None:
-        """Send a gradient of the weights last pulled, and the rollout's counts if it is new."""
+        """Send a gradient of the weights last pulled, and the rollout's counts if it is new.
+
+        If that is too soon for the server, they go with a later one.
+        """
         assert self._weights
-        header: wire.Header = {
-            "kind": "push",
-            "epoch": self._epoch,
-            "version": self._weights.version,
-            "scalars": losses,
-            "steps": fresh.steps if fresh else 0,
-            "dropped_steps": fresh.dropped_steps if fresh else 0,
-            "episodes": fresh.episodes if fresh else [],
-            "warnings": [self._warnings.pop(0) for _ in range(len(self._warnings))],
-        }
-        arrays: wire.Arrays = {"gradient": gradient}
-        if fresh:
-            lag = max(0, self._weights.version - fresh.version)
-            seconds = max(time.monotonic() - self._fresh_at, 1e-6)
-            self._fresh_at = time.monotonic()
-            speed = (fresh.steps + fresh.dropped_steps) / seconds
-            diagnostics = {"diagnostics/policy_lag": lag, "diagnostics/fps": speed}
-            logged, self._logged = self._logged, {}
-            header["scalars"] = {**losses, **diagnostics, **logged}
-            steps = fresh.sequences
-            if fresh.steps:
-                outcomes = np.stack([steps.rewards, steps.terminated], axis=-1)
-                arrays["reward_moments"] = moments_of(outcomes[steps.acted > 0])
-            observations = steps.observations[1:]
-            arrays["moments"] = moments_of(observations.reshape(-1, *observations.shape[2:]))
-            arrays.update(self._occasional_image(observations[-1, 0]))
+        self._parcel.add(gradient, losses, fresh)
+        now = time.monotonic()
+        if now - self._pushed_at < self._pace:
+            return
+        parcel, self._parcel, self._pushed_at = self._parcel, Parcel(), now
+        header, arrays = parcel.packed()
+        header |= {"kind": "push", "epoch": self._epoch, "version": self._weights.version}
+        header["warnings"] = [self._warnings.pop(0) for _ in range(len(self._warnings))]
+        if self._pace:
+            header["scalars"]["diagnostics/gradients_per_push"] = parcel.gradients
+        if parcel.oldest_version is not None:
+            lag = max(0, self._weights.version - parcel.oldest_version)
+            speed = (parcel.steps + parcel.dropped_steps) / max(now - self._fresh_at, 1e-6)
+            logged, self._logged, self._fresh_at = self._logged, {}, now
+            header["scalars"] |= {"diagnostics/policy_lag": lag, "diagnostics/fps": speed, **logged}
+            arrays |= self._occasional_image(parcel.observation)
         self._serial += 1
         self._send(header, arrays)
 
@@ -130,7 +148,7 @@ class Client:
             if not self._socket.poll(100, zmq.POLLOUT):
                 continue
             self._send(header, arrays)
-            while self._socket.poll(int(RETRY_SECONDS * 1000)):
+            while self._socket.poll(int(self._retry_seconds * 1000)):
                 reply, contents = wire.decode(self._socket.recv_multipart(copy=False))
                 if reply["serial"] == self._serial:  # Else it answers a repeat of an old request.
                     return reply, contents

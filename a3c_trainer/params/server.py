@@ -26,6 +26,7 @@ REPORT_SECONDS = 0.25
 FLUSH_SECONDS = 1.0
 WARN_SECONDS = 60.0  # Between two warnings about the same thing.
 SETTLED_SECONDS = 10.0  # A server that has stood this long is not in a crash loop.
+ACTIVE_SECONDS = 30.0  # A worker that has not pulled for longer gives up its share of the pushes.
 MAX_NON_FINITE = 200  # Gradients in a row, until the run counts as diverged.
 
 
@@ -44,6 +45,8 @@ class Peer:
     """The latest process to join under a worker's name."""
 
     token: str
+    host: int | None  # None on the server's own machine.
+    heard_at: float = 0.0  # Its last pull.
     serial: int = 0  # Of its last push.
     pulled_at: int = 0  # The server's count of pushes at its last pull.
     contributed: bool = False
@@ -54,7 +57,7 @@ class Server:
         self, run: RunDir, launch: Launch, heartbeat: Heartbeat, tell: Tell, cpus: int
     ) -> None:
         """`cpus` is how many gradients the workers can compute at once."""
-        self._turns = Turns[Request](cpus)
+        self._turns: dict[int | None, Turns[Request]] = {None: Turns(cpus)}  # Of each host.
         self._launch, self._heartbeat, self._tell = launch, heartbeat, tell
         self._settings = run.read_settings()
         self._epoch = uuid.uuid4().hex  # Gradients of an earlier server's weights are refused.
@@ -83,8 +86,9 @@ class Server:
         while not (until() or self._tally.limit_met):
             if self._socket.poll(50):
                 self._receive()
-            for request in self._turns.grant():
-                self._send_weights(request)
+            for turns in self._turns.values():
+                for request in turns.grant():
+                    self._send_weights(request)
             self._heartbeat.tick()
             self._tally.check_clock()
             now = time.monotonic()
@@ -132,19 +136,34 @@ class Server:
             case "join":
                 self._join(messages.Offer.read(header, arrays))
                 if name not in self._peers or self._peers[name].token != token:
-                    self._peers[name] = Peer(token)
+                    self._peers[name] = Peer(token, self._host_of(header))
                 self._send_weights(request)
             case "pull" if self._has_joined(header):
-                self._turns.ask(name, request)
+                self._turns[self._peers[name].host].ask(name, request)
             case "pull":
                 self._reply(request, {"kind": "unknown"})
             case "push":
                 if self._store and self._has_joined(header):
-                    self._turns.finish(name)
+                    self._turns[self._peers[name].host].finish(name)
                     push = messages.Push.read(header, arrays, self._store)
                     self._take(name, self._peers[name], push, self._store)
             case _:
                 raise BadMessage("its kind is unknown")
+
+    def _host_of(self, sender: Header) -> int | None:
+        if "host" not in sender:
+            return None
+        host, cpus = wire.count(sender, "host"), max(1, wire.count(sender, "cpus"))
+        self._turns.setdefault(host, Turns(cpus))
+        return host
+
+    def _pace_of(self, peer: Peer) -> float:
+        """The seconds between its pushes that keep the network's load within its limit."""
+        if peer.host is None:
+            return 0.0
+        recently = time.monotonic() - ACTIVE_SECONDS
+        active = sum(p.host is not None and p.heard_at > recently for p in self._peers.values())
+        return active / self._settings.max_push_rate
 
     def _has_joined(self, sender: Header) -> bool:
         """Whether this very process has joined this life of the server."""
@@ -155,8 +174,9 @@ class Server:
         assert self._store
         header, version = request.header, self._store.version
         peer = self._peers[header["name"]]
-        peer.pulled_at = self._pushes
+        peer.pulled_at, peer.heard_at = self._pushes, time.monotonic()
         reply = {"epoch": self._epoch, "version": version, "contributed": peer.contributed}
+        reply["pace"] = self._pace_of(peer)
         if header["kind"] == "pull" and header.get("version") == version:
             self._reply(request, {"kind": "unchanged", **reply})
         else:

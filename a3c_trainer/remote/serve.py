@@ -38,11 +38,7 @@ class Stage(Protocol):
 
 
 def listen(host: str, port: int) -> socket.socket:
-    try:
-        listener = socket.create_server((host, port))
-    except (OSError, OverflowError, TypeError) as error:
-        cause = str(getattr(error, "strerror", None) or error).partition(" (")[0]
-        raise UsageError(f"cannot listen on {host}:{port}: {cause}") from None
+    listener = addresses.listener(host, port)
     # Connections inherit this. Without it, small messages would wait 40 ms for one another.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener

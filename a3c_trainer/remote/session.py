@@ -98,7 +98,9 @@ class Session:
 
         self._await(is_running, "it has been stuck in resetting")
         self._refresh()
-        self._stamp_at = stamps.find(self._watched.of(self._vnc.screen))
+        self._stamp_at: tuple[int, int] | None = (0, game.region.height)  # Ours.
+        if game.family == "gym-core":
+            self._stamp_at = stamps.find(self._vnc.screen)
         self._lags = Lags()
         self._vnc.counts.clear()
         self._due = self._rewarded_at = time.monotonic()

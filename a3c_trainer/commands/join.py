@@ -1,0 +1,78 @@
+"""`a3c join`, and the same on a node of a Ray cluster."""
+
+import contextlib
+import dataclasses
+import json
+import os
+import signal
+import sys
+
+from a3c_trainer import addresses, flags, machine, probe
+from a3c_trainer.cluster import launch, processes
+from a3c_trainer.config import MAX_WORKERS, Settings
+from a3c_trainer.errors import UsageError
+from a3c_trainer.joinkey import JoinKey
+from a3c_trainer.network.host import Host
+from a3c_trainer.network.uplink import Uplink
+
+WAIT_SECONDS = 10
+
+
+def main(arguments: list[str]) -> int:
+    parser = flags.Parser(
+        prog="a3c join",
+        description="Add this machine's workers to a run that has --listen, until the run ends.",
+    )
+    parser.add_argument("address", metavar="HOST:PORT")
+    parser.add_argument("--key-file", required=True, metavar="FILE", help="the run's join.key")
+    parser.add_argument(
+        "-w",
+        "--num-workers",
+        type=flags.whole_number(1),
+        metavar="N",
+        help="(default: the usable CPUs)",
+    )
+    parser.add_argument(
+        "--wait",
+        type=flags.whole_number(1),
+        default=WAIT_SECONDS,
+        metavar="S",
+        help=f"seconds to wait for the run's first answer (default: {WAIT_SECONDS})",
+    )
+    given = parser.parse_args(arguments)
+    addresses.host_and_port(given.address, "the run's address")
+    key = JoinKey.read(given.key_file)
+    if os.stat(os.path.expanduser(given.key_file)).st_mode & 0o077:
+        print(f"warning: other users can read {given.key_file}: chmod it to 600", file=sys.stderr)
+    workers = given.num_workers or machine.default_workers()
+    if workers > MAX_WORKERS:
+        raise UsageError(f"--num-workers must be from 1 to {MAX_WORKERS}, not {workers}")
+    machine.require_memory(workers)
+    return _join(given.address, key, workers, given.wait)
+
+
+def from_ray(_: list[str]) -> int:
+    orders = json.load(sys.stdin)
+    return _join(orders["gate"], JoinKey(*orders["key"]), orders["name"], WAIT_SECONDS)
+
+
+def _join(address: str, key: JoinKey, wants: int | str, wait: float) -> int:
+    processes.handle_endings(signal.default_int_handler)
+    launch.allow_many_files()
+    with contextlib.closing(Uplink(address, key)) as uplink:
+        invitation = uplink.knock(wait)
+        # The run's paths and remotes are its own. Here, a worker starts a remote for itself.
+        settings = dataclasses.replace(
+            Settings.from_dict(invitation["settings"]),
+            import_paths=launch.import_paths_here(),
+            remotes=None,
+        )
+        try:
+            found = probe.examine(settings, processes.a3c_command("_probe"))
+        except UsageError as error:
+            raise UsageError(f"this machine cannot play {settings.env_id}: {error}") from None
+        if found.spaces != settings.spaces:
+            raise UsageError(
+                f"{settings.env_id} has {found.spaces} here, but {settings.spaces} in the run"
+            )
+        return Host(uplink, invitation, settings, wants).run()
