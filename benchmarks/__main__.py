@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Callable
 from functools import partial
 
-from benchmarks import faults, learning, peers, plot, profile, remote, server
+from benchmarks import faults, learning, network, peers, plot, profile, remote, server
 
 BENCHMARKS: dict[str, Callable[[list[int]], None]] = {
     "pong": learning.pong,
@@ -20,6 +20,9 @@ BENCHMARKS: dict[str, Callable[[list[int]], None]] = {
     "qbert": partial(learning.game, "Qbert", 4000),
     **{name: partial(learning.ablation, name) for name in learning.ABLATIONS},
     "server": server.capacity,
+    "gate": server.capacity_through_gate,
+    "pong-join": network.pong_by_join,
+    "pong-ray": network.pong_on_ray,
     "profile": profile.where_time_goes,
     "vnc-pace": remote.pace,
     "vnc-pong": remote.pong,

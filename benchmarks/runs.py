@@ -7,7 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -75,10 +75,12 @@ def curve(episodes: list[tuple[float, int, float]]) -> list[tuple[float, int, fl
 
 
 @contextlib.contextmanager
-def launched(flags: list[str], env: dict[str, str] | None = None) -> Iterator[Trial]:
+def launched(
+    flags: list[str], env: dict[str, str] | None = None, prefix: Sequence[str] = ()
+) -> Iterator[Trial]:
     with tempfile.TemporaryDirectory() as directory:
         command = [sys.executable, str(ROOT / "train.py"), "-m", "child", "-l", directory, *flags]
-        with subprocess.Popen(command, env=env, stdout=sys.stderr) as process:
+        with subprocess.Popen([*prefix, *command], env=env, stdout=sys.stderr) as process:
             try:
                 yield Trial(RunDir(directory), process)
             finally:

@@ -1,23 +1,31 @@
 """The parameter server alone, fed as fast as it answers by workers that compute nothing."""
 
+import contextlib
 import multiprocessing
+import socket
 import tempfile
 import time
+from collections.abc import Iterator
 
 import numpy as np
 import psutil
+from numpy.typing import NDArray
 
-from a3c_trainer import machine
+from a3c_trainer import joinkey, machine
+from a3c_trainer.cluster import processes
+from a3c_trainer.cluster.link import Link
 from a3c_trainer.config import Settings
 from a3c_trainer.heartbeat import Heartbeat
-from a3c_trainer.params.client import Client
+from a3c_trainer.network import listening
+from a3c_trainer.network.gate import Gate
+from a3c_trainer.params.client import Client, Guest
 from a3c_trainer.params.server import Server
 from a3c_trainer.rollout import Rollout, Sequences
 from a3c_trainer.rundir import Launch, RunDir
 from benchmarks.runs import recorded
 
 WEIGHTS = 207_127  # Of the default network on Pong.
-WARM_UP_SECONDS, SECONDS = 4, 8
+WARM_UP_SECONDS, SECONDS = 4, 10
 
 
 def _serve(run: RunDir, launch: Launch) -> None:
@@ -25,22 +33,57 @@ def _serve(run: RunDir, launch: Launch) -> None:
     Server(run, launch, Heartbeat.create(), lambda kind, **fields: None, cpus).serve(lambda: False)
 
 
-def capacity(_: list[int]) -> None:
+def _keep_gate(run: RunDir, launch: Launch) -> None:
+    ours, _unused = socket.socketpair()
+    Gate(run, launch, Link(ours)).serve(lambda: None)
+
+
+@contextlib.contextmanager
+def _started(settings: Settings) -> Iterator[tuple[RunDir, Launch, dict[str, psutil.Process]]]:
     machine.limit_blas_threads()
+    with tempfile.TemporaryDirectory() as directory, contextlib.ExitStack() as ending:
+        run, started = RunDir(directory), {}
+        run.write_settings(settings)
+        joinkey.ensure(run)
+        launch = Launch("benchmark", 0, directory, time.monotonic(), 0.0, directory, 0)
+        for name, job in {
+            "server": _serve,
+            **({"gate": _keep_gate} if settings.listen else {}),
+        }.items():
+            process = multiprocessing.get_context("spawn").Process(target=job, args=(run, launch))
+            process.start()
+            ending.callback(process.kill)
+            started[name] = psutil.Process(process.pid)
+        yield run, launch, started
+
+
+def capacity(_: list[int]) -> None:
     for workers in (32, 128):
-        with recorded(f"server-{workers}") as record, tempfile.TemporaryDirectory() as directory:
-            run, settings = RunDir(directory), Settings(num_workers=workers)
-            run.write_settings(settings)
-            launch = Launch("benchmark", 0, directory, time.monotonic(), 0.0, directory, 0)
-            server = multiprocessing.get_context("spawn").Process(target=_serve, args=(run, launch))
-            server.start()
-            try:
-                record |= _feed(launch, settings, psutil.Process(server.pid))
-            finally:
-                server.kill()
+        settings = Settings(num_workers=workers)
+        with recorded(f"server-{workers}") as record, _started(settings) as (_, launch, started):
+            names = processes.worker_names(settings)
+            clients = [Client(launch.server_address, launch.run_id, name) for name in names]
+            record |= _feed(clients, settings, started)
 
 
-def _feed(launch: Launch, settings: Settings, server: psutil.Process) -> dict[str, float]:
+def capacity_through_gate(_: list[int]) -> None:
+    """128 joined workers, with encryption: sending every gradient, and summing them."""
+    for name, rate in (("gate", 1e9), ("gate-summing", 50)):
+        settings = Settings(num_workers=128, listen="127.0.0.1:0", max_push_rate=rate)
+        settings = listening.with_address(settings)
+        with (
+            recorded(name, max_push_rate=rate) as record,
+            _started(settings) as (run, launch, started),
+        ):
+            guest = Guest(joinkey.JoinKey.read(run.join_key), host=1, cpus=128)
+            address, names = f"tcp://{settings.listen}", processes.worker_names(settings)
+            clients = [Client(address, launch.run_id, name, guest=guest) for name in names]
+            record |= _feed(clients, settings, started)
+
+
+def _feed(
+    clients: list[Client], settings: Settings, watched: dict[str, psutil.Process]
+) -> dict[str, float]:
     """The workers take turns, so each push is as late as it can be: by all the others'."""
     gradient = np.random.default_rng(0).standard_normal(WEIGHTS, np.float32)
     shape = (settings.frame_size, settings.frame_size, settings.frame_stack)
@@ -48,25 +91,34 @@ def _feed(launch: Launch, settings: Settings, server: psutil.Process) -> dict[st
     frames = np.zeros((2, 1, *shape), np.uint8)  # Only their moments travel, so few will do.
     rollout = Rollout(Sequences._make([frames, *[ones] * 8]), 0, [])
     pushes_per_rollout = settings.gradient_plan()[0]
-    clients = [
-        Client(launch.server_address, launch.run_id, f"w-{task}")
-        for task in range(settings.num_workers)
-    ]
     for client in clients:
         client.join([gradient], shape)
 
+    def counters() -> NDArray[np.float64]:
+        """Seconds, bytes on loopback, and then each process's seconds of CPU."""
+        cpu = [sum(process.cpu_times()[:2]) for process in watched.values()]
+        return np.array(
+            [time.monotonic(), psutil.net_io_counters(pernic=True)["lo"].bytes_sent, *cpu]
+        )
+
     for seconds in (WARM_UP_SECONDS, SECONDS):
-        rounds, started, cpu = 0, time.monotonic(), sum(server.cpu_times()[:2])
-        while time.monotonic() - started < seconds:
+        rounds, pushes, before = 0, 0, counters()
+        while time.monotonic() - before[0] < seconds:
             for client in clients:
                 client.push(gradient, {}, None if rounds % pushes_per_rollout else rollout)
+                pushes += not client.is_summing
                 client.pull()
             rounds += 1
-    pushes, elapsed = rounds * len(clients), time.monotonic() - started
+    elapsed, sent, *cpu = counters() - before
     for client in clients:
         client.close()
+    steps = rounds * len(clients) * rollout.steps / pushes_per_rollout
     return {
         "pushes_per_second": round(pushes / elapsed),
-        "steps_per_second": round(pushes / elapsed * rollout.steps / pushes_per_rollout),
-        "server_cpu_ms_per_push": round(1000 * (sum(server.cpu_times()[:2]) - cpu) / pushes, 2),
+        "steps_per_second": round(steps / elapsed),
+        **({"bytes_per_push_both_ways": round(sent / pushes)} if settings.listen else {}),
+        **{
+            f"{n}_cpu_ms_per_push": round(1000 * s / pushes, 2)
+            for n, s in zip(watched, cpu, strict=True)
+        },
     }

@@ -63,6 +63,10 @@ class Client:
         self._fresh_at = time.monotonic()
         self.has_contributed = False  # Whether the server has taken a gradient of ours.
 
+    @property
+    def is_summing(self) -> bool:
+        return self._parcel.gradients > 0
+
     def join(self, initial: Sequence[Floats], observation_shape: tuple[int, ...]) -> Weights:
         """The global weights. A server that has none yet takes the first `initial` offered."""
         shapes = {"weights": [w.shape for w in initial], "observation": observation_shape}
@@ -74,7 +78,7 @@ class Client:
 
     def pull(self) -> Weights:
         """The current global weights. It waits for as long as the server is away."""
-        if self._weights and self._parcel.gradients:  # A sum must be all of the same weights.
+        if self._weights and self.is_summing:  # A sum must be all of the same weights.
             return self._weights
         held = self._weights.version if self._weights else 0
         header, arrays = self._request({"kind": "pull", "epoch": self._epoch, "version": held})
