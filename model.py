@@ -121,7 +121,7 @@ class Network:
 
     def __init__(self, layout: Layout, actions: Space, settings: Settings) -> None:
         """The same seed gives the same `initial` weights."""
-        self.distribution = distribution_for(actions)
+        self.distribution = distribution_for(actions, settings.traits.acts_on_values)
         self._layout, self._settings = layout, settings
         self._is_classic = settings.preset == "classic"
         with seeded(settings.seed):

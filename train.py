@@ -89,9 +89,7 @@ def launch_with(arguments: list[str]) -> int:
 def fresh_settings(typed: dict[str, Any]) -> Settings:
     """The recipe for this kind of environment, under the user's flags."""
     settings, found = examine(Settings(num_workers=machine.default_workers()), typed)
-    recipe = recipes.recipe(settings.preset, found.is_atari, found.has_images, found.is_continuous)
-    if settings.is_remote:
-        recipe = {**recipe, **recipes.REMOTE}
+    recipe = recipes.recipe(settings, found.is_atari, found.has_images, found.is_continuous)
     return dataclasses.replace(settings, **{k: v for k, v in recipe.items() if k not in typed})
 
 
@@ -137,6 +135,8 @@ def fitted_to_machine(settings: Settings) -> Settings:
         try:
             if settings.mode == "serial":
                 raise UsageError("--visualise needs a process of its own, so not --mode serial")
+            if settings.remotes:
+                raise UsageError("--visualise needs a remote to itself: watch with a VNC viewer")
             machine.require_display()
         except UsageError as error:
             print(f"Note: {error}\nTraining goes on without a window.")
@@ -145,7 +145,7 @@ def fitted_to_machine(settings: Settings) -> Settings:
         return settings
     if settings.mode == "tmux":
         launchers.require_tmux()
-    machine.require_memory(settings.num_workers)
+    machine.require_memory(settings.num_workers + settings.traits.has_learner)
     if settings.num_workers > (cpus := machine.usable_cpus()):
         print(
             f"Note: {settings.num_workers} workers share {cpus} CPUs. "

@@ -1,4 +1,4 @@
-"""One process of a run: a worker, or the parameter server. To bring one back by hand:
+"""One process of a run: a worker, the learner or the parameter server. To bring one back:
 
 python worker.py --log-dir /tmp/pong --job-name worker --task 1
 """
@@ -44,6 +44,8 @@ def main(arguments: list[str]) -> int:
         assert launch
         if name == "ps":
             serve_parameters(run, launch, heartbeat)
+        elif name == "learner":
+            learn(run, launch, heartbeat)
         else:
             work(run, launch, name, heartbeat)
     except BaseException as error:
@@ -57,10 +59,12 @@ def work(run: RunDir, launch: Launch, name: str, heartbeat: Heartbeat) -> None:
 
     settings = run.read_settings()
     processes.offer_to_oom_killer()
+    if settings.traits.has_learner:  # Any GPU is the learner's.
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
     tensorflow_setup.load()
     heartbeat.tick()
 
-    from a3c_trainer import a3c
+    from a3c_trainer import a3c, experience
 
     def on_progress() -> None:
         heartbeat.tick()
@@ -85,7 +89,30 @@ def work(run: RunDir, launch: Launch, name: str, heartbeat: Heartbeat) -> None:
 
     signal.signal(signal.SIGTERM, close_and_die)
     print(f"{name} (pid {pid}) has {settings.num_envs} x {settings.env_id}")
+    if settings.traits.has_learner:
+        experience.act(batch, server, settings, rng, task=int(name.removeprefix("w-")))
     a3c.train(batch, server, settings, rng)
+
+
+def learn(run: RunDir, launch: Launch, heartbeat: Heartbeat) -> None:
+    from a3c_trainer import tensorflow_setup
+
+    settings = run.read_settings()
+    tensorflow_setup.load()
+    import numpy as np
+
+    from a3c_trainer.experience import Learning
+    from a3c_trainer.params.client import Client
+
+    start = int(os.environ.pop("A3C_START"))
+    server = Client(launch.server_address, launch.run_id, "learner", heartbeat.tick)
+    rng = np.random.default_rng([launch.number, config.MAX_WORKERS, start, settings.seed])
+    learning = Learning(server, settings, rng)
+    print(f"the learner (pid {os.getpid()}) runs on {tensorflow_setup.device()}")
+    while True:
+        learning.take_rollout()
+        if server.has_contributed:
+            heartbeat.worked()
 
 
 def equip(
@@ -166,7 +193,7 @@ def die_by(signum: int) -> None:
 def parse(arguments: list[str]) -> tuple[RunDir, str]:
     parser = flags.Parser(prog="worker.py", description="Start one process of a live run.")
     parser.add_argument("--log-dir", default=flags.DEFAULT_LOG_DIR, help="the run's directory")
-    parser.add_argument("--job-name", choices=["worker", "ps"], default="worker")
+    parser.add_argument("--job-name", choices=["worker", "ps", "learner"], default="worker")
     parser.add_argument("--task", type=int, default=0, help="the worker's number, from 0")
     known = parser.add_argument_group("known from the run; if given, they must agree with it")
     known.add_argument("--env-id")
@@ -192,7 +219,7 @@ def parse(arguments: list[str]) -> tuple[RunDir, str]:
         if not remotes or passwords.take_from(given.remotes).split(",") not in (remotes, own):
             has = f"gives this worker {own[0]}" if own else "does not use it"
             raise UsageError(f"--remotes contradicts the run in {run}, which {has}")
-    return run, "ps" if given.job_name == "ps" else f"w-{given.task}"
+    return run, f"w-{given.task}" if given.job_name == "worker" else given.job_name
 
 
 if __name__ == "__main__":

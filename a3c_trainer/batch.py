@@ -1,5 +1,6 @@
 """A worker's environments, stepped together, with all that comes out of them checked."""
 
+import itertools
 import threading
 import time
 from collections.abc import Callable
@@ -52,6 +53,7 @@ class Batch:
             env = envs.Preprocessed(make_raw(settings), settings)
             self._players.append(_Player(env, settings, int(rng.integers(2**31)), warn))
             on_step()
+        self._scored = self._players
         self.action_space = self._players[0].env.action_space
         self.layout = self._players[0].env.encode.layout
         self.observations = self._observe()
@@ -66,9 +68,13 @@ class Batch:
         self.observations = self._observe()
         return Outcome(*np.array(outcomes, np.float32).T)
 
+    def score_only(self, chosen: NDArray[np.bool_]) -> None:
+        """The episodes of the other environments are not reported."""
+        self._scored = list(itertools.compress(self._players, chosen))
+
     def take_episodes(self) -> list[Episode]:
         """Those that have ended since the last call."""
-        episodes = [episode for player in self._players for episode in player.episodes]
+        episodes = [episode for player in self._scored for episode in player.episodes]
         for player in self._players:
             player.episodes.clear()
         return episodes
@@ -96,6 +102,7 @@ class _Player:
         self._spoilt = 0
         self._is_over = True
         self.step(None)
+        self._is_over = settings.is_real_time  # That episode runs on while the network is built.
 
     def step(self, action: Any) -> tuple[float, bool, bool, bool]:
         while True:

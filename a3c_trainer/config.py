@@ -43,6 +43,7 @@ _limit = functools.partial(_setting, group="when to end (the first that is met)"
 _care = functools.partial(_setting, group="saving and watching")
 _input = functools.partial(_setting, group="preprocessing")
 _network = functools.partial(_setting, group="the network", fixed=True)
+_apex = functools.partial(_setting, group="learning with --algo apex")
 _learning = functools.partial(_setting, group="learning")
 
 
@@ -51,6 +52,20 @@ class Cooling(NamedTuple):
 
     heat: float  # Of the step size and the entropy weight.
     boldness: float  # Of the ratio clip and the reuse. These fall later.
+
+
+class Traits(NamedTuple):
+    """All that the machinery knows of an algorithm. Its code is in the module of its name."""
+
+    has_learner: bool  # Workers send it rollouts. Without one, they compute the gradients.
+    acts_on_values: bool  # It takes the action of the highest value, and learns single steps.
+
+
+ALGORITHMS = {
+    "a3c": Traits(has_learner=False, acts_on_values=False),
+    "impala": Traits(has_learner=True, acts_on_values=False),
+    "apex": Traits(has_learner=True, acts_on_values=True),
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -81,6 +96,9 @@ class Settings:
         help="in tmux; detached without it; in the foreground; all in one process, repeatably; or "
         "in the foreground with the workers on Ray",
         alias="-m",
+    )
+    algo: Literal["a3c", "impala", "apex"] = _run(
+        "a3c", help="in the last two, workers only act, and one process learns", fixed=True
     )
     preset: Literal["fast", "classic"] = _run(
         "fast", help="classic is universe-starter-agent's plain A3C", fixed=True
@@ -179,6 +197,11 @@ class Settings:
     adam_epsilon: float = _learning(1e-6, help="added to Adam's denominator", low=1e-12)
     max_grad_norm: float = _learning(40.0, help="an update's gradient is clipped to it", low=1e-12)
 
+    exploration: float = _apex(0.4, help="the highest chance of a random action", high=1)
+    n_step: int = _apex(3, help="rewards in a target, before it bootstraps", low=1, high=10_000)
+    target_updates: int = _apex(100, help="between two copies to the target network", low=1)
+    replay_start: int = _apex(4000, help="steps in the replay before the learner starts", low=1)
+
     # No flags: the launch finds these out.
     import_paths: list[str] = _setting([], "", "where the user's own modules may be")
     old_scaling: bool = _setting(False, "", "spaces are scaled as before format 3", fixed=True)
@@ -195,6 +218,10 @@ class Settings:
         for name in FIELDS.keys() - values.keys():
             raise UsageError(f"the setting {name!r} is missing")
         return cls(**values)
+
+    @property
+    def traits(self) -> Traits:
+        return ALGORITHMS[self.algo]
 
     @property
     def is_remote(self) -> bool:
@@ -238,6 +265,18 @@ class Settings:
                     f"{self.frame_size}: a kernel of {kernel} meets an input of {side}"
                 )
             side = (side - kernel) // stride + 1
+
+    def require_algorithm_fit(self, has_one_choice: bool) -> None:
+        """`has_one_choice` is whether the actions are Discrete."""
+        if self.traits.has_learner and self.preset == "classic":
+            raise UsageError(f"--preset classic is plain A3C, so it cannot be --algo {self.algo}")
+        if self.traits.acts_on_values and not has_one_choice:
+            raise UsageError(
+                f"--algo {self.algo} picks the best of a list of actions, so it needs Discrete, "
+                f"and {self.env_id} has continuous or combined ones: use a3c or impala"
+            )
+        if self.traits.acts_on_values and self.lstm:
+            raise UsageError(f"--algo {self.algo} learns from single steps, so it has no --lstm")
 
     def require_remotes_fit(self) -> None:
         if self.remotes and not self.is_remote:

@@ -41,6 +41,25 @@ class Categorical:
         return -tf.reduce_sum(tf.exp(log_probs) * log_probs, -1)
 
 
+class EpsilonGreedy(Categorical):
+    """The action with the highest output, or now and then any."""
+
+    rates: Any = 0.001  # Of random actions: one, or one for each environment.
+
+    def sample(self, outputs: Floats, rng: np.random.Generator) -> tuple[NDArray[Any], Floats]:
+        best, is_random = outputs.argmax(axis=1), rng.random(len(outputs)) < self.rates
+        actions = np.where(is_random, rng.integers(self.size, size=len(outputs)), best)
+        chances = self.rates / self.size + (1 - self.rates) * (actions == best)
+        return actions.astype(np.int32), np.log(chances, dtype=np.float32)
+
+    def draw(self, outputs: tf.Tensor, is_greedy: bool) -> tf.Tensor:
+        best = tf.argmax(outputs, axis=-1)
+        if is_greedy:
+            return best
+        anything = tf.random.uniform(best.shape, 0, self.size, best.dtype)
+        return tf.where(tf.random.uniform(best.shape) < self.rates, anything, best)
+
+
 class MultiCategorical:
     """Independent choices. Each has as many logits as the widest, and its spare ones are masked."""
 
@@ -100,9 +119,9 @@ class Gaussian:
 Distribution = Categorical | MultiCategorical | Gaussian
 
 
-def distribution_for(actions: Space) -> Distribution:
+def distribution_for(actions: Space, acts_on_values: bool = False) -> Distribution:
     if isinstance(actions, Discrete):
-        return Categorical(int(actions.n))
+        return (EpsilonGreedy if acts_on_values else Categorical)(int(actions.n))
     if isinstance(actions, MultiDiscrete | MultiBinary):
         return MultiCategorical(choices_of(actions))
     return Gaussian(flatdim(actions))

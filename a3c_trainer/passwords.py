@@ -17,10 +17,17 @@ from a3c_trainer.rundir import RunDir, read_json, replace_file
 WELL_KNOWN = "openai"  # Universe's default.
 VARIABLE = "A3C_VNC_PASSWORD"
 _BY_REMOTE = "A3C_PASSWORDS_BY_REMOTE"
+_OTHERS = "others"  # The key under which VARIABLE is saved.
 
 
 def default() -> str:
     return os.environ.get(VARIABLE) or WELL_KNOWN
+
+
+def for_server() -> str:
+    if ":" in default() or not default().isascii():
+        raise UsageError(f"${VARIABLE} must be ASCII, with no colon")
+    return default()
 
 
 def hint() -> str:
@@ -29,7 +36,8 @@ def hint() -> str:
 
 
 def of(remote: Remote) -> str:
-    return _known().get(str(remote)) or default()
+    known = _known()
+    return known.get(str(remote)) or os.environ.get(VARIABLE) or known.get(_OTHERS, WELL_KNOWN)
 
 
 def take_from(text: str) -> str:
@@ -43,7 +51,7 @@ def take_from(text: str) -> str:
 
 def take_from_flags(arguments: list[str]) -> list[str]:
     def without(word: str) -> str:
-        match = re.fullmatch(r"(-r|--rem\w*=|)(vnc://.*\?.*)", word, re.DOTALL)
+        match = re.fullmatch(r"(-r=?|--rem\w*=|)(vnc://.*\?.*)", word, re.DOTALL)
         return match[1] + take_from(match[2]) if match else word
 
     return [without(word) for word in arguments]
@@ -59,17 +67,15 @@ def save(run: RunDir, remotes: str) -> None:
     """For workers that are started by hand, and for later launches."""
     recall(run)
     known = _known()
-    fallback = os.environ.get(VARIABLE)
-    found = {remote: known.get(remote, fallback) for remote in remotes.split(",")}
-    if secret := {remote: password for remote, password in found.items() if password}:
+    if os.environ.get(VARIABLE):
+        known[_OTHERS] = default()
+    if secret := {name: known[name] for name in [*remotes.split(","), _OTHERS] if name in known}:
         replace_file(run.passwords, json.dumps(secret).encode(), private=True)
 
 
 def recall(run: RunDir) -> None:
     with contextlib.suppress(UsageError):
-        saved = read_json(run.passwords)
-        if not os.environ.get(VARIABLE):  # Else the user has a newer one.
-            os.environ[_BY_REMOTE] = json.dumps({**saved, **_known()})
+        os.environ[_BY_REMOTE] = json.dumps({**read_json(run.passwords), **_known()})
 
 
 def _known() -> dict[str, str]:

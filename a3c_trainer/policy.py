@@ -40,6 +40,9 @@ class Policy:
         self._graph: Compiled | None = None
         self._rng = np.random.default_rng()
         self.reset()
+        if saved and settings.is_real_time:  # The first call is slow, and the game would not wait.
+            self.act(self._space.sample())
+            self.reset()
 
     def make_env(self, **kwargs: Any) -> envs.Env:
         """The environment that it was trained on. `kwargs` add to the run's `--env-kwargs`."""

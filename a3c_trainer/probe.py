@@ -68,7 +68,7 @@ def answer() -> NoReturn:
 
 def _examine_here(settings: Settings) -> Environment:
     # Here, so that only this process pays for the imports.
-    from gymnasium.spaces import Box
+    from gymnasium.spaces import Box, Discrete
 
     from a3c_trainer import contract, envs, ids, imports, tensorflow_setup
 
@@ -77,6 +77,7 @@ def _examine_here(settings: Settings) -> Environment:
         encoder = contract.check(env, settings)
     finally:
         contract.close(env)
+    settings.require_algorithm_fit(isinstance(env.action_space, Discrete))
     if settings.model:
         tensorflow_setup.load(quietly=True)  # Before the user's module imports it.
         imports.model_factory(settings)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from a3c_trainer.config import HUGE
+from a3c_trainer.config import HUGE, Settings
 
 CLASSIC: dict[str, Any] = {
     "envs_per_worker": 1,
@@ -53,10 +53,39 @@ VECTORS: dict[str, Any] = {
 CONTINUOUS: dict[str, Any] = {"entropy_weight": 0.0}
 REMOTE: dict[str, Any] = {"envs_per_worker": 1}
 
+# For each algorithm: with images, and then what differs for vectors.
+IMPALA: dict[str, Any] = {
+    "rollout_length": 16,
+    "reuse": 4,
+    "gae_lambda": 0.95,
+    "learning_rate": 2e-3,
+}
+APEX: dict[str, Any] = {
+    "reuse": 4,
+    "batch_size": 128,
+    "replay_steps": 100_000,
+    "priority": 0.6,
+    "learning_rate": 1e-3,
+    "halving_updates": 10_000,
+}
+BY_ALGORITHM: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
+    "a3c": ({}, {}),
+    "impala": (IMPALA, {}),
+    "apex": (APEX, {"hidden_size": 128}),
+}
 
-def recipe(preset: str, is_atari: bool, has_images: bool, is_continuous: bool) -> dict[str, Any]:
-    """How the defaults differ for a preset and a kind of environment."""
-    if preset == "classic":
+
+def recipe(
+    settings: Settings, is_atari: bool, has_images: bool, is_continuous: bool
+) -> dict[str, Any]:
+    """How the defaults differ for a preset, an algorithm and a kind of environment."""
+    if settings.preset == "classic":
         return CLASSIC if is_atari else {**CLASSIC, "crop": "all"}
-    by_observations = VECTORS if not has_images else {} if is_atari else IMAGES
-    return {**by_observations, **CONTINUOUS} if is_continuous else by_observations
+    always, for_vectors = BY_ALGORITHM[settings.algo]
+    return {
+        **(VECTORS if not has_images else {} if is_atari else IMAGES),
+        **always,
+        **({} if has_images else for_vectors),
+        **(CONTINUOUS if is_continuous else {}),
+        **(REMOTE if settings.is_remote else {}),
+    }

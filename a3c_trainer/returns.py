@@ -2,6 +2,9 @@
 
 import math
 
+import numpy as np
+from numpy.typing import NDArray
+
 from a3c_trainer.rollout import Floats
 
 OPTIMISM = 5.0  # In deviations of a return.
@@ -26,6 +29,25 @@ def generalised_advantages(
         decays[decays < 1e-18] = 0  # Or its square is subnormal, on which processors are slow.
         summed *= 2
     return advantages
+
+
+def n_step_returns(
+    rewards: Floats, discounts: Floats, acted: Floats, n: int
+) -> tuple[Floats, Floats, NDArray[np.int32]]:
+    """For each step: the discounted sum of up to `n` rewards, and the discount and the time of the
+    observation to bootstrap from. All are [T, B]. A sum stops at a reset, and at the last step.
+    """
+    length = len(rewards)
+    sums, shares = np.zeros_like(rewards), np.ones_like(rewards)
+    ends = np.zeros(rewards.shape, np.int32) + np.arange(length, dtype=np.int32)[:, None]
+    goes_on = np.ones(rewards.shape, bool)
+    for ahead in range(min(n, length)):
+        now = slice(length - ahead)
+        goes_on[now] &= acted[ahead:] > 0
+        sums[now] += goes_on[now] * shares[now] * rewards[ahead:]
+        shares[now] *= np.where(goes_on[now], discounts[ahead:], 1)
+        ends[now] += goes_on[now]
+    return sums, shares, ends
 
 
 def typical_value(

@@ -20,6 +20,7 @@ from a3c_trainer.cluster import status, view
 from a3c_trainer.cluster.link import Link
 from a3c_trainer.cluster.status import ProcessStatus
 from a3c_trainer.heartbeat import Heartbeat
+from a3c_trainer.params.client import Client
 from a3c_trainer.params.server import Server
 from a3c_trainer.rundir import Launch, RunDir
 
@@ -51,7 +52,7 @@ def train(run: RunDir, lock: int) -> None:
 
 def _serve_and_work(run: RunDir, launch: Launch, desk: "Desk") -> None:
     tensorflow_setup.load(quietly=True)
-    from a3c_trainer import a3c
+    from a3c_trainer import a3c, experience
 
     def require_server() -> None:
         if serving.done():
@@ -66,7 +67,12 @@ def _serve_and_work(run: RunDir, launch: Launch, desk: "Desk") -> None:
                 settings, launch, "w-0", 0, require_server, require_server
             )
             with contextlib.closing(batch), contextlib.closing(client):
-                a3c.train(batch, client, settings, rng)
+                if not settings.traits.has_learner:
+                    a3c.train(batch, client, settings, rng)
+                line = Client(launch.server_address, launch.run_id, "learner", require_server)
+                with contextlib.closing(line):
+                    learning = experience.Learning(line, settings, rng.spawn(1)[0])
+                    experience.act(batch, client, settings, rng, 0, learning.take_rollout)
         except _Ended:
             pass
         finally:

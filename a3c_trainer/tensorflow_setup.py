@@ -53,6 +53,12 @@ def load(quietly: bool = False) -> None:
             del sys.modules[name]
 
 
+def device() -> str:
+    """Where graphs run: TensorFlow places them on the first GPU, if it finds one."""
+    has_gpu = importlib.import_module("tensorflow").config.list_physical_devices("GPU")
+    return "a GPU" if has_gpu else "the CPU"
+
+
 @contextlib.contextmanager
 def _muted() -> Iterator[None]:
     """TensorFlow prints some lines before it has read its log level."""

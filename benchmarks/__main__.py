@@ -33,6 +33,11 @@ BENCHMARKS: dict[str, Callable[[list[int]], None]] = {
     "recovery": faults.recovery,
     "soak": faults.soak,
 }
+for algo in ("impala", "apex"):
+    BENCHMARKS[f"pong-{algo}"] = partial(learning.pong_with, algo)
+    BENCHMARKS[f"kills-{algo}"] = partial(faults.kills, algo)
+    for task in ("cartpole", "lunarlander"):
+        BENCHMARKS[f"{task}-{algo}"] = partial(learning.control, task, algo=algo)
 GROUPS = {
     "compare": ["pong", "peers", "plot"],
     "workers": ["pong-1", "pong-4", "pong-8"],

@@ -1,6 +1,7 @@
 """What faults cost, and whether a long run wears out."""
 
 import contextlib
+import itertools
 import os
 import random
 import signal
@@ -32,6 +33,21 @@ def chaos(seeds: list[int]) -> None:
                         with contextlib.suppress(ProcessLookupError):
                             os.kill(victim.pid, signum)
                             faults.append(f"{victim.name} {signum.name}")
+                record |= {**trial.outcome(), "faults": faults}
+
+
+def kills(algo: str, seeds: list[int]) -> None:
+    """Solve Pong while the learner and a worker are killed in turn, one every minute."""
+    flags = [*PONG, "-w", "2", f"--algo={algo}"]
+    for seed in seeds:
+        victims, faults = itertools.cycle(["learner", "w-0", "learner", "w-1"]), []
+        with recorded(f"kills-{algo}", seed=seed, flags=flags) as record:
+            with launched([*flags, "--seed", str(seed)]) as trial:
+                for now, name in zip(trial.watch(60), victims, strict=False):
+                    [victim] = [process for process in now.processes if process.name == name]
+                    if victim.pid and not now.has_ended:
+                        os.kill(victim.pid, signal.SIGKILL)
+                        faults.append(name)
                 record |= {**trial.outcome(), "faults": faults}
 
 

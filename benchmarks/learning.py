@@ -39,6 +39,10 @@ def pong(seeds: list[int], workers: int = 2) -> None:
     measure("pong" if workers == 2 else f"pong-{workers}", seeds, [*PONG, "-w", str(workers)])
 
 
+def pong_with(algo: str, seeds: list[int]) -> None:
+    measure(f"pong-{algo}", seeds, [*PONG, "-w", "2", f"--algo={algo}"])
+
+
 def ablation(name: str, seeds: list[int]) -> None:
     measure(name, seeds, [*PONG, "-w", "2", f"--max-steps={ABLATION_STEPS}", *ABLATIONS[name]])
 
@@ -47,9 +51,11 @@ def classic(seeds: list[int]) -> None:
     measure("classic", seeds, ["--preset", "classic", "-w", "2", "--max-steps", "400000"])
 
 
-def control(name: str, seeds: list[int]) -> None:
+def control(name: str, seeds: list[int], algo: str | None = None) -> None:
     env_id, target, steps = CONTROL[name]
     limits = [f"--target-score={target}", f"--max-steps={steps}"]
+    if algo:
+        name, limits = f"{name}-{algo}", [*limits, f"--algo={algo}"]
     measure(name, seeds, ["-e", env_id, "-w", "2", *limits])
 
 

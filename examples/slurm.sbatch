@@ -21,7 +21,7 @@ is_out_of_time=false
 trap 'is_out_of_time=true' USR1
 
 # The server and the gate need CPUs too. Port 0 takes a free one.
-a3c train "$@" --log-dir "$log_dir" --mode child --listen "$(hostname):0" \
+a3c train "$@" --log-dir "$log_dir" --mode child --listen 0.0.0.0:0 \
   --num-workers $((workers > 4 ? workers - 4 : 1)) &
 trainer=$!
 
@@ -35,7 +35,8 @@ if is_training && ((SLURM_JOB_NUM_NODES > 1)); then
   others=$((SLURM_JOB_NUM_NODES - 1))
   srun --nodes=$others --ntasks=$others --cpus-per-task="$workers" --exclude="$SLURMD_NODENAME" \
     --kill-on-bad-exit=0 --no-kill \
-    a3c join "$address" --key-file "$log_dir/join.key" --num-workers "$workers" &
+    a3c join "$(hostname):${address##*:}" --key-file "$log_dir/join.key" \
+    --num-workers "$workers" --wait 120 &
 fi
 
 while is_training; do sleep 1; done

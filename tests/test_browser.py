@@ -39,9 +39,11 @@ def test_a_users_page_is_seen_played_scored_and_restarted(tmp_path):
             assert sum(step[1] for step in steps) == 3  # Nor did the probe key count.
 
         family = psutil.Process(env.server.process.pid).children(recursive=True)
-        listeners = [c for p in family for c in p.net_connections() if c.status == "LISTEN"]
+        pids = [process.pid for process in family]
+        listeners = [c for c in psutil.net_connections() if c.status == "LISTEN" and c.pid in pids]
         assert [tuple(c.laddr) for c in listeners] == [("127.0.0.1", env.remote.vnc_port)]
-        os.kill(next(p.pid for p in family if p.name() == "chromium"), signal.SIGKILL)
+        children = psutil.Process(env.server.process.pid).children()
+        os.kill(next(p.pid for p in children if p.name() == "chromium"), signal.SIGKILL)
         with pytest.raises(RemoteError, match="Chromium"):
             while env.reset():
                 env.step(0)

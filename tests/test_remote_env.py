@@ -89,13 +89,13 @@ def test_each_failure_is_named_and_the_next_reset_connects_again(run):
     other_game = a3c_trainer.connect("arcade:gym-core.ShortDots-v0", address)
     fails("hosts gym-core.Dots-v0, not", other_game.reset, Refusal)
 
-    env = a3c_trainer.connect(DOTS, address, timeout=3, fps=2)
+    env = a3c_trainer.connect(DOTS, address, timeout=6, fps=2)
     env.reset()
     fails("already an active client", a3c_trainer.connect(DOTS, address).reset)
     (run.control / "step.hang").touch()
-    fails("sends pixels, but has sent no reward message for 3 s", lambda: env.step(0))
+    fails("sends pixels, but has sent no reward message for 6 s", lambda: env.step(0))
     (run.control / "step.hang").rename(run.control / "reset.hang")
-    fails("stuck in resetting for 3 s", env.reset)
+    fails("stuck in resetting for 6 s", env.reset)
     with pytest.raises(gym.error.ResetNeeded):
         env.step(0)
     (run.control / "reset.hang").unlink()

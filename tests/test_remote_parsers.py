@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import os
 import socket
 import struct
 import time
@@ -15,13 +16,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from remotes import describe, message, reward
 
-from a3c_trainer import addresses
+from a3c_trainer import addresses, passwords
 from a3c_trainer.errors import RemoteError, UsageError
 from a3c_trainer.remote import keys, rewarder, rfb, stamps
 from a3c_trainer.remote.lags import Lags
 from a3c_trainer.remote.rewarder_client import Episode
 from a3c_trainer.remote.vnc_client import VncClient
 from a3c_trainer.remote.vnc_server import VncServer
+from a3c_trainer.rundir import RunDir
 
 GREETING = b"RFB 003.008\n\1\1\0\0\0\0" + struct.pack(">HH16xI", 8, 6, 0)
 PORTS = st.integers(1, 65535)
@@ -222,3 +224,15 @@ def test_lags_in_a_case_worked_by_hand(monkeypatch):
             "reaction_time": 0.058,
         }
     )
+
+
+@pytest.mark.parametrize("flag", ["", "-r", "-r=", "--remotes="])
+def test_a_password_leaves_the_flags_and_outlasts_the_variable(flag, monkeypatch, tmp_path):
+    run, ours, other = RunDir(tmp_path), *addresses.remotes_in("vnc://h:1+2,h:3+4")
+    monkeypatch.setattr(os, "environ", {"A3C_VNC_PASSWORD": "B"})
+    assert passwords.take_from_flags([f"{flag}{ours}?password=A"]) == [f"{flag}{ours}"]
+    for environ in (os.environ, {"A3C_VNC_PASSWORD": "B"}, {}):
+        monkeypatch.setattr(os, "environ", environ)
+        passwords.save(run, f"{ours},{other}")
+        assert (passwords.of(ours), passwords.of(other)) == ("A", "B")
+    monkeypatch.undo()

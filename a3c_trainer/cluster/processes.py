@@ -40,7 +40,7 @@ def process_names(settings: Settings) -> list[str]:
     """Of those on the run's own machine."""
     workers = ["ray"] if settings.mode == "ray" else worker_names(settings)
     others = {"gate": settings.listen, "tb": settings.tensorboard, "view": settings.visualise}
-    return ["ps", *workers, *filter(others.get, others)]
+    return ["ps", *["learner"] * settings.traits.has_learner, *workers, *filter(others.get, others)]
 
 
 def worker_names(settings: Settings) -> list[str]:
@@ -54,7 +54,7 @@ def is_worker(name: str) -> bool:
 def command_of(name: str, run: RunDir) -> list[str]:
     if name in ("tb", "view", "gate", "ray"):
         return a3c_command("_tensorboard" if name == "tb" else f"_{name}", str(run))
-    job = ["worker", "--task", name.removeprefix("w-")] if is_worker(name) else ["ps"]
+    job = ["worker", "--task", name.removeprefix("w-")] if is_worker(name) else [name]
     return a3c_command("worker", "--log-dir", str(run), "--job-name", *job)
 
 

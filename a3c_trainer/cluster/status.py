@@ -102,7 +102,7 @@ def current(run: RunDir) -> Status:
     if not supervised:
         status.state = "failed"
         status.reason = "the supervisor was killed; the same command again resumes"
-        status.steps_per_second = 0.0
+        status.steps_per_second, status.listen = 0.0, None
         for process in status.processes:
             process.state, process.pid = "stopped", None
     elif status.state == "running":

@@ -181,8 +181,9 @@ class Supervisor:
     def _judge(self) -> None:
         """Decide whether the run is over."""
         server, workers = self._members["ps"], self._crew.workers
-        # On Ray, there are no workers without these.
-        vital = ["ps", "ray", "gate"] if self._settings.mode == "ray" else ["ps"]
+        vital: list[str] = [name for name in ("ps", "learner", "ray") if name in self._members]
+        if self._settings.listen and ("ray" in vital or self._journal.status.state == "starting"):
+            vital.append("gate")  # Otherwise the workers here can go on without it.
         if not self._has_log_dir():
             self._lingers = False
             self._conclude("failed", f"the log directory {self._run} was deleted or moved")

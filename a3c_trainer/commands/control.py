@@ -49,7 +49,7 @@ def stop(arguments: list[str]) -> int:
 
 def restart(arguments: list[str]) -> int:
     parser = run_parser("restart", "Restart one process of a live run, or start a stopped one.")
-    parser.add_argument("name", metavar="NAME", help="ps, tb, view, gate, w-0, w-1, ...")
+    parser.add_argument("name", metavar="NAME", help="ps, learner, tb, view, gate, w-0, w-1, ...")
     given = parser.parse_args(arguments)
     starts = _ask(given.run, "restart", name=given.name)["starts"]
     deadline = time.monotonic() + processes.SERVER_GRACE + 10

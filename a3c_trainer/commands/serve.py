@@ -1,9 +1,11 @@
 """`a3c serve`, and the server that a worker starts for itself."""
 
 import asyncio
+import contextlib
 import dataclasses
 import json
 import os
+import shlex
 import shutil
 import signal
 import socket
@@ -53,7 +55,9 @@ def main(arguments: list[str]) -> int:
         print(
             f"  watch:   a VNC viewer at {remote.host}:{remote.vnc_port}, with {passwords.hint()}"
         )
-        print(f"  train:   --env-id {settings.env_id} --remotes {remote}")
+        kwargs = ["--env-kwargs", json.dumps(given.env_kwargs)] if given.env_kwargs else []
+        words = ["--env-id", settings.env_id, *kwargs, "--remotes", str(remote)]
+        print(f"  train:   {shlex.join(words)}")
 
     serve.require_fit_password(given.host)
     listeners = [serve.listen(given.host, port) for port in (given.vnc_port, given.rewarder_port)]
@@ -101,8 +105,8 @@ def _serve(
     from a3c_trainer.remote import serve
 
     loop, code = asyncio.new_event_loop(), 1
-    vnc, rewarder = listeners
-    serving = loop.create_task(serve.serve(settings, vnc, rewarder, scratch, on_ready))
+    (vnc, rewarder), closing = listeners, contextlib.ExitStack()
+    serving = loop.create_task(serve.serve(settings, vnc, rewarder, scratch, closing, on_ready))
     processes.handle_endings(lambda *_: loop.call_soon_threadsafe(serving.cancel))
     try:
         loop.run_until_complete(serving)
@@ -114,5 +118,6 @@ def _serve(
     except BaseException:
         traceback.print_exc()
     finally:
+        closing.close()
         shutil.rmtree(scratch, ignore_errors=True)
         os._exit(code)

@@ -29,6 +29,7 @@ ROOM_SECONDS = 5.0  # A task that has waited this long for a full cluster is rep
 MAX_FAILURES = 3  # Of one worker's tasks in a row, each soon after its start.
 SETTLED_SECONDS = 60.0
 RETRY_SECONDS = 30.0  # After that many.
+_UNSEATED = ("waiting", "failed")
 
 
 class Placements:
@@ -37,6 +38,7 @@ class Placements:
         self._task = ray.remote(num_cpus=1, max_retries=0, scheduling_strategy="SPREAD")(keep)
         self._tasks: dict[str, tuple[Any, float]] = {}  # And when each was submitted.
         self._failures: dict[str, int] = {}
+        self._seated_at: dict[str, float] = {}  # When a task's host was last known to the run.
         self._retry_at: dict[str, float] = {}
 
     def turn(self, states: dict[str, str]) -> None:
@@ -47,13 +49,24 @@ class Placements:
             if name not in self._tasks and time.monotonic() > self._retry_at.get(name, 0):
                 task = self._task.options(name=name).remote({**self._orders, "name": name})
                 self._tasks[name] = task, time.monotonic()
+                self._seated_at.pop(name, None)
         tasks = [task for task, _ in self._tasks.values()]
         ended, _ = ray.wait(tasks, num_returns=len(tasks), timeout=0) if tasks else ([], [])
         for name, (task, submitted_at) in list(self._tasks.items()):
             if task in ended:
                 del self._tasks[name]
                 self._on_end(name, task, time.monotonic() - submitted_at)
+        self._cancel_silent_tasks(states)
         self._report_lack_of_room(states)
+
+    def _cancel_silent_tasks(self, states: dict[str, str]) -> None:
+        """The run has given up on their hosts, but Ray sees nothing wrong."""
+        self._seated_at |= {n: time.monotonic() for n in self._tasks if states[n] not in _UNSEATED}
+        long_ago = time.monotonic() - ROOM_SECONDS
+        for name, seated_at in list(self._seated_at.items()):
+            if states.get(name) == "waiting" and name in self._tasks and seated_at < long_ago:
+                ray.cancel(self._tasks[name][0], force=True)
+                del self._seated_at[name]
 
     def _on_end(self, name: str, task: Any, seconds: float) -> None:
         try:
@@ -98,7 +111,7 @@ def keep(orders: dict[str, Any]) -> tuple[int, str]:
             processes.a3c_command("_join_from_ray"),
             input=json.dumps(orders).encode(),
             stderr=errors,
-            preexec_fn=partial(processes.signal_when_parent_dies, signal.SIGTERM),
+            preexec_fn=partial(processes.signal_when_parent_dies, signal.SIGKILL),
         ).returncode
         errors.seek(0)
         output = errors.read()

@@ -12,6 +12,7 @@ import zmq
 from a3c_trainer.errors import RunError
 from a3c_trainer.joinkey import JoinKey
 from a3c_trainer.params import wire
+from a3c_trainer.params.messages import FOR_LEARNER
 from a3c_trainer.params.parcel import Parcel
 from a3c_trainer.rollout import Floats, Rollout, Weights
 
@@ -104,16 +105,32 @@ class Client:
 
         If that is too soon for the server, they go with a later one.
         """
+        self._parcel.add_gradient(gradient, losses)
+        if fresh:
+            self._parcel.add_counts(fresh)
+        if time.monotonic() - self._pushed_at >= self._pace:
+            self._send_parcel({})
+
+    def send(self, fresh: Rollout, for_learner: wire.Arrays) -> None:
+        """In place of a gradient."""
+        self._parcel.add_counts(fresh)
+        self._send_parcel({f"{FOR_LEARNER}{name}": array for name, array in for_learner.items()})
+
+    def fetch(self) -> wire.Arrays:
+        """The next rollout that a worker has sent, whenever that is."""
+        while not (arrays := self._request({"kind": "fetch", "epoch": self._epoch})[1]):
+            self.pull()  # A new server, which we must join first.
+        return arrays
+
+    def _send_parcel(self, more: wire.Arrays) -> None:
         assert self._weights
-        self._parcel.add(gradient, losses, fresh)
         now = time.monotonic()
-        if now - self._pushed_at < self._pace:
-            return
         parcel, self._parcel, self._pushed_at = self._parcel, Parcel(), now
         header, arrays = parcel.packed()
+        arrays |= more
         header |= {"kind": "push", "epoch": self._epoch, "version": self._weights.version}
         header["warnings"] = [self._warnings.pop(0) for _ in range(len(self._warnings))]
-        if self._pace:
+        if self._pace and parcel.gradients:
             header["scalars"]["diagnostics/gradients_per_push"] = parcel.gradients
         if parcel.oldest_version is not None:
             lag = max(0, self._weights.version - parcel.oldest_version)

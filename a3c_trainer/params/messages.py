@@ -17,6 +17,7 @@ from a3c_trainer.rollout import Episode, Floats
 MAX_STEPS = 10**8
 MAX_IMAGE_SIDE = 1024
 MAX_VARIANCE = 1e32
+FOR_LEARNER = "rollout/"  # Arrays whose names begin so are passed on.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,7 +42,8 @@ class Offer:
 class Push:
     serial: int
     version: int  # Of the weights that the gradient belongs to.
-    gradient: Floats
+    gradient: Floats | None  # A push has either this,
+    rollout: Arrays  # or this.
     is_finite: bool
     steps: int  # New ones: replayed steps are not counted again.
     dropped_steps: int
@@ -58,9 +60,13 @@ class Push:
         dropped_steps = wire.count(header, "dropped_steps")
         if version > store.version or steps + dropped_steps > MAX_STEPS:
             raise BadMessage("its version or its count of steps is impossible")
-        gradient = wire.array(arrays, "gradient", np.float32, store.weights.shape)
-        with np.errstate(all="ignore"):  # One pass finds NaN, infinity and overflow alike.
-            is_finite = bool(np.isfinite(gradient @ gradient))
+        names = [n for n in arrays if isinstance(n, str) and n.startswith(FOR_LEARNER)]
+        rollout = {name.removeprefix(FOR_LEARNER): arrays[name] for name in names}
+        gradient, is_finite = None, True
+        if not rollout:
+            gradient = wire.array(arrays, "gradient", np.float32, store.weights.shape)
+            with np.errstate(all="ignore"):  # One pass finds NaN, infinity and overflow alike.
+                is_finite = bool(np.isfinite(gradient @ gradient))
         scalars = wire.field(header, "scalars", dict)
         if len(scalars) > 32 or not all(re.fullmatch(r"[\w/]{1,64}", t, re.A) for t in scalars):
             raise BadMessage("its scalars are too many, or badly named")
@@ -68,6 +74,7 @@ class Push:
             serial=wire.count(header, "serial"),
             version=version,
             gradient=gradient,
+            rollout=rollout,
             is_finite=is_finite,
             steps=steps,
             dropped_steps=dropped_steps,

@@ -1,4 +1,4 @@
-"""What a worker has to tell the server: one gradient, or the sum of several."""
+"""What a worker has yet to push: the counts of its rollouts, and the sum of its gradients."""
 
 from typing import Any
 
@@ -21,12 +21,12 @@ class Parcel:
         self._episodes: list[Episode] = []
         self._moments: dict[str, Normaliser] = {}
 
-    def add(self, gradient: Floats, losses: dict[str, float], fresh: Rollout | None) -> None:
+    def add_gradient(self, gradient: Floats, losses: dict[str, float]) -> None:
         self._sum = self._sum + gradient if self.gradients else gradient
         self.gradients += 1
         self._losses = losses
-        if fresh is None:
-            return
+
+    def add_counts(self, fresh: Rollout) -> None:
         if self.oldest_version is None:
             self.oldest_version = fresh.version
         self.steps += fresh.steps
@@ -50,5 +50,6 @@ class Parcel:
             "episodes": self._episodes,
         }
         arrays: Arrays = {n: np.stack([m.mean, m.variance]) for n, m in self._moments.items()}
-        arrays["gradient"] = self._sum / self.gradients if self.gradients > 1 else self._sum
+        if self.gradients:
+            arrays["gradient"] = self._sum / self.gradients if self.gradients > 1 else self._sum
         return header, arrays

@@ -14,12 +14,13 @@ from a3c_trainer.errors import RunError
 from a3c_trainer.heartbeat import Heartbeat
 from a3c_trainer.metrics import Mark, Metrics
 from a3c_trainer.params import messages, wire
+from a3c_trainer.params.inbox import Inbox
 from a3c_trainer.params.saver import Saver
 from a3c_trainer.params.store import MISFIT, Store
 from a3c_trainer.params.tally import Tally
 from a3c_trainer.params.turns import Turns
 from a3c_trainer.params.wire import Arrays, BadMessage, Header
-from a3c_trainer.rollout import Weights
+from a3c_trainer.rollout import Floats, Weights
 from a3c_trainer.rundir import Launch, RunDir
 
 REPORT_SECONDS = 0.25
@@ -47,6 +48,7 @@ class Peer:
     token: str
     host: int | None  # None on the server's own machine.
     heard_at: float = 0.0  # Its last pull.
+    supplied_at: float = 0.0  # The last that brought it weights.
     serial: int = 0  # Of its last push.
     pulled_at: int = 0  # The server's count of pushes at its last pull.
     contributed: bool = False
@@ -58,6 +60,7 @@ class Server:
     ) -> None:
         """`cpus` is how many gradients the workers can compute at once."""
         self._turns: dict[int | None, Turns[Request]] = {None: Turns(cpus)}  # Of each host.
+        self._inbox = Inbox[Request]()
         self._launch, self._heartbeat, self._tell = launch, heartbeat, tell
         self._settings = run.read_settings()
         self._epoch = uuid.uuid4().hex  # Gradients of an earlier server's weights are refused.
@@ -86,9 +89,7 @@ class Server:
         while not (until() or self._tally.limit_met):
             if self._socket.poll(50):
                 self._receive()
-            for turns in self._turns.values():
-                for request in turns.grant():
-                    self._send_weights(request)
+            self._answer_waiting()
             self._heartbeat.tick()
             self._tally.check_clock()
             now = time.monotonic()
@@ -110,6 +111,13 @@ class Server:
         self._metrics.close()
         self._saver.close()
 
+    def _answer_waiting(self) -> None:
+        if delivery := self._inbox.deliver():
+            self._reply(delivery[0], {"kind": "rollout"}, arrays=delivery[1])
+        for turns in self._turns.values() if self._inbox.has_room else []:
+            for request in turns.grant():
+                self._send_weights(request)
+
     def _receive(self) -> None:
         address, *frames = self._socket.recv_multipart(copy=False)
         header: Header = {}
@@ -130,7 +138,7 @@ class Server:
             )
             return
         name, token = wire.field(header, "name", str), wire.field(header, "token", str)
-        if not re.fullmatch(r"w-[0-9]{1,4}", name):
+        if not re.fullmatch(r"w-[0-9]{1,4}|learner", name):
             raise BadMessage("its name is not a worker's")
         match header.get("kind"):
             case "join":
@@ -138,10 +146,14 @@ class Server:
                 if name not in self._peers or self._peers[name].token != token:
                     self._peers[name] = Peer(token, self._host_of(header))
                 self._send_weights(request)
-            case "pull" if self._has_joined(header):
-                self._turns[self._peers[name].host].ask(name, request)
-            case "pull":
+            case "pull" | "fetch" if not self._has_joined(header):
                 self._reply(request, {"kind": "unknown"})
+            case "pull" if name == "learner":  # All the others are waiting for it.
+                self._send_weights(request)
+            case "pull":
+                self._turns[self._peers[name].host].ask(name, request)
+            case "fetch":
+                self._inbox.ask(request, (token, header.get("serial")))
             case "push":
                 if self._store and self._has_joined(header):
                     self._turns[self._peers[name].host].finish(name)
@@ -176,15 +188,24 @@ class Server:
         peer = self._peers[header["name"]]
         peer.pulled_at, peer.heard_at = self._pushes, time.monotonic()
         reply = {"epoch": self._epoch, "version": version, "contributed": peer.contributed}
-        reply["pace"] = self._pace_of(peer)
-        if header["kind"] == "pull" and header.get("version") == version:
+        reply["pace"] = pace = self._pace_of(peer)
+        # A worker that only acts has no gradients to sum, so it gets new weights less often.
+        is_too_soon = self._settings.traits.has_learner and peer.heard_at - peer.supplied_at < pace
+        if header["kind"] == "pull" and (header.get("version") == version or is_too_soon):
             self._reply(request, {"kind": "unchanged", **reply})
         else:
+            peer.supplied_at = peer.heard_at
             self._reply(request, {"kind": "weights", **reply}, self._store.published)
 
-    def _reply(self, request: Request, header: Header, weights: Weights | None = None) -> None:
-        arrays = weights._asdict() if weights else {}
+    def _reply(
+        self,
+        request: Request,
+        header: Header,
+        weights: Weights | None = None,
+        arrays: Arrays | None = None,
+    ) -> None:
         if weights:
+            arrays = weights._asdict()
             header["version"] = arrays.pop("version")
         serial = request.header.get("serial")
         frames = wire.encode({**header, "serial": serial if type(serial) is int else None}, arrays)
@@ -214,17 +235,24 @@ class Server:
         if push.image is not None:
             self._metrics.image(push.image.copy())
         staleness = store.version - push.version
-        self._metrics.scalar("diagnostics/gradient_staleness", staleness)
+        if push.gradient is not None:
+            self._metrics.scalar("diagnostics/gradient_staleness", staleness)
+            self._non_finite = 0 if push.is_finite else self._non_finite + 1
         if not push.is_finite:
             self._refuse_non_finite(name)
             return
-        self._non_finite, peer.contributed = 0, True
+        peer.contributed = True
         for tag, value in push.scalars.items():
             self._metrics.scalar(tag, value)
-        if staleness > self._settings.max_staleness:
-            return
-        self._contributors.add(name)
-        norm = store.add_gradient(push.gradient, self._pushes - peer.pulled_at)
+        if push.gradient is None:
+            self._contributors.add(name)
+            self._inbox.put(push.rollout)
+        elif staleness <= self._settings.max_staleness:
+            self._contributors.add(name)
+            self._apply(push.gradient, peer, store)
+
+    def _apply(self, gradient: Floats, peer: Peer, store: Store) -> None:
+        norm = store.add_gradient(gradient, self._pushes - peer.pulled_at)
         self._pushes += 1
         if norm is not None:
             self._metrics.scalar("diagnostics/pushes_per_update", store.pushes_per_update)
@@ -238,7 +266,6 @@ class Server:
 
     def _refuse_non_finite(self, name: str) -> None:
         self._warn(f"{name} sent a gradient with NaN or infinity; it was dropped", about=name)
-        self._non_finite += 1
         if self._non_finite >= MAX_NON_FINITE:
             self._flush()
             self._metrics.close()

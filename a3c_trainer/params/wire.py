@@ -13,7 +13,7 @@ MAX_NUMBER = 1e30
 
 Header = dict[str, Any]
 Arrays = dict[str, NDArray[Any]]
-_DTYPES = ("float32", "float64", "uint8")
+_DTYPES = ("float32", "float64", "uint8", "int32")
 T = TypeVar("T")
 
 

@@ -86,15 +86,17 @@ class BrowserStage:
             self._tools.evaluate(TWO_FRAMES)
             self._score, _ = self._read()
         except ScriptError as error:
-            raise UsageError(f"in {page.url}: {error}") from None
+            # If it has worked before, a new browser may mend it.
+            raise (RunError if self._ends_at else UsageError)(f"in {page.url}: {error}") from None
         self._ends_at = time.monotonic() + page.seconds
 
     def _load(self) -> None:
         """Until the score can be read, since a game may start some time after its page."""
         self._tools.evaluate("window.a3cIsStale = true")
-        if error := self._tools.call("Page.navigate", url=self._page.url).get("errorText"):
+        navigation = self._tools.call("Page.navigate", url=self._page.url)
+        if error := navigation.get("errorText"):
             raise RunError(f"cannot load {self._page.url}: {error}")
-        if "#" in self._page.url and self._is_loaded:  # Else only the fragment would change.
+        if "loaderId" not in navigation:  # Only the address's fragment was looked at.
             self._tools.call("Page.reload")
         until = time.monotonic() + START_SECONDS
         while True:
@@ -151,6 +153,8 @@ class BrowserStage:
         command += ["--window-size={},{}".format(*size), f"--user-data-dir={self._scratch}/profile"]
         command += ["--no-sandbox"] if os.geteuid() == 0 else []  # As root, it has no other way.
         homes = dict.fromkeys(["XDG_CONFIG_HOME", "XDG_CACHE_HOME", "TMPDIR"], str(self._scratch))
+        if len(os.fsencode(self._scratch)) > 60:  # Too long for the socket that it makes there.
+            homes["TMPDIR"] = "/tmp"
         with theirs:
             self._start(
                 ["sh", "-c", 'exec "$@" 3<&0 4<&0 </dev/null', "sh", *command],

@@ -8,7 +8,7 @@ import urllib.parse
 from pathlib import Path
 from typing import Any
 
-from a3c_trainer import config, ids
+from a3c_trainer import config, ids, passwords
 from a3c_trainer.config import Settings
 from a3c_trainer.errors import UsageError
 from a3c_trainer.remote.hosted import Hosted
@@ -104,6 +104,7 @@ def gym_core(settings: Settings) -> tuple[Game, Hosted]:
 
 def require_own_server(game: Game) -> None:
     """For a run without `--remotes`."""
+    passwords.for_server()
     if game.family == "flashgames":
         raise UsageError(
             f"{game.env_id} needs --remotes, with a Universe server that has the game: Flash games "

@@ -57,7 +57,7 @@ class OwnServer:
         """Why it has died, if it has. A traceback of its own is in our output."""
         if not self.process or not self.process.stdout:
             return None
-        if "remote" in self._answer and select.select([self.process.stdout], [], [], 1)[0]:
+        if "remote" in self._answer and select.select([self.process.stdout], [], [], 2)[0]:
             self._answer = json.loads(self.process.stdout.readline() or "{}")
         if "error" in self._answer:
             return (Refusal if self._answer["is_final"] else RemoteError)(self._answer["error"])

@@ -45,9 +45,7 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 def require_fit_password(host: str) -> None:
-    password = passwords.default()
-    if ":" in password or not password.isascii():
-        raise UsageError(f"${passwords.VARIABLE} must be ASCII, with no colon")
+    password = passwords.for_server()
     try:
         is_local = addresses.is_loopback(socket.gethostbyname(host))
     except (OSError, UnicodeError):
@@ -64,6 +62,7 @@ async def serve(
     vnc: socket.socket,
     rewarder_listener: socket.socket,
     scratch: str,
+    closing: contextlib.ExitStack,
     on_ready: Callable[[Game, Remote], None],
 ) -> NoReturn:
     # The game has one thread to itself, so pings are answered even while it resets.
@@ -71,21 +70,20 @@ async def serve(
     host, vnc_port = vnc.getsockname()
     remote = Remote(host, vnc_port, rewarder_listener.getsockname()[1])
     wake = asyncio.Event()
-    with contextlib.ExitStack() as closing:
-        stage: Stage
-        if settings.env_id.rpartition(":")[2].startswith("gym-core."):
-            stage = await GymStage.open(settings, vnc, wake.set)
-        else:
-            games.require_own_server(game := games.game_of(settings))
-            stage = BrowserStage(game, vnc, scratch, closing)
-        game = stage.game
-        rewarder = RewarderServer(game.env_id, game.fps, passwords.default(), wake.set)
-        await rewarder.start(rewarder_listener)
+    stage: Stage
+    if settings.env_id.rpartition(":")[2].startswith("gym-core."):
+        stage = await GymStage.open(settings, vnc, wake.set)
+    else:
+        games.require_own_server(game := games.game_of(settings))
+        stage = BrowserStage(game, vnc, scratch, closing)
+    game = stage.game
+    rewarder = RewarderServer(game.env_id, game.fps, passwords.default(), wake.set)
+    await rewarder.start(rewarder_listener)
+    await _begin_episode(stage, rewarder)
+    on_ready(game, remote)
+    while True:
+        await _play_episode(stage, rewarder, wake)
         await _begin_episode(stage, rewarder)
-        on_ready(game, remote)
-        while True:
-            await _play_episode(stage, rewarder, wake)
-            await _begin_episode(stage, rewarder)
 
 
 async def _begin_episode(stage: Stage, rewarder: RewarderServer) -> None:

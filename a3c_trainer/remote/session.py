@@ -46,10 +46,9 @@ class Session:
 
     def _connect(self, remote: Remote, closing: contextlib.ExitStack) -> None:
         game, password = self._game, passwords.of(remote)
-        connection = closing.enter_context(self._dial(remote.host, remote.vnc_port))
+        connection, is_near = self._dial(remote.host, remote.vnc_port, closing)
         # Nearby, compression costs more than it saves. Elsewhere, stamps must arrive exactly.
         encodings = vnc_client.LOSSY if game.family == "flashgames" else vnc_client.LOSSLESS
-        is_near = addresses.is_loopback(connection.getpeername()[0])
         self._vnc = vnc_client.VncClient(connection, password, () if is_near else encodings)
         height, width, _ = self._vnc.screen.shape
         if not game.region.fits(self._vnc.screen):
@@ -63,23 +62,27 @@ class Session:
         if game.family == "gym-core":
             self._watched = Region(0, 0, width, height)
 
-        connection = closing.enter_context(self._dial(remote.host, remote.rewarder_port))
+        connection, _ = self._dial(remote.host, remote.rewarder_port, closing)
         uri = f"ws://{remote.host}:{remote.rewarder_port}/"
         self._rewarder = RewarderClient(connection, uri, password)
         closing.callback(self._rewarder.close)
 
-    def _dial(self, host: str, port: int) -> socket.socket:
+    def _dial(
+        self, host: str, port: int, closing: contextlib.ExitStack
+    ) -> tuple[socket.socket, bool]:
+        """The connection, and whether it is on loopback."""
         self._on_wait()
         try:
             # Half, so that the wait is over before a worker counts as hung.
             patience = min(ANSWER_SECONDS, self._timeout / 2)
-            connection = socket.create_connection((host, port), patience)
+            connection = closing.enter_context(socket.create_connection((host, port), patience))
+            is_near = addresses.is_loopback(connection.getpeername()[0])
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         except (OSError, UnicodeError) as error:
             cause = getattr(error, "strerror", None) or error
             raise RemoteError(f"cannot connect to port {port}: {cause}") from None
         self._on_wait()
-        return connection
+        return connection, is_near
 
     def reset(self, seed: int | None) -> Pixels:
         """The first picture of an episode. After an ending, the remote starts one by itself."""
@@ -133,6 +136,7 @@ class Session:
 
     def _follow_frames(self) -> None:
         """Act as soon as the next frame comes, so that the remote's next step has our answer."""
+        self._catch_up()
         seen = self._drawn_ms()
         until = time.monotonic() + 1.5 / self._game.fps
         while self._drawn_ms() == seen and self._fetch(until):
@@ -142,8 +146,7 @@ class Session:
         period = 1 / self._game.fps
         self._due = max(self._due + period, time.monotonic())  # Lost time is not made up.
         time.sleep(max(0.0, self._due - time.monotonic()))
-        while self._vnc.receive(until=0) is not None:  # A late answer to an earlier request.
-            self._updated_at = time.monotonic()
+        self._catch_up()
         self._fetch(self._due + period / 4)
 
     def _advance_remote(self, episode: Episode) -> None:
@@ -169,6 +172,11 @@ class Session:
                 f"it sends pixels, but has sent no reward message for {self._timeout:g} s"
             )
 
+    def _catch_up(self) -> None:
+        """Read any late answers to earlier requests."""
+        while self._vnc.receive(until=0) is not None:
+            self._updated_at = time.monotonic()
+
     def _fetch(self, until: float) -> bool:
         self._vnc.request(self._watched)
         if self._vnc.receive(until) is None:
@@ -178,8 +186,7 @@ class Session:
 
     def _refresh(self) -> None:
         """Get every pixel anew, as the screen is from now on."""
-        while self._vnc.receive(until=0) is not None:
-            pass
+        self._catch_up()
         pixels: int | None = 0
         until = time.monotonic() + self._timeout
         while (pixels or 0) < self._watched.width * self._watched.height:
