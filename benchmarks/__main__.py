@@ -10,7 +10,7 @@ BENCHMARKS: dict[str, Callable[[list[int]], None]] = {
     "pong": learning.pong,
     **{f"pong-{n}": partial(learning.pong, workers=n) for n in (1, 4, 8, 32)},
     "peers": peers.pong,
-    "plot": plot.score_against_time,
+    "plot": plot.draw_all,
     "classic": learning.classic,
     **{name: partial(learning.control, name) for name in learning.CONTROL},
     **{f"{name}-peers": partial(peers.control, name) for name in learning.CONTROL},
