@@ -163,7 +163,7 @@ class Settings:
     gae_lambda: float = _learning(0.92, help="1 gives plain n-step returns", high=1)
     entropy_weight: float = _learning(0.02, help="of the entropy bonus")
     value_weight: float = _learning(0.5, help="of the squared value error")
-    ratio_clip: float = _learning(0.5, help="PPO's bound on the policy ratio; 0 for plain A3C")
+    ratio_clip: float = _learning(0.5, help="a3c's bound on the policy ratio, as in PPO; 0 is none")
     normalise_advantages: bool = _learning(True, help="to mean 0 and deviation 1 in each batch")
     reuse: float = _learning(
         6, help="how often a step is learned from, on average; 1 is no replay", low=1, high=64
@@ -198,7 +198,7 @@ class Settings:
     max_grad_norm: float = _learning(40.0, help="an update's gradient is clipped to it", low=1e-12)
 
     exploration: float = _apex(0.4, help="the highest chance of a random action", high=1)
-    n_step: int = _apex(3, help="rewards in a target, before it bootstraps", low=1, high=10_000)
+    n_step: int = _apex(8, help="rewards in a target, before it bootstraps", low=1, high=10_000)
     target_updates: int = _apex(100, help="between two copies to the target network", low=1)
     replay_start: int = _apex(4000, help="steps in the replay before the learner starts", low=1)
 

@@ -41,6 +41,6 @@ def upgraded(stored: dict[str, Any]) -> dict[str, Any]:
             values |= {"flatten": True, "hidden_size": 64}  # Whatever size was stored.
     if version < 4:
         values |= {"remotes": None, "listen": None, "ray_address": None, "max_push_rate": 300.0}
-        values |= {"algo": "a3c", "exploration": 0.4, "n_step": 3}
+        values |= {"algo": "a3c", "exploration": 0.4, "n_step": 8}
         values |= {"target_updates": 100, "replay_start": 4000}
     return values

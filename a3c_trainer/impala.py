@@ -108,13 +108,6 @@ class Learner:
                 deviation = 1.0
                 if settings.normalise_advantages:
                     advantages, deviation = standardised(advantages, batch.acted)
-                if settings.ratio_clip:
-                    # Replay would push one lucky action further and further. As in PPO, the push
-                    # ends once its probability has moved far enough.
-                    moved = tf.sign(advantages) * (ratios - 1)
-                    advantages *= tf.cast(
-                        moved < settings.ratio_clip * cooling.boldness, tf.float32
-                    )
 
             each = [
                 -log_probs * advantages,

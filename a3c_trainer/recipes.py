@@ -53,25 +53,44 @@ VECTORS: dict[str, Any] = {
 CONTINUOUS: dict[str, Any] = {"entropy_weight": 0.0}
 REMOTE: dict[str, Any] = {"envs_per_worker": 1}
 
-# For each algorithm: with images, and then what differs for vectors.
 IMPALA: dict[str, Any] = {
     "rollout_length": 16,
-    "reuse": 4,
     "gae_lambda": 0.95,
+    "entropy_weight": 0.01,
+    "reuse": 4,
+    "learning_rate": 1e-3,
+    "halving_updates": 3000,
+}
+IMPALA_VECTORS: dict[str, Any] = {
+    "rollout_length": 32,
+    "gamma": 0.995,
+    "gae_lambda": 1.0,
+    "entropy_weight": 0.03,
+    "reuse": 8,
+    "replay_steps": 16_000,
     "learning_rate": 2e-3,
+    "halving_updates": 1500,
 }
 APEX: dict[str, Any] = {
-    "reuse": 4,
     "batch_size": 128,
-    "replay_steps": 100_000,
+    "replay_steps": 50_000,
     "priority": 0.6,
-    "learning_rate": 1e-3,
-    "halving_updates": 10_000,
+    "learning_rate": 5e-4,
+    "halving_updates": 5000,
 }
+APEX_VECTORS: dict[str, Any] = {
+    "reuse": 8,
+    "batch_size": 256,
+    "replay_steps": 200_000,
+    "learning_rate": 2e-3,
+    "n_step": 5,
+    "target_updates": 50,
+}
+# What an algorithm changes, and what more it changes where there is no image.
 BY_ALGORITHM: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
     "a3c": ({}, {}),
-    "impala": (IMPALA, {}),
-    "apex": (APEX, {"hidden_size": 128}),
+    "impala": (IMPALA, IMPALA_VECTORS),
+    "apex": (APEX, APEX_VECTORS),
 }
 
 
