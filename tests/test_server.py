@@ -94,6 +94,7 @@ class Rig:
         socket.send_multipart(wire.encode(join, {"flat": ONES}))
         epoch = wire.decode(socket.recv_multipart())[0]["epoch"]
         push = {**me, "kind": "push", "epoch": epoch, "version": 0, "steps": 1}
+        push["dropped_steps"] = 0
         return socket, join, {**push, "episodes": [], "scalars": {}, "warnings": []}
 
 
