@@ -62,6 +62,15 @@ def test_in_real_time_every_episode_has_its_whole_score_and_only_its_own_frames(
             wait_for(lambda: env.reset() and any("reaction_time" in s[4] for s in play(env)))
 
 
+def test_an_agent_that_sleeps_past_the_end_gets_its_reward_and_no_later_frame(run):
+    with a3c_trainer.connect(DOTS, str(serve(run)[1]), fps=10) as env:
+        first = env.reset()[0]
+        session = env._session
+        wait_for(lambda: session._rewarder.newest.number > session._episode.number)
+        picture, reward, terminated, *_ = env.step(1)
+        assert (picture == first).all() and reward == WHOLE_SCORE and terminated
+
+
 def test_a_time_limit_truncates_and_the_screen_after_it_is_never_seen(run):
     env_id = "arcade:gym-core.ShortDotsSync-v0"
     with a3c_trainer.connect(env_id, str(serve(run, env_id)[1])) as env:
