@@ -6,6 +6,8 @@ import socket
 import tempfile
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import psutil
@@ -26,6 +28,7 @@ from benchmarks.runs import recorded
 
 WEIGHTS = 207_127  # Of the default network on Pong.
 WARM_UP_SECONDS, SECONDS = 4, 10
+AT_ONCE = 8  # With one request in flight, we would time the round trip, and not the server.
 
 
 def _serve(run: RunDir, launch: Launch) -> None:
@@ -84,7 +87,7 @@ def capacity_through_gate(_: list[int]) -> None:
 def _feed(
     clients: list[Client], settings: Settings, watched: dict[str, psutil.Process]
 ) -> dict[str, float]:
-    """The workers take turns, so each push is as late as it can be: by all the others'."""
+    """The workers take turns, so each push is late by about one of each of the others."""
     gradient = np.random.default_rng(0).standard_normal(WEIGHTS, np.float32)
     shape = (settings.frame_size, settings.frame_size, settings.frame_stack)
     ones = np.ones((settings.rollout_length, settings.num_envs), np.float32)
@@ -101,18 +104,27 @@ def _feed(
             [time.monotonic(), psutil.net_io_counters(pernic=True)["lo"].bytes_sent, *cpu]
         )
 
-    for seconds in (WARM_UP_SECONDS, SECONDS):
-        rounds, pushes, before = 0, 0, counters()
-        while time.monotonic() - before[0] < seconds:
-            for client in clients:
+    def play(share: list[Client], until: float) -> tuple[int, int]:
+        """The gradients offered, and the pushes that carried them."""
+        rounds = pushes = 0
+        while time.monotonic() < until:
+            for client in share:
                 client.push(gradient, {}, None if rounds % pushes_per_rollout else rollout)
                 pushes += not client.is_summing
                 client.pull()
             rounds += 1
+        return rounds * len(share), pushes
+
+    shares = [clients[first::AT_ONCE] for first in range(AT_ONCE)]
+    with ThreadPoolExecutor(AT_ONCE) as threads:
+        for seconds in (WARM_UP_SECONDS, SECONDS):
+            before = counters()
+            played = list(threads.map(partial(play, until=before[0] + seconds), shares))
     elapsed, sent, *cpu = counters() - before
     for client in clients:
         client.close()
-    steps = rounds * len(clients) * rollout.steps / pushes_per_rollout
+    gradients, pushes = np.sum(played, axis=0)
+    steps = gradients * rollout.steps / pushes_per_rollout
     return {
         "pushes_per_second": round(pushes / elapsed),
         "steps_per_second": round(steps / elapsed),
