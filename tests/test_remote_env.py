@@ -67,6 +67,7 @@ def test_an_agent_that_sleeps_past_the_end_gets_its_reward_and_no_later_frame(ru
         first = env.reset()[0]
         session = env._session
         wait_for(lambda: session._rewarder.newest.number > session._episode.number)
+        wait_for(lambda: session._refresh() or (session._cropped() != first).any())
         picture, reward, terminated, *_ = env.step(1)
         assert (picture == first).all() and reward == WHOLE_SCORE and terminated
 
