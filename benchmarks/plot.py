@@ -49,4 +49,4 @@ def _draw(
         axes.axhline(level, color="grey", linestyle=style, label=label)
     unit = "thousands of steps" if column == STEPS else "seconds from launch"
     axes.set(title=title, xlabel=unit, ylabel="mean of the last 20 episodes", xlim=0)
-    axes.legend(loc="lower right", fontsize="small")
+    axes.legend(fontsize="small")
