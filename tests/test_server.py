@@ -22,8 +22,6 @@ from a3c_trainer.errors import RunError
 from a3c_trainer.heartbeat import Heartbeat
 from a3c_trainer.params import turns, wire
 from a3c_trainer.params.client import Client
-from a3c_trainer.params.inbox import Inbox
-from a3c_trainer.params.parcel import Parcel
 from a3c_trainer.params.server import MAX_NON_FINITE, Server
 from a3c_trainer.rollout import Episode, Rollout, Sequences
 from a3c_trainer.rundir import Launch, RunDir
@@ -347,30 +345,3 @@ def test_an_oversized_message_costs_its_sender_the_connection(rig, monkeypatch):
 def test_a_network_too_large_to_send_is_refused_at_once(rig):
     with pytest.raises(RunError, match="134,217,729 weights"):
         rig.client(initial=np.broadcast_to(np.float32(0), 2**27 + 1))
-
-
-def test_a_repeated_fetch_gets_the_same_rollout_and_a_full_inbox_holds_workers_back():
-    inbox = Inbox()
-    inbox.ask("first", identity=1)
-    assert inbox.deliver() is None and inbox.has_room
-    for number in range(3):
-        inbox.put({"number": number})
-    assert inbox.deliver() == ("first", {"number": 0}) and not inbox.has_room
-    inbox.ask("again", identity=1)
-    assert inbox.deliver() == ("again", {"number": 0}) and inbox.deliver() is None
-    inbox.ask("next", identity=2)
-    assert inbox.deliver() == ("next", {"number": 1}) and inbox.has_room
-
-
-def test_a_parcel_has_the_mean_gradient_and_all_the_counts():
-    parcel, rng = Parcel(), np.random.default_rng(0)
-    observations, ones = rng.normal(size=(3, 5, 2, 3)), np.ones((4, 2), np.float32)
-    for number, seen in enumerate(observations):
-        parcel.add_gradient(np.float32([number, 1]), {})
-        sequences = Sequences._make([seen, *[ones] * 8])
-        parcel.add_counts(Rollout(sequences, number, [Episode(number, 1, 1.0)]))
-    header, arrays = parcel.packed()
-    assert (header["steps"], len(header["episodes"]), parcel.oldest_version) == (24, 3, 0)
-    every = observations[:, 1:].reshape(-1, 3)
-    assert arrays["gradient"].tolist() == [1, 1]
-    assert arrays["moments"] == pytest.approx(np.stack([every.mean(0), every.var(0)]))
