@@ -12,14 +12,14 @@ from typing import NamedTuple, NoReturn
 import numpy as np
 import tensorflow as tf
 
-from a3c_trainer.batch import Batch
-from a3c_trainer.compiled import Compiled, compile_for
-from a3c_trainer.config import Cooling, Settings
-from a3c_trainer.distributions import Distribution
+from a3c_trainer.environments.vector import Batch
 from a3c_trainer.model import Network
-from a3c_trainer.params.client import Client
-from a3c_trainer.replay import Minibatch, Replay
-from a3c_trainer.rollout import Floats, Rollout, Sequences, Weights
+from a3c_trainer.nn.compiled import Compiled, compile_for
+from a3c_trainer.nn.distributions import Distribution
+from a3c_trainer.ps.client import Client
+from a3c_trainer.rl.recent import Minibatch, Replay
+from a3c_trainer.rl.trajectory import Floats, Rollout, Sequences, Weights
+from a3c_trainer.settings.groups import Cooling, Settings
 
 LOSS_TAGS = ("model/policy_loss", "model/value_loss", "model/entropy")
 

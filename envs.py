@@ -8,10 +8,11 @@ import numpy as np
 from gymnasium.spaces import Box
 from numpy.typing import NDArray
 
-from a3c_trainer import config, ids, spaces
-from a3c_trainer.config import Settings
+from a3c_trainer.environments import ids, spaces
 from a3c_trainer.errors import BadNumber, EnvError, UsageError
-from a3c_trainer.rollout import MAX_MAGNITUDE
+from a3c_trainer.rl.trajectory import MAX_MAGNITUDE
+from a3c_trainer.settings import groups as config
+from a3c_trainer.settings.groups import Settings
 
 Env = gym.Env[Any, Any]
 Pixels = NDArray[np.uint8]

@@ -12,12 +12,12 @@ import numpy as np
 import tensorflow as tf
 from keras import layers
 
-from a3c_trainer import imports
-from a3c_trainer.config import Settings, convolutions_of
-from a3c_trainer.distributions import distribution_for
+from a3c_trainer.environments.spaces import Layout, Space
 from a3c_trainer.errors import UsageError
-from a3c_trainer.rollout import Floats, Weights
-from a3c_trainer.spaces import Layout, Space
+from a3c_trainer.nn.distributions import distribution_for
+from a3c_trainer.rl.trajectory import Floats, Weights
+from a3c_trainer.settings.groups import Settings, convolutions_of
+from a3c_trainer.system import imports
 
 INPUT_CLIP = 10.0  # In standard deviations.
 CLASSIC_LSTM_SIZE = 256

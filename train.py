@@ -10,15 +10,20 @@ import sys
 import time
 from typing import Any
 
-from a3c_trainer import checkpoint, config, flags, machine, passwords, probe, recipes
-from a3c_trainer.cluster import launch, launchers, processes
-from a3c_trainer.cluster.status import Status
-from a3c_trainer.config import Settings
 from a3c_trainer.errors import UsageError, exit_with
-from a3c_trainer.metrics import Mark
-from a3c_trainer.network import listening
-from a3c_trainer.rundir import RunDir
-from a3c_trainer.transfer import Donor
+from a3c_trainer.launch import flags, probe
+from a3c_trainer.launch import lifecycle as launch
+from a3c_trainer.launch.warm_start import Donor
+from a3c_trainer.logdir import checkpoint, passwords
+from a3c_trainer.logdir.metrics import Mark
+from a3c_trainer.logdir.rundir import RunDir
+from a3c_trainer.multihost import listening
+from a3c_trainer.settings import defaults as recipes
+from a3c_trainer.settings import groups as config
+from a3c_trainer.settings.groups import Settings
+from a3c_trainer.supervisor import launchers, processes
+from a3c_trainer.supervisor.status import Status
+from a3c_trainer.system import machine
 
 
 def main(arguments: list[str]) -> int:

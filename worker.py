@@ -13,19 +13,22 @@ import traceback
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from a3c_trainer import config, flags, machine, passwords
-from a3c_trainer.cluster import processes
-from a3c_trainer.cluster.keeper import Keeper
-from a3c_trainer.cluster.link import Link
 from a3c_trainer.errors import HOPELESS, RunError, UsageError, exit_with
-from a3c_trainer.heartbeat import Heartbeat
-from a3c_trainer.rundir import Launch, RunDir
+from a3c_trainer.launch import flags
+from a3c_trainer.logdir import passwords
+from a3c_trainer.logdir.rundir import Launch, RunDir
+from a3c_trainer.settings import groups as config
+from a3c_trainer.supervisor import processes
+from a3c_trainer.supervisor.keeper import Keeper
+from a3c_trainer.supervisor.link import Link
+from a3c_trainer.system import machine
+from a3c_trainer.system.heartbeat import Heartbeat
 
 if TYPE_CHECKING:
     import numpy as np
 
-    from a3c_trainer.batch import Batch
-    from a3c_trainer.params.client import Client
+    from a3c_trainer.environments.vector import Batch
+    from a3c_trainer.ps.client import Client
 
 _dying = threading.RLock()
 
@@ -55,7 +58,7 @@ def main(arguments: list[str]) -> int:
 
 def work(run: RunDir, launch: Launch, name: str, heartbeat: Heartbeat) -> None:
     # Imports are local, since the same file starts keepers and servers, which must stay light.
-    from a3c_trainer import tensorflow_setup
+    from a3c_trainer.system import tensorflow_setup
 
     settings = run.read_settings()
     processes.offer_to_oom_killer()
@@ -64,7 +67,8 @@ def work(run: RunDir, launch: Launch, name: str, heartbeat: Heartbeat) -> None:
     tensorflow_setup.load()
     heartbeat.tick()
 
-    from a3c_trainer import a3c, experience
+    from a3c_trainer import a3c
+    from a3c_trainer.algorithms import loops as experience
 
     def on_progress() -> None:
         heartbeat.tick()
@@ -95,14 +99,14 @@ def work(run: RunDir, launch: Launch, name: str, heartbeat: Heartbeat) -> None:
 
 
 def learn(run: RunDir, launch: Launch, heartbeat: Heartbeat) -> None:
-    from a3c_trainer import tensorflow_setup
+    from a3c_trainer.system import tensorflow_setup
 
     settings = run.read_settings()
     tensorflow_setup.load()
     import numpy as np
 
-    from a3c_trainer.experience import Learning
-    from a3c_trainer.params.client import Client
+    from a3c_trainer.algorithms.loops import Learning
+    from a3c_trainer.ps.client import Client
 
     start = int(os.environ.pop("A3C_START"))
     server = Client(launch.server_address, launch.run_id, "learner", heartbeat.tick)
@@ -127,9 +131,9 @@ def equip(
     """A worker's environments, its connection to the server, and its random stream."""
     import numpy as np
 
-    from a3c_trainer.batch import Batch
-    from a3c_trainer.joinkey import JoinKey
-    from a3c_trainer.params.client import Client, Guest
+    from a3c_trainer.environments.vector import Batch
+    from a3c_trainer.logdir.joinkey import JoinKey
+    from a3c_trainer.ps.client import Client, Guest
 
     # No two workers, restarts or launches share a random stream.
     task = int(name.removeprefix("w-"))
@@ -143,14 +147,14 @@ def equip(
     server = Client(launch.server_address, launch.run_id, name, on_request, guest)
     if not settings.is_remote:
         return Batch(settings, rng, on_step, server.warn), server, rng
-    from a3c_trainer.remote.attendant import Attendant
+    from a3c_trainer.environments.vnc.attendant import Attendant
 
     remote = Attendant(settings, task, launch.sockets, on_step, post, server.log)
     return Batch(settings, rng, on_step, server.warn, lambda _: remote), server, rng
 
 
 def serve_parameters(run: RunDir, launch: Launch, heartbeat: Heartbeat) -> None:
-    from a3c_trainer.params.server import Server
+    from a3c_trainer.ps.server import Server
 
     signals: list[int] = []
     for signum in (signal.SIGINT, signal.SIGTERM):

@@ -10,15 +10,18 @@ import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from a3c_trainer import config, flags, imports, passwords, settings_file, tensorflow_setup
 from a3c_trainer.errors import INTERRUPTED, RunError, UsageError
-from a3c_trainer.rundir import RunDir
+from a3c_trainer.launch import flags, settings_file
+from a3c_trainer.logdir import passwords
+from a3c_trainer.logdir.rundir import RunDir
+from a3c_trainer.settings import groups as config
+from a3c_trainer.system import imports, tensorflow_setup
 
 if TYPE_CHECKING:
     import gymnasium
 
-    from a3c_trainer.evaluation import Evaluation
-    from a3c_trainer.policy import Policy
+    from a3c_trainer.evaluation.episodes import Evaluation
+    from a3c_trainer.evaluation.policy import Policy
 
 Place = str | os.PathLike[str]
 
@@ -41,7 +44,7 @@ def fit(env_id: str, log_dir: Place, **settings: Any) -> Result:
     TensorBoard is not started, unless they say otherwise. `mode="serial"` trains in this process.
     """
     from a3c_trainer import train
-    from a3c_trainer.cluster import status
+    from a3c_trainer.supervisor import status
 
     run = RunDir(os.fspath(log_dir))
     filed = settings_file.read(os.fspath(settings["config"])) if "config" in settings else {}
@@ -75,14 +78,14 @@ def fit(env_id: str, log_dir: Place, **settings: Any) -> Result:
 
 def load(log_dir: Place, checkpoint: Place | int = "latest") -> "Policy":
     """The policy of a live or an ended run. `checkpoint` is latest, best, a step, or a file."""
-    from a3c_trainer.checkpoint import load_named
+    from a3c_trainer.logdir.checkpoint import load_named
 
     run = RunDir(os.fspath(log_dir))
     settings, saved = run.read_settings(), load_named(run, str(checkpoint))
     passwords.recall(run)
     tensorflow_setup.be_a_guest()
     tensorflow_setup.load()
-    from a3c_trainer.policy import Policy
+    from a3c_trainer.evaluation.policy import Policy
 
     return Policy(imports.also_from_here(settings), saved)
 
@@ -105,14 +108,14 @@ def evaluate(
     for name, value, least in counts:
         if not hasattr(value, "__index__") or value < least:
             raise UsageError(f"{name} must be a whole number from {least}, not {value!r}")
-    from a3c_trainer import screens
+    from a3c_trainer.evaluation import screens
 
     path = None if video is None else Path(video).expanduser()
     if path:
         screens.require_video(path)
     if isinstance(policy, str | os.PathLike):
         policy = load(policy)
-    from a3c_trainer import evaluation
+    from a3c_trainer.evaluation import episodes as evaluation
 
     return evaluation.evaluate(
         policy,
@@ -128,7 +131,7 @@ def connect(
     env_id: str, remote: str | None = None, *, timeout: float = 60, **env_kwargs: Any
 ) -> "gymnasium.Env[Any, Any]":
     """A Gymnasium environment on a remote, such as "vnc://localhost:5900+15900", or on its own."""
-    from a3c_trainer.remote import env
+    from a3c_trainer.environments.vnc import env
 
     remote = remote and passwords.take_from(remote)
     settings = config.Settings(env_id, env_kwargs, remotes=remote, hang_timeout=timeout)
@@ -147,7 +150,7 @@ def _own_import_paths() -> list[Path]:
 
 def _train_elsewhere(arguments: list[str]) -> None:
     """In fresh processes, so it does not matter what this one has imported or started."""
-    from a3c_trainer.cluster import processes
+    from a3c_trainer.supervisor import processes
 
     with tempfile.TemporaryFile("w+", errors="replace") as errors:
         with subprocess.Popen(

@@ -7,7 +7,7 @@ from concurrent.futures import ProcessPoolExecutor
 import ale_py
 import numpy as np
 
-from a3c_trainer import machine
+from a3c_trainer.system import machine
 
 REFERENCE_RATE = 6000.0  # Times in the docs are also given scaled to a machine this fast.
 

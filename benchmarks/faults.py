@@ -10,8 +10,8 @@ from typing import Any
 
 import psutil
 
-from a3c_trainer.cluster import status
-from a3c_trainer.cluster.status import ProcessStatus
+from a3c_trainer.supervisor import status
+from a3c_trainer.supervisor.status import ProcessStatus
 from benchmarks.learning import PONG
 from benchmarks.runs import Trial, launched, recorded
 

@@ -8,7 +8,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from a3c_trainer import machine
+from a3c_trainer.system import machine
 from benchmarks import learning
 from benchmarks.runs import ROOT, curve, latest, recorded
 

@@ -5,8 +5,8 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 
-from a3c_trainer import machine, tensorflow_setup
-from a3c_trainer.config import Settings
+from a3c_trainer.settings.groups import Settings
+from a3c_trainer.system import machine, tensorflow_setup
 from benchmarks.runs import recorded
 
 
@@ -27,10 +27,10 @@ def _one_core(settings: Settings) -> dict[str, float]:
     import numpy as np
 
     from a3c_trainer import a3c, envs
-    from a3c_trainer.batch import Batch
+    from a3c_trainer.environments.vector import Batch
     from a3c_trainer.model import Network
-    from a3c_trainer.params.store import Store
-    from a3c_trainer.replay import Replay
+    from a3c_trainer.ps.store import Store
+    from a3c_trainer.rl.recent import Replay
 
     rng = np.random.default_rng(0)
     batch = Batch(settings, rng)

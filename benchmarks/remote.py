@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 import a3c_trainer
-from a3c_trainer.remote.games import RACING_KEYS
-from a3c_trainer.remote.rfb import Region
-from a3c_trainer.remote.vnc_client import VncClient
+from a3c_trainer.environments.vnc.games import RACING_KEYS
+from a3c_trainer.environments.vnc.rfb import Region
+from a3c_trainer.environments.vnc.vnc_client import VncClient
 from benchmarks.runs import launched, recorded
 
 PONG = ["-e", "gym-core.PongDeterministic-v3", "-w", "2"]

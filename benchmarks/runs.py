@@ -13,10 +13,11 @@ from typing import Any
 
 import psutil
 
-from a3c_trainer import config, machine
-from a3c_trainer.cluster import status
-from a3c_trainer.cluster.status import Status
-from a3c_trainer.rundir import RunDir
+from a3c_trainer.logdir.rundir import RunDir
+from a3c_trainer.settings import groups as config
+from a3c_trainer.supervisor import status
+from a3c_trainer.supervisor.status import Status
+from a3c_trainer.system import machine
 from benchmarks import emulator
 
 ROOT = Path(__file__).parents[1]

@@ -13,17 +13,18 @@ import numpy as np
 import psutil
 from numpy.typing import NDArray
 
-from a3c_trainer import joinkey, machine
-from a3c_trainer.cluster import processes
-from a3c_trainer.cluster.link import Link
-from a3c_trainer.config import Settings
-from a3c_trainer.heartbeat import Heartbeat
-from a3c_trainer.network import listening
-from a3c_trainer.network.gate import Gate
-from a3c_trainer.params.client import Client, Guest
-from a3c_trainer.params.server import Server
-from a3c_trainer.rollout import Rollout, Sequences
-from a3c_trainer.rundir import Launch, RunDir
+from a3c_trainer.logdir import joinkey
+from a3c_trainer.logdir.rundir import Launch, RunDir
+from a3c_trainer.multihost import listening
+from a3c_trainer.multihost.gate import Gate
+from a3c_trainer.ps.client import Client, Guest
+from a3c_trainer.ps.server import Server
+from a3c_trainer.rl.trajectory import Rollout, Sequences
+from a3c_trainer.settings.groups import Settings
+from a3c_trainer.supervisor import processes
+from a3c_trainer.supervisor.link import Link
+from a3c_trainer.system import machine
+from a3c_trainer.system.heartbeat import Heartbeat
 from benchmarks.runs import recorded
 
 WEIGHTS = 207_127  # Of the default network on Pong.

@@ -3,7 +3,8 @@ import signal
 
 import hypothesis
 import pytest
-from harness import Run
+
+from tests.support.harness import Run
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")  # The tests run side by side.

@@ -7,16 +7,18 @@ import numpy as np
 import pytest
 import scipy.stats
 import tensorflow as tf
-from harness import wait_for
 from hypothesis import given
 from hypothesis import strategies as st
 
-from a3c_trainer import a3c, config, model, recipes
-from a3c_trainer.batch import Batch
-from a3c_trainer.config import Settings
-from a3c_trainer.distributions import Categorical, Gaussian
-from a3c_trainer.params.store import Store
-from a3c_trainer.replay import Minibatch, Replay
+from a3c_trainer import a3c, model
+from a3c_trainer.environments.vector import Batch
+from a3c_trainer.nn.distributions import Categorical, Gaussian
+from a3c_trainer.ps.store import Store
+from a3c_trainer.rl.recent import Minibatch, Replay
+from a3c_trainer.settings import defaults as recipes
+from a3c_trainer.settings import groups as config
+from a3c_trainer.settings.groups import Settings
+from tests.support.harness import wait_for
 
 
 class Agent:

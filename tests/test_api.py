@@ -14,14 +14,17 @@ import numpy as np
 import pytest
 import scipy.stats
 import tensorflow as tf
-from harness import PATIENCE, ROOT, wait_for
 from hypothesis import given
 from hypothesis import strategies as st
 from keras import layers
 
 import a3c_trainer
-from a3c_trainer import UsageError, checkpoint, evaluation, imports, model
-from a3c_trainer.rundir import RunDir
+from a3c_trainer import UsageError, model
+from a3c_trainer.evaluation import episodes as evaluation
+from a3c_trainer.logdir import checkpoint
+from a3c_trainer.logdir.rundir import RunDir
+from a3c_trainer.system import imports
+from tests.support.harness import PATIENCE, ROOT, wait_for
 
 
 def fit(log_dir, env_id="CartPole-v1", **settings):

@@ -5,10 +5,11 @@ from gymnasium.spaces import Box
 from hypothesis import given
 from hypothesis import strategies as st
 
-from a3c_trainer import envs, ids
-from a3c_trainer.batch import Batch
-from a3c_trainer.config import Settings
+from a3c_trainer import envs
+from a3c_trainer.environments import ids
+from a3c_trainer.environments.vector import Batch
 from a3c_trainer.errors import EnvError, UsageError
+from a3c_trainer.settings.groups import Settings
 
 
 def preprocessed(settings):

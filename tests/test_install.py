@@ -6,7 +6,8 @@ import sys
 import venv
 
 import pytest
-from harness import ROOT
+
+from tests.support.harness import ROOT
 
 TRAIN = ["-e", "CartPole-v1", "-w", "1", "-m", "child", "--max-steps", "500", "-l", "log"]
 

@@ -6,10 +6,11 @@ from typing import Any
 
 from rich.console import Console
 
-from a3c_trainer.cluster import launch, link, processes, status, view
 from a3c_trainer.errors import RunError, UsageError
-from a3c_trainer.flags import run_parser
-from a3c_trainer.rundir import RunDir
+from a3c_trainer.launch import lifecycle as launch
+from a3c_trainer.launch.flags import run_parser
+from a3c_trainer.logdir.rundir import RunDir
+from a3c_trainer.supervisor import link, processes, status, view
 
 
 def show_status(arguments: list[str]) -> int:

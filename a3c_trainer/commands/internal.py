@@ -5,40 +5,41 @@ import sys
 from collections.abc import Callable
 from typing import NoReturn
 
-from a3c_trainer import machine, worker
-from a3c_trainer.cluster import processes
+from a3c_trainer import worker
 from a3c_trainer.errors import HOPELESS, RunError
-from a3c_trainer.heartbeat import Heartbeat
-from a3c_trainer.rundir import Launch, RunDir
+from a3c_trainer.logdir.rundir import Launch, RunDir
+from a3c_trainer.supervisor import processes
+from a3c_trainer.system import machine
+from a3c_trainer.system.heartbeat import Heartbeat
 
 
 def supervise(arguments: list[str]) -> int:
-    from a3c_trainer.cluster import launch
+    from a3c_trainer.launch import lifecycle as launch
 
     run = RunDir(arguments[0])
     return launch.supervise(run, run.lock("run"))
 
 
 def keep(arguments: list[str]) -> int:
-    from a3c_trainer.cluster.keeper import Keeper
+    from a3c_trainer.supervisor.keeper import Keeper
 
     return Keeper(RunDir(arguments[0]), arguments[1]).run()
 
 
 def tensorboard(arguments: list[str]) -> int:
-    from a3c_trainer.cluster import board
+    from a3c_trainer.supervisor import board
 
     return board.serve(RunDir(arguments[0]))
 
 
 def view(arguments: list[str]) -> int:
-    from a3c_trainer import tensorflow_setup
+    from a3c_trainer.system import tensorflow_setup
 
     processes.signal_when_parent_dies(signal.SIGKILL)
     processes.offer_to_oom_killer()
     machine.limit_blas_threads()
     tensorflow_setup.load()
-    from a3c_trainer import viewer
+    from a3c_trainer.evaluation import viewer
 
     heartbeat = Heartbeat.inherited()
     assert heartbeat
@@ -51,13 +52,13 @@ def view(arguments: list[str]) -> int:
 
 def gate(arguments: list[str]) -> int:
     machine.limit_blas_threads()
-    from a3c_trainer.network import gate
+    from a3c_trainer.multihost import gate
 
     _as_member(gate.serve, RunDir(arguments[0]))
 
 
 def ray(arguments: list[str]) -> int:
-    from a3c_trainer.network import ray_driver
+    from a3c_trainer.multihost import ray_driver
 
     _as_member(ray_driver.serve, RunDir(arguments[0]))
 
@@ -80,7 +81,7 @@ def fit(arguments: list[str]) -> int:
 
 
 def probe(_: list[str]) -> int:
-    from a3c_trainer import probe
+    from a3c_trainer.launch import probe
 
     processes.signal_when_parent_dies(signal.SIGKILL)
     probe.answer()

@@ -7,13 +7,16 @@ import os
 import signal
 import sys
 
-from a3c_trainer import addresses, flags, machine, probe
-from a3c_trainer.cluster import launch, processes
-from a3c_trainer.config import MAX_WORKERS, Settings
 from a3c_trainer.errors import UsageError
-from a3c_trainer.joinkey import JoinKey
-from a3c_trainer.network.host import Host
-from a3c_trainer.network.uplink import Uplink
+from a3c_trainer.launch import flags, probe
+from a3c_trainer.launch import lifecycle as launch
+from a3c_trainer.logdir.joinkey import JoinKey
+from a3c_trainer.multihost.host import Host
+from a3c_trainer.multihost.uplink import Uplink
+from a3c_trainer.settings import addresses
+from a3c_trainer.settings.groups import MAX_WORKERS, Settings
+from a3c_trainer.supervisor import processes
+from a3c_trainer.system import machine
 
 WAIT_SECONDS = 10
 

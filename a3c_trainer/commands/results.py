@@ -8,14 +8,16 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from a3c_trainer import checkpoint, config, imports, machine, passwords, tensorflow_setup
 from a3c_trainer.errors import UsageError
-from a3c_trainer.flags import Parser, run_parser, whole_number
-from a3c_trainer.rundir import RunDir
+from a3c_trainer.launch.flags import Parser, run_parser, whole_number
+from a3c_trainer.logdir import checkpoint, passwords
+from a3c_trainer.logdir.rundir import RunDir
+from a3c_trainer.settings import groups as config
+from a3c_trainer.system import imports, machine, tensorflow_setup
 
 if TYPE_CHECKING:
-    from a3c_trainer.evaluation import Evaluation
-    from a3c_trainer.policy import Policy
+    from a3c_trainer.evaluation.episodes import Evaluation
+    from a3c_trainer.evaluation.policy import Policy
 
 PLOT_KINDS = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
 
@@ -41,7 +43,7 @@ def evaluate(arguments: list[str]) -> int:
     from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress
 
-    from a3c_trainer import screens
+    from a3c_trainer.evaluation import screens
 
     if given.video:
         screens.require_video(given.video)
@@ -50,7 +52,7 @@ def evaluate(arguments: list[str]) -> int:
     with open(os.dup(1), "w") as report:
         os.dup2(2, 1)  # What the environment prints is no part of the report.
         policy = _load(given.run, given.checkpoint)
-        from a3c_trainer import evaluation
+        from a3c_trainer.evaluation import episodes as evaluation
 
         console = Console(stderr=True)
         columns = "episodes", BarColumn(), MofNCompleteColumn(), "{task.description}"
@@ -127,7 +129,7 @@ def plot(arguments: list[str]) -> int:
     if given.output.suffix.lower() not in PLOT_KINDS:
         raise UsageError(f"the name of a plot must end in one of {', '.join(PLOT_KINDS)}")
     imports.require_extra("matplotlib", "a plot")
-    from a3c_trainer import curves
+    from a3c_trainer.evaluation import curves
 
     axis, found = "step" if given.x == "steps" else "seconds", []
     for name in dict.fromkeys(given.runs):
@@ -168,6 +170,6 @@ def _load(run: RunDir, name: str) -> "Policy":
         with contextlib.suppress(OSError):
             os.chdir(launch.working_dir)
     tensorflow_setup.load(quietly=True)
-    from a3c_trainer.policy import Policy
+    from a3c_trainer.evaluation.policy import Policy
 
     return Policy(settings, saved)

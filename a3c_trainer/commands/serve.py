@@ -16,14 +16,16 @@ import traceback
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NoReturn
 
-from a3c_trainer import flags, machine, passwords
-from a3c_trainer.addresses import Remote
-from a3c_trainer.cluster import processes
-from a3c_trainer.config import Settings
 from a3c_trainer.errors import INTERRUPTED, RunError, UsageError
+from a3c_trainer.launch import flags
+from a3c_trainer.logdir import passwords
+from a3c_trainer.settings.addresses import Remote
+from a3c_trainer.settings.groups import Settings
+from a3c_trainer.supervisor import processes
+from a3c_trainer.system import machine
 
 if TYPE_CHECKING:
-    from a3c_trainer.remote.games import Game
+    from a3c_trainer.environments.vnc.games import Game
 
 LOOPBACK = "127.0.0.1"
 
@@ -47,7 +49,7 @@ def main(arguments: list[str]) -> int:
         settings = dataclasses.replace(settings, env_id=f"{module}{colon}gym-core.{name}")
 
     machine.limit_blas_threads()
-    from a3c_trainer.remote import serve
+    from a3c_trainer.environments.vnc import serve
 
     def announce(game: "Game", remote: Remote) -> None:
         keys = ", ".join(keys.replace(" ", "+") or "(none)" for keys in game.keys)
@@ -68,7 +70,7 @@ def main(arguments: list[str]) -> int:
 def for_worker(arguments: list[str]) -> int:
     """The other end of `OwnServer`."""
     machine.limit_blas_threads()
-    from a3c_trainer.remote import serve
+    from a3c_trainer.environments.vnc import serve
 
     wanted_port, scratch = int(arguments[0]), arguments[1]
     settings = Settings.from_dict(json.loads(sys.stdin.readline()))
@@ -102,7 +104,7 @@ def _serve(
     on_error: Callable[[RunError], None],
 ) -> NoReturn:
     """It ends the process without waiting for the game's thread, which may be stuck."""
-    from a3c_trainer.remote import serve
+    from a3c_trainer.environments.vnc import serve
 
     loop, code = asyncio.new_event_loop(), 1
     (vnc, rewarder), closing = listeners, contextlib.ExitStack()

@@ -1,0 +1,1 @@
+"""Environment ids and spaces, the vector environment, the checker, and VNC remotes."""

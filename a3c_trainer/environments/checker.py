@@ -1,0 +1,91 @@
+"""Whether an environment keeps Gymnasium's contract, and in plain words where it does not."""
+
+import contextlib
+import inspect
+import threading
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.wrappers import OrderEnforcing, TimeLimit
+
+from a3c_trainer.environments import ids, spaces
+from a3c_trainer.environments.vector import checked_reward
+from a3c_trainer.envs import Encoder, Env
+from a3c_trainer.errors import BadNumber, EnvError, UsageError
+from a3c_trainer.settings.groups import Settings
+
+CLOSE_SECONDS = 3.0
+
+
+def check(env: Env, settings: Settings) -> Encoder:
+    """One reset and one step. Workers check every later one too."""
+    try:
+        for name in ("observation_space", "action_space"):
+            if not isinstance(getattr(env, name, None), gym.Space):
+                raise EnvError(f"its {name} is missing, or is not one of gymnasium.spaces")
+        actions = spaces.Actions(env.action_space, settings)
+        encoder = Encoder(env, settings)
+        if not encoder.layout.parts:
+            raise EnvError("its observations are empty")
+        while isinstance(env, TimeLimit | OrderEnforcing):  # They would trip over a fault first.
+            env = env.env
+        with contextlib.suppress(BadNumber):  # Training survives these, unless they persist.
+            if not settings.is_remote:  # One that is down must not keep the others from starting.
+                _play(env, encoder, actions(np.zeros(actions.space.shape, int)))
+    except (EnvError, UsageError) as error:
+        raise UsageError(f"cannot train on {settings.env_id}: {error}") from None
+    return encoder
+
+
+def _play(env: Env, encoder: Encoder, action: Any) -> None:
+    try:
+        inspect.signature(env.reset).bind(seed=0, options=None)
+    except TypeError:
+        raise _old_api("its reset does not take seed and options") from None
+    result: Any = env.reset(seed=0, options=None)
+    if not _has_length(result, 2) or not isinstance(result[1], dict | None):
+        raise _old_api("its reset does not return (observation, info)")
+    encoder(result[0], is_first=True)
+
+    result = env.step(action)
+    if _has_length(result, 4):
+        raise _old_api("its step returns four values")
+    if not _has_length(result, 5):
+        raise EnvError(
+            "its step does not return (observation, reward, terminated, truncated, info)"
+        )
+    observation, reward, terminated, truncated, _ = result
+    for name, flag in (("terminated", terminated), ("truncated", truncated)):
+        if np.size(flag) != 1 or isinstance(flag, str | dict):
+            raise EnvError(f"{name} is {flag!r:.80}, not True or False")
+    checked_reward(reward)
+    encoder(observation, is_first=False)
+
+
+def _has_length(result: Any, length: int) -> bool:
+    return isinstance(result, tuple | list) and len(result) == length
+
+
+def _old_api(symptom: str) -> EnvError:
+    return EnvError(f"{symptom}, as in the old gym API. {ids.OLD_API_ADVICE}")
+
+
+def close(env: Env) -> None:
+    """A hang in it is no reason to fail."""
+    closing = threading.Thread(target=env.close, daemon=True)
+    closing.start()
+    closing.join(CLOSE_SECONDS)
+
+
+def describe_spaces(encoder: Encoder, actions: spaces.Space) -> str:
+    """Runs store this text, to tell whether an environment still fits them: keep its wording."""
+    images, size = encoder.layout
+    seen = {
+        (False, True): f"observations of shape ({size},)",
+        (True, False): "images" if len(images) == 1 else f"observations of {len(images)} images",
+        (True, True): f"observations of {len(images)} image(s) and {size} numbers",
+    }[bool(images), bool(size)]
+    if isinstance(actions, gym.spaces.MultiDiscrete):
+        return f"{seen} and MultiDiscrete actions {actions.nvec.tolist()}"
+    return f"{seen} and {type(actions).__name__} actions of size {gym.spaces.flatdim(actions)}"

@@ -1,0 +1,111 @@
+"""What an environment's id means: Gymnasium's, a user's own, or one of OpenAI gym's for Atari."""
+
+import dataclasses
+import re
+import sys
+from typing import Any
+
+import ale_py
+import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec, get_env_id
+
+from a3c_trainer.errors import UsageError
+from a3c_trainer.settings import groups as config
+from a3c_trainer.settings.groups import Settings
+from a3c_trainer.system import imports
+
+OLD_API_ADVICE = (
+    "Wrap it in a gymnasium.Env with Gymnasium's spaces, whose reset(seed=None, options=None) "
+    "returns (old.reset(), {}) and whose step returns (observation, reward, done, False, info), "
+    "and give that class to gymnasium.register"
+)
+_OLD_ATARI_ID = re.compile(r"(?P<game>[A-Za-z0-9]+?)(?P<kind>Deterministic|NoFrameskip|)-v([034])")
+
+ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
+
+
+def find_spec(settings: Settings) -> EnvSpec:
+    module, _, env_id = settings.env_id.rpartition(":")
+    if module and not config.is_module_name(module):
+        raise UsageError(f"{module!r} is not a module's name: write module:Id, as in myenv:Maze-v0")
+    if module:
+        imports.users_module(module, settings.import_paths)
+    elif spec := _old_atari_spec(env_id):
+        return spec
+    versions = [spec for spec in gym.registry.values() if env_id in (spec.id, _unversioned(spec))]
+    if versions:
+        return max(versions, key=lambda spec: spec.version or 0)
+    if module and "gym" in sys.modules:
+        raise UsageError(
+            f"Gymnasium has no environment {env_id!r}, and {module} uses the old gym package. "
+            f"{OLD_API_ADVICE}"
+        )
+    known = [*gym.registry, *_old_atari_ids()]
+    raise UsageError(f"there is no environment {env_id!r}{config.suggest(env_id, known)}")
+
+
+def make(spec: EnvSpec, users_kwargs: dict[str, Any], **more: Any) -> gym.Env[Any, Any]:
+    kwargs = {"disable_env_checker": True, **users_kwargs, **more}
+    try:
+        return gym.make(spec, **kwargs)
+    except gym.error.Error as error:
+        raise UsageError(f"cannot make {spec.id}: {error}") from None
+    except TypeError as error:
+        for name in kwargs:
+            if f"unexpected keyword argument {name!r}" in str(error):
+                source = "" if name in more else "--env-kwargs: "
+                raise UsageError(f"{source}{spec.id} takes no {name!r}") from None
+        if "gymnasium.Env" in str(error):
+            raise UsageError(f"{spec.id} is no gymnasium.Env. {OLD_API_ADVICE}") from None
+        raise
+
+
+def _unversioned(spec: EnvSpec) -> str:
+    return get_env_id(spec.namespace, spec.name, None)
+
+
+def _old_atari_spec(env_id: str) -> EnvSpec | None:
+    """What the id meant in OpenAI's gym. Today's ale-py lacks most, and has changed the rest."""
+    match = _OLD_ATARI_ID.fullmatch(env_id)
+    modern = gym.registry.get(f"ALE/{match['game']}-v5") if match else None
+    if not match or not modern:
+        return None
+    skip = 3 if match["game"] == "SpaceInvaders" else 4  # At 4, its lasers are invisible.
+    sticky = match[3] == "0"
+    frameskip, limit = {
+        "": ((2, 5), 10_000 if sticky else 100_000),
+        "Deterministic": (skip, 100_000),
+        "NoFrameskip": (1, skip * 100_000),
+    }[match["kind"]]
+    kwargs = {
+        **modern.kwargs,
+        "frameskip": frameskip,
+        "repeat_action_probability": 0.25 if sticky else 0.0,
+        "max_num_frames_per_episode": None,
+    }
+    return dataclasses.replace(modern, id=env_id, kwargs=kwargs, max_episode_steps=limit)
+
+
+def _old_atari_ids() -> list[str]:
+    games = [spec.name for spec in gym.registry.values() if spec.namespace == "ALE"]
+    kinds = ("", "Deterministic", "NoFrameskip")
+    return [f"{game}{kind}-v{n}" for game in games for kind in kinds for n in (0, 3, 4)]
+
+
+def game_of(spec: EnvSpec | None) -> str:
+    """Empty unless it is Atari."""
+    return spec.kwargs["game"] if spec and spec.entry_point == "ale_py.env:AtariEnv" else ""
+
+
+def describe(spec: EnvSpec) -> str:
+    """What the id means, since the same game goes by many."""
+    limit = f"{spec.max_episode_steps:,} steps" if spec.max_episode_steps else "none"
+    if not game_of(spec):
+        return f"{spec.id}: time limit {limit}."
+    skip, frames = spec.kwargs["frameskip"], spec.kwargs.get("max_num_frames_per_episode")
+    return (
+        f"{spec.id}: Atari {spec.kwargs['game']}, "
+        f"frame skip {skip if isinstance(skip, int) else f'{skip[0]} to {skip[1] - 1} at random'}, "
+        f"sticky actions {spec.kwargs['repeat_action_probability']:g}, "
+        f"time limit {f'{frames:,} frames' if frames else limit}."
+    )

@@ -1,0 +1,148 @@
+"""Reading Gymnasium's spaces: the parts of an observation, and the meaning of an action."""
+
+import math
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
+from numpy.typing import NDArray
+
+from a3c_trainer.errors import EnvError, UsageError
+from a3c_trainer.settings.groups import Settings
+
+Space = gym.Space[Any]
+MAX_CHANNELS = 4
+PIXEL_RANGES = ((0, 1), (-1, 1), (0, 255))
+NO_BOUND = 1e30  # The largest float often stands in for infinity.
+
+
+class Layout(NamedTuple):
+    """What the network sees: stacks of frames, then a vector. A lone stack keeps its shape."""
+
+    images: list[tuple[int, int, int]]
+    vector: int
+
+    @property
+    def parts(self) -> list[tuple[int, ...]]:
+        return [*self.images, (self.vector,)] if self.vector else [*self.images]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.parts[0] if len(self.parts) == 1 else (sum(map(math.prod, self.parts)),)
+
+
+class Part(NamedTuple):
+    """One space inside any nesting of Tuple and Dict."""
+
+    space: Space
+    path: tuple[Any, ...] = ()
+
+    @property
+    def name(self) -> str:
+        return "observation" + "".join(f"[{key!r}]" for key in self.path)
+
+    def of(self, observation: Any) -> Any:
+        try:
+            for key in self.path:
+                observation = observation[key]
+        except (KeyError, IndexError, TypeError):
+            raise EnvError(f"{self.name} is in the observation space, but is missing") from None
+        return observation
+
+    def flat(self, observation: Any) -> NDArray[Any]:
+        """As a vector, in which a choice among n is n numbers: a one and zeros."""
+        space, value = self.space, self.of(observation)
+        if space.shape is None:
+            return np.asarray(gym.spaces.flatten(space, value))
+        array = np.asarray(value)
+        if array.size != math.prod(space.shape):
+            raise EnvError(f"{self.name} has shape {array.shape}, not {space.shape}")
+        if array.dtype.kind not in "biuf":
+            raise EnvError(f"{self.name} is {value!r:.80}, not numbers")
+        if not isinstance(space, Discrete | MultiDiscrete):
+            return array.ravel()
+        counts, chosen = choices_of(space), array.ravel().astype(int) - np.ravel(space.start)
+        if not ((chosen >= 0) & (chosen < counts)).all():
+            raise EnvError(f"{self.name} is {value!r:.80}, which is outside {space}")
+        ones = np.zeros(counts.sum(), np.float32)
+        ones[counts.cumsum() - counts + chosen] = 1
+        return ones
+
+
+def parts_of(space: Space, path: tuple[Any, ...] = ()) -> list[Part]:
+    if isinstance(space, Dict | Tuple):
+        members = space.spaces.items() if isinstance(space, Dict) else enumerate(space.spaces)
+        return [part for key, member in members for part in parts_of(member, (*path, key))]
+    part = Part(space, path)
+    try:
+        if space.is_np_flattenable:
+            return [part]
+    except (NotImplementedError, AttributeError):
+        pass
+    raise UsageError(
+        f"the space of {part.name} is {space!r:.80}; only Box, Discrete, MultiDiscrete, "
+        "MultiBinary, Tuple and Dict are supported"
+    )
+
+
+def channel_axis(space: Space) -> int | None:
+    """0 if it is an image with channels first, 2 for any other image, and None for no image."""
+    if not isinstance(space, Box) or len(space.shape) not in (2, 3):
+        return None
+    # A small grid of other numbers, or one with other bounds, is more likely a table. Resizing
+    # would blur that, and rounding to bytes might erase it.
+    is_bytes = space.dtype == np.uint8
+    if is_bytes or any((space.low == a).all() and (space.high == b).all() for a, b in PIXEL_RANGES):
+        for axis in (2, 0):
+            sides = [*space.shape, 1][:3]
+            if sides.pop(axis) <= MAX_CHANNELS and min(sides) >= (8 if is_bytes else 16):
+                return axis
+    return None
+
+
+def choices_of(space: Discrete[Any] | MultiDiscrete | MultiBinary) -> NDArray[np.int64]:
+    """How many values each element can take."""
+    if isinstance(space, MultiBinary):
+        return np.full(math.prod(space.shape), 2)
+    return np.ravel(space.n if isinstance(space, Discrete) else space.nvec).astype(np.int64)
+
+
+class Actions:
+    """From a policy's action to an environment's: a centre plus a reach times the policy's.
+
+    A policy counts choices from 0, and its -1 to 1 spans each bounded element of a Box.
+    """
+
+    def __init__(self, space: Space, settings: Settings) -> None:
+        if not isinstance(space, Discrete | MultiDiscrete | MultiBinary | Box):
+            raise UsageError(
+                f"the action space is {space!r:.80}; only Discrete, MultiDiscrete, MultiBinary "
+                "and Box are supported"
+            )
+        self.space = space
+        self.centre: Any = getattr(space, "start", 0)
+        self.reach: Any = 1
+        if isinstance(space, Box):
+            bounded = space.is_bounded() if settings.old_scaling else _is_bounded(space)
+            low, high = np.where(bounded, space.low, -1.0), np.where(bounded, space.high, 1.0)
+            self.centre, self.reach = high / 2 + low / 2, high / 2 - low / 2
+            if not settings.old_scaling:  # With one bound, 0 may lie far outside.
+                self.centre = np.clip(self.centre, space.low, space.high)
+
+    def __call__(self, action: Any) -> Any:
+        space = self.space
+        if isinstance(space, Discrete):
+            return int(action) + int(self.centre)
+        action = self.centre + self.reach * np.reshape(action, space.shape)
+        if isinstance(space, Box):
+            action = np.fmin(np.fmax(action, space.low), space.high)  # These also replace NaN.
+            action = action if np.issubdtype(space.dtype, np.floating) else np.round(action)
+        return np.asarray(action, space.dtype)
+
+
+def _is_bounded(space: Box) -> NDArray[np.bool_]:
+    reach: NDArray[Any] = np.maximum(
+        np.abs(space.low.astype(float)), np.abs(space.high.astype(float))
+    )
+    return reach < NO_BOUND

@@ -1,0 +1,187 @@
+"""A web page as a game: Chromium on a TigerVNC desktop, with the score read from the page."""
+
+import asyncio
+import contextlib
+import json
+import math
+import os
+import select
+import signal
+import socket
+import struct
+import subprocess
+import time
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from a3c_trainer.environments.vnc import rfb
+from a3c_trainer.environments.vnc.devtools import DevTools, ScriptError
+from a3c_trainer.environments.vnc.games import Game
+from a3c_trainer.errors import RunError, UsageError
+from a3c_trainer.logdir import passwords
+from a3c_trainer.supervisor import processes
+
+START_SECONDS = 30.0
+MARGIN = 8  # Chromium keeps a window from covering the whole desktop.
+PASSWORD_FILE_KEY = bytes([23, 82, 107, 6, 35, 78, 88, 7])  # Every VNC server's. It hides nothing.
+TWO_FRAMES = "new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))"
+CHROMIUM_FLAGS = [
+    *("--kiosk", "--window-position=0,0", "--ozone-platform=x11", "--no-first-run", "--test-type"),
+    # One pixel of the page is one of the screen, in exactly its colour.
+    *("--force-device-scale-factor=1", "--force-color-profile=srgb", "--hide-scrollbars"),
+    *("--disable-gpu", "--disable-dev-shm-usage", "--mute-audio", "--password-store=basic"),
+    # It fetches the page, and nothing for itself.
+    *("--disable-background-networking", "--disable-component-update", "--disable-sync"),
+    *("--disable-extensions", "--disable-crash-reporter", "--disable-domain-reliability"),
+    "--disable-features=Translate,OptimizationHints,NetworkTimeServiceQuerying,MediaRouter",
+]
+
+
+class BrowserStage:
+    def __init__(
+        self, game: Game, listener: socket.socket, scratch: str, closing: contextlib.ExitStack
+    ) -> None:
+        """TigerVNC takes over the address of `listener`. `closing` ends both programs."""
+        assert game.page
+        self.game, self._page, self.steps_owed = game, game.page, 0
+        self._scratch, self._closing = Path(scratch), closing
+        x, y, width, height = game.region
+        size = x + width + MARGIN, y + height + MARGIN
+        display = self._start_desktop(listener, size)
+        self._start_browser(display, size)
+        overlay = Path(__file__).with_name("stamps.js").read_text()
+        self._tools.call("Page.enable")
+        self._tools.call(
+            "Page.addScriptToEvaluateOnNewDocument", source=f"({overlay})({x}, {y + height})"
+        )
+        self._is_loaded = False
+        self._score = self._ends_at = 0.0
+
+    async def reset(self, seed: int | None) -> None:
+        await asyncio.to_thread(self._reset)
+
+    async def step(self) -> tuple[float, bool, bool]:
+        if self._desktop.poll() is not None:
+            raise RunError(f"TigerVNC has ended: {self._last_words('Xtigervnc')}")
+        try:
+            score, is_done = await asyncio.to_thread(self._read)
+        except ScriptError as error:  # As when a click has led to another page.
+            print(f"the episode ends, since the page can no longer be read: {error}")
+            score, is_done, self._is_loaded = self._score, True, False
+        reward, self._score = score - self._score, score
+        return reward, is_done, time.monotonic() >= self._ends_at
+
+    def show(self) -> float:
+        return time.time()
+
+    def _reset(self) -> None:
+        page = self._page
+        try:
+            if page.reset and self._is_loaded:
+                self._tools.evaluate(page.reset)
+            else:
+                self._load()
+                self._tools.call("Page.bringToFront")  # No window manager gives it the keyboard.
+            self._tools.evaluate(TWO_FRAMES)
+            self._score, _ = self._read()
+        except ScriptError as error:
+            # If it has worked before, a new browser may mend it.
+            raise (RunError if self._ends_at else UsageError)(f"in {page.url}: {error}") from None
+        self._ends_at = time.monotonic() + page.seconds
+
+    def _load(self) -> None:
+        """Until the score can be read, since a game may start some time after its page."""
+        self._tools.evaluate("window.a3cIsStale = true")
+        navigation = self._tools.call("Page.navigate", url=self._page.url)
+        if error := navigation.get("errorText"):
+            raise RunError(f"cannot load {self._page.url}: {error}")
+        if "loaderId" not in navigation:  # Only the address's fragment was looked at.
+            self._tools.call("Page.reload")
+        until = time.monotonic() + START_SECONDS
+        while True:
+            try:
+                if self._tools.evaluate("document.readyState == 'complete' && !window.a3cIsStale"):
+                    self._read()
+                    self._is_loaded = True
+                    return
+                raise ScriptError(f"it has not loaded in {START_SECONDS:.0f} s")
+            except ScriptError:
+                if time.monotonic() > until:
+                    raise
+            time.sleep(0.02)
+
+    def _read(self) -> tuple[float, bool]:
+        sources = [json.dumps(source) for source in (self._page.score, self._page.done)]
+        # In one call, so that the last reward comes with the ending.
+        score, is_done = self._tools.evaluate("[(0, eval)({}), !!(0, eval)({})]".format(*sources))
+        with contextlib.suppress(TypeError, ValueError):
+            if math.isfinite(number := float(score)):
+                return number, is_done
+        raise ScriptError(f"the score {self._page.score!r:.80} is {score!r:.80}, not a number")
+
+    def _start_desktop(self, listener: socket.socket, size: tuple[int, int]) -> str:
+        host, port = listener.getsockname()
+        listener.close()
+        password_file, cookie_file = self._scratch / "password", self._scratch / "cookie"
+        password_file.write_bytes(
+            rfb.encrypted(rfb.des_key(passwords.default()), PASSWORD_FILE_KEY)
+        )
+        # An Xauthority entry for any display, so that other users cannot connect to ours.
+        cookie = struct.pack(">4H18sH", 0xFFFF, 0, 0, 18, b"MIT-MAGIC-COOKIE-1", 16) + os.urandom(
+            16
+        )
+        cookie_file.write_bytes(cookie)
+        ours, theirs = os.pipe()
+        command = ["Xtigervnc", "-displayfd", str(theirs), "-geometry", "{}x{}".format(*size)]
+        command += ["-depth", "24", "-pixelformat", "bgr888", "-auth", str(cookie_file)]
+        command += ["-nolisten", "tcp", "-interface", host, "-rfbport", str(port), "-UseIPv6=0"]
+        command += ["-SecurityTypes", "VncAuth", "-PasswordFile", str(password_file)]
+        command += ["-AlwaysShared", "-AcceptSetDesktopSize=0", "-desktop", self.game.env_id]
+        self._desktop = self._start(command, pass_fds=[theirs])
+        os.close(theirs)
+        with open(ours) as pipe:
+            number = pipe.readline() if select.select([pipe], [], [], START_SECONDS)[0] else ""
+        if not number:
+            raise RunError(f"TigerVNC did not start: {self._last_words('Xtigervnc')}")
+        return f":{number.strip()}"
+
+    def _start_browser(self, display: str, size: tuple[int, int]) -> None:
+        # Commands go through a pipe, since anybody on the machine could use a debugging port.
+        ours, theirs = socket.socketpair()
+        command = ["chromium", *CHROMIUM_FLAGS, "--remote-debugging-pipe", "about:blank"]
+        command += ["--window-size={},{}".format(*size), f"--user-data-dir={self._scratch}/profile"]
+        command += ["--no-sandbox"] if os.geteuid() == 0 else []  # As root, it has no other way.
+        homes = dict.fromkeys(["XDG_CONFIG_HOME", "XDG_CACHE_HOME", "TMPDIR"], str(self._scratch))
+        if len(os.fsencode(self._scratch)) > 60:  # Too long for the socket that it makes there.
+            homes["TMPDIR"] = "/tmp"
+        with theirs:
+            self._start(
+                ["sh", "-c", 'exec "$@" 3<&0 4<&0 </dev/null', "sh", *command],
+                name="chromium",
+                stdin=theirs,
+                env={**os.environ, **homes, "DISPLAY": display}
+                | {"XAUTHORITY": str(self._scratch / "cookie")},
+            )
+        self._tools = DevTools(ours, last_words=partial(self._last_words, "chromium"))
+
+    def _start(self, command: list[str], name: str = "", **options: Any) -> subprocess.Popen[bytes]:
+        with (self._scratch / f"{name or command[0]}.log").open("wb") as log:
+            process = subprocess.Popen(
+                command,
+                **{"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log, **options},
+                preexec_fn=partial(processes.signal_when_parent_dies, signal.SIGTERM),
+            )
+        self._closing.callback(_end, process)
+        return process
+
+    def _last_words(self, name: str) -> str:
+        lines = (self._scratch / f"{name}.log").read_text(errors="replace").strip().splitlines()
+        return " ".join(lines[-3:])[-400:] or "it printed nothing"
+
+
+def _end(process: subprocess.Popen[bytes]) -> None:
+    process.terminate()
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        process.wait(2)
+    process.kill()

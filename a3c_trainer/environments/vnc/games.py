@@ -1,0 +1,194 @@
+"""What the id of a remote environment means: its region of the screen, its keys and its pace."""
+
+import contextlib
+import dataclasses
+import re
+import shutil
+import urllib.parse
+from pathlib import Path
+from typing import Any
+
+from a3c_trainer.environments import ids
+from a3c_trainer.environments.vnc.hosted import Hosted
+from a3c_trainer.environments.vnc.keys import Press, press_of
+from a3c_trainer.environments.vnc.rfb import MAX_SIDE, Region
+from a3c_trainer.errors import UsageError
+from a3c_trainer.logdir import passwords
+from a3c_trainer.settings import groups as config
+from a3c_trainer.settings.groups import Settings
+
+MAX_FPS = 1000
+LOCKSTEP_KEY = ord("c")
+PROBE_KEYS = {"gym-core": 0xBEEF1, "browser": ord("`"), "flashgames": ord("`")}
+RACING_KEYS = ["", "left", "right", "up", "left up", "right up", "down", "up x"]
+FLASH_KEYS = ["", "left", "right", "up", "down", "x"]
+FLASH_SIZES = {"flashgames.DuskDrive-v0": [800, 512]}
+PAGE = {"region": [0, 0, 640, 480], "fps": 5, "done": "false", "reset": "", "seconds": 60}
+RACER = {
+    "url": Path(__file__).with_name("racer.html").absolute().as_uri(),
+    "keys": RACING_KEYS,
+    "score": "race.score",
+    "reset": "restart()",
+    "fps": 10,
+    "seconds": 20,
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Page:
+    """`score`, `done` and `reset` are the user's JavaScript."""
+
+    url: str
+    score: str
+    done: str
+    reset: str  # Empty to load the page again.
+    seconds: float  # An episode's time limit.
+
+
+@dataclasses.dataclass(frozen=True)
+class Game:
+    env_id: str  # As the rewarder knows it, so with no module.
+    region: Region
+    keys: list[str]  # For each action.
+    fps: float  # Steps a second.
+    max_steps: int = config.HUGE
+    is_lockstep: bool = False
+    atari: str = ""  # Its ROM's name.
+    page: Page | None = None
+
+    @property
+    def family(self) -> str:
+        return self.env_id.partition(".")[0]
+
+    @property
+    def presses(self) -> list[Press]:
+        return [press_of(keys) for keys in self.keys]
+
+    def describe(self) -> str:
+        pace = "in lock-step" if self.is_lockstep else f"at {self.fps:g} steps a second"
+        size = f"{self.region.width}x{self.region.height}"
+        return f"{self.env_id}: over VNC {pace}, {size} pixels, {len(self.keys)} actions."
+
+
+def game_of(settings: Settings) -> Game:
+    env_id = settings.env_id.rpartition(":")[2]
+    if env_id.startswith("gym-core."):
+        game, hosted = gym_core(settings)
+        with contextlib.closing(hosted.env):
+            return game
+    return _flash(env_id, settings) if env_id.startswith("flash") else _browser(env_id, settings)
+
+
+def gym_core(settings: Settings) -> tuple[Game, Hosted]:
+    match = re.fullmatch(r"(.*:|)gym-core\.(.*?)(30FPS|Slow|Sync|)(-v\d+|)", settings.env_id, re.S)
+    assert match
+    module, name, pace, version = match.groups()
+    kwargs = {key: value for key, value in settings.env_kwargs.items() if key != "fps"}
+    hosted = Hosted(settings, module + name + version, kwargs)
+    atari = ids.game_of(hosted.spec)
+    usual_fps = 60 if atari else hosted.env.metadata.get("render_fps") or 30
+    fps = settings.env_kwargs.get("fps", {"30FPS": 30, "Slow": 15}.get(pace, usual_fps))
+    max_steps = 400_000 if name.endswith("NoFrameskip") else 100_000
+    if name.endswith("Deterministic") and pace:
+        max_steps = 75_000
+    height, width, _ = hosted.picture.shape
+    game = Game(
+        env_id=settings.env_id.removeprefix(module),
+        region=Region(0, 0, width, height),
+        keys=hosted.keys,
+        fps=_number("fps", fps, MAX_FPS),
+        max_steps=max_steps if atari else config.HUGE,
+        is_lockstep=pace == "Sync",
+        atari=atari,
+    )
+    return game, hosted
+
+
+def require_own_server(game: Game) -> None:
+    """For a run without `--remotes`."""
+    passwords.for_server()
+    if game.family == "flashgames":
+        raise UsageError(
+            f"{game.env_id} needs --remotes, with a Universe server that has the game: Flash games "
+            "cannot be shipped. `--env-id browser.Racer-v0` is a racer with NeonRace's keys"
+        )
+    if game.page and not all(map(shutil.which, ("Xtigervnc", "chromium"))):
+        raise UsageError(
+            f"{game.env_id} needs Chromium and TigerVNC: "
+            "sudo apt-get install chromium tigervnc-standalone-server"
+        )
+
+
+def _flash(env_id: str, settings: Settings) -> Game:
+    defaults = {
+        "region": [18, 84, *FLASH_SIZES.get(env_id, [640, 480])],
+        "keys": RACING_KEYS if env_id.startswith("flashgames.NeonRace") else FLASH_KEYS,
+        "fps": 5,
+    }
+    return _on_desktop(env_id, _options(settings, defaults), max_steps=20_000)
+
+
+def _browser(env_id: str, settings: Settings) -> Game:
+    pages = {"browser.Racer-v0": RACER, "browser.Page-v0": dict.fromkeys(["url", "keys", "score"])}
+    if env_id not in pages:
+        raise UsageError(f"there is no environment {env_id!r}; there are {' and '.join(pages)}")
+    options = _options(settings, {**PAGE, **pages[env_id]})
+    for name in ("url", "score", "done", "reset"):
+        if not isinstance(options[name], str):
+            raise UsageError(f"--env-kwargs: {name!r} must be text, not {options[name]!r:.80}")
+    page = Page(
+        _url_of(options["url"], settings),
+        *(options["score"], options["done"], options["reset"]),
+        _number("seconds", options["seconds"], config.HUGE),
+    )
+    return _on_desktop(env_id, options, page=page)
+
+
+def _url_of(place: str, settings: Settings) -> str:
+    """A file is looked for where the user's modules are."""
+    if re.match("(https?|file)://", place):
+        return place
+    for directory in [*settings.import_paths, "."]:
+        with contextlib.suppress(OSError, RuntimeError):
+            if (path := Path(directory, Path(place).expanduser())).is_file():
+                return path.absolute().as_uri()
+    if settings.remotes:  # Then it is the server that needs it.
+        return urllib.parse.quote(place)
+    raise UsageError(f"--env-kwargs: 'url' is neither an http(s) address nor a file: {place!r:.80}")
+
+
+def _options(settings: Settings, defaults: dict[str, Any]) -> dict[str, Any]:
+    for name in settings.env_kwargs.keys() - defaults.keys():
+        raise UsageError(
+            f"--env-kwargs: {settings.env_id} takes no {name!r}, only {', '.join(defaults)}"
+        )
+    options = {**defaults, **settings.env_kwargs}
+    if missing := [name for name, value in options.items() if value is None]:
+        raise UsageError(f"{settings.env_id} needs {', '.join(missing)} in --env-kwargs")
+    return options
+
+
+def _on_desktop(env_id: str, options: dict[str, Any], **more: Any) -> Game:
+    region, keys = options["region"], options["keys"]
+    is_four = isinstance(region, list | tuple) and list(map(type, region)) == [int] * 4
+    if not is_four or min(region) < 0 or min(region[2:]) < 8 or max(region) > MAX_SIDE // 2 - 2:
+        raise UsageError(
+            "--env-kwargs: 'region' must be [x, y, width, height], with sides from 8 and all up "
+            f"to {MAX_SIDE // 2 - 2}, not {region!r:.80}"
+        )
+    if not isinstance(keys, list | tuple) or {type(entry) for entry in keys} != {str}:
+        raise UsageError(
+            """--env-kwargs: 'keys' must list each action's keys, as in ["", "left", "left up"]"""
+        )
+    fps = _number("fps", options["fps"], MAX_FPS)
+    game = Game(env_id, Region(*region), list(keys), fps, **more)
+    for press in game.presses:
+        if press.click and not (press.click[0] < region[2] and press.click[1] < region[3]):
+            raise UsageError(f"--env-kwargs: the click at {press.click} is outside the region")
+    return game
+
+
+def _number(name: str, value: Any, most: float) -> float:
+    if type(value) not in (int, float) or not 1 <= value <= most:
+        raise UsageError(f"--env-kwargs: {name!r} must be from 1 to {most:g}, not {value!r:.80}")
+    return float(value)

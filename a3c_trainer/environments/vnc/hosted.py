@@ -1,0 +1,65 @@
+"""A Gymnasium environment as a game for a screen and a keyboard."""
+
+import dataclasses
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.spaces import Discrete
+
+from a3c_trainer.environments import ids, spaces
+from a3c_trainer.environments.vnc.rfb import MAX_SIDE, Pixels
+from a3c_trainer.errors import UsageError
+from a3c_trainer.settings.groups import Settings
+
+ATARI_KEYS = {"UP": "up", "DOWN": "down", "LEFT": "left", "RIGHT": "right", "FIRE": "z"}
+OTHER_KEYS = ["", *"123456789abdefghijklmnopqrstuvwxyz"]  # Universe keeps c for lock-step.
+
+
+class Hosted:
+    """`picture` is what it observes, if that is an image, and else what it renders."""
+
+    def __init__(self, settings: Settings, env_id: str, kwargs: dict[str, Any]) -> None:
+        self.spec = ids.find_spec(dataclasses.replace(settings, env_id=env_id))
+        self.env = ids.make(self.spec, kwargs)
+        seen, actions = self.env.observation_space, self.env.action_space
+        if not isinstance(actions, Discrete) or actions.n > len(OTHER_KEYS):
+            raise UsageError(
+                f"{env_id} has the actions {actions!r:.80}, and a keyboard plays only Discrete "
+                f"ones, up to {len(OTHER_KEYS)}"
+            )
+        self._first_action, self._count = int(actions.start), int(actions.n)
+        self._channel_axis = spaces.channel_axis(seen) if seen.dtype == np.uint8 else None
+        if self._channel_axis is None:
+            if "rgb_array" not in self.env.metadata.get("render_modes", []):
+                raise UsageError(f"{env_id} has no pixels: it neither observes nor renders any")
+            self.env.close()
+            self.env = ids.make(self.spec, kwargs, render_mode="rgb_array")
+        self.reset(None)
+        if max(self.picture.shape) > MAX_SIDE - 2:
+            raise UsageError(f"the pictures of {env_id} are over {MAX_SIDE - 2} pixels a side")
+
+    @property
+    def keys(self) -> list[str]:
+        """For each action. Those of Atari and CartPole are Universe's."""
+        if ids.game_of(self.spec):
+            meanings = self.env.get_wrapper_attr("get_action_meanings")()
+            return [" ".join(k for w, k in ATARI_KEYS.items() if w in name) for name in meanings]
+        return ["left", ""] if self.spec.name == "CartPole" else OTHER_KEYS[: self._count]
+
+    def reset(self, seed: int | None) -> None:
+        self.picture = self._picture_of(self.env.reset(seed=seed)[0])
+
+    def step(self, action: int) -> tuple[float, bool, bool]:
+        observation, reward, terminated, truncated, _ = self.env.step(self._first_action + action)
+        self.picture = self._picture_of(observation)
+        return float(reward), bool(terminated), bool(truncated)
+
+    def _picture_of(self, observation: Any) -> Pixels:
+        try:
+            drawn = self.env.render() if self._channel_axis is None else observation
+        except gym.error.DependencyNotInstalled as error:
+            raise UsageError(str(error)) from None
+        pixels = np.atleast_3d(np.asarray(drawn, np.uint8))
+        pixels = np.moveaxis(pixels, 0, 2) if self._channel_axis == 0 else pixels
+        return pixels[..., :3] if pixels.shape[2] >= 3 else pixels[..., [-1] * 3]

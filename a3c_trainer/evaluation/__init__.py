@@ -1,0 +1,1 @@
+"""Using a trained agent: playing, videos, exports and learning curves."""

@@ -1,0 +1,128 @@
+"""Learning curves: read from log directories, grouped by their settings, and drawn."""
+
+import dataclasses
+import json
+import os
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from a3c_trainer.errors import UsageError
+from a3c_trainer.logdir.rundir import RunDir
+from a3c_trainer.settings import groups as config
+
+POINTS = 500
+Doubles = NDArray[np.float64]
+# Runs that differ only in these are repeats of one experiment.
+_INCIDENTAL = (
+    *("seed", "mode", "max_steps", "max_seconds", "target_score", "checkpoint_every"),
+    *("hang_timeout", "tensorboard", "tensorboard_port", "visualise", "import_paths", "spaces"),
+)
+
+
+class Curve(NamedTuple):
+    name: str
+    experiment: dict[str, Any]  # The settings that matter.
+    x: Doubles
+    score: Doubles
+
+    def at(self, x: Doubles) -> Doubles:
+        is_last = np.append(np.diff(self.x) > 0, True)  # Of the episodes that were logged together.
+        return np.asarray(np.interp(x, self.x[is_last], self.score[is_last]))
+
+
+def read(run: RunDir, name: str, axis: str, window: int) -> Curve:
+    """`axis` is a key of episodes.jsonl: step or seconds."""
+    settings = dataclasses.asdict(run.read_settings())
+    if settings["mode"] == "serial":
+        settings["num_workers"] = 1
+    data = run.episodes.read_bytes() if run.episodes.exists() else b""
+    points = []
+    for number, line in enumerate(data.split(b"\n")[:-1], 1):  # The last may be half written.
+        try:
+            episode = json.loads(line)
+            points.append((float(episode[axis]), float(episode["return"])))
+        except (ValueError, KeyError, TypeError, OverflowError, RecursionError):
+            raise UsageError(f"line {number} of {run.episodes} is not an episode") from None
+    x, returns = np.reshape(points, (-1, 2)).T
+    experiment = {key: value for key, value in settings.items() if key not in _INCIDENTAL}
+    return Curve(name, experiment, x, trailing_mean(returns, window))
+
+
+def trailing_mean(values: Doubles, window: int) -> Doubles:
+    sums = np.concatenate([[0], values.cumsum()])
+    ends = np.arange(1, len(sums))
+    starts = np.maximum(ends - window, 0)
+    means: Doubles = (sums[ends] - sums[starts]) / (ends - starts)
+    return means
+
+
+def grouped(curves: list[Curve]) -> list[list[Curve]]:
+    groups: dict[str, list[Curve]] = {}
+    for curve in curves:
+        groups.setdefault(json.dumps(curve.experiment, sort_keys=True), []).append(curve)
+    return list(groups.values())
+
+
+def band(group: list[Curve]) -> tuple[Doubles, Doubles]:
+    """Where all of the runs have a score, and each one's there: [POINTS] and [runs, POINTS]."""
+    first, last = max(curve.x[0] for curve in group), min(curve.x[-1] for curve in group)
+    x = np.linspace(first, last, POINTS if first <= last else 0)
+    return x, np.array([curve.at(x) for curve in group])
+
+
+def label_of(group: list[Curve], curves: list[Curve]) -> str:
+    if len(group) == 1:
+        return group[0].name
+    ours = group[0].experiment
+    rivals = [curve.experiment for curve in curves if curve.experiment["env_id"] == ours["env_id"]]
+    differing = [key for key in ours if any(rival[key] != ours[key] for rival in rivals)]
+    words = [f"{config.flag_of(key)} {ours[key]}" for key in differing[:3]]
+    if len(rivals) < len(curves) or not words:
+        words.insert(0, ours["env_id"])
+    return f"{' '.join(words)}{' ...' * (len(differing) > 3)} ({len(group)} runs)"
+
+
+def draw(groups: list[list[Curve]], axis: str, window: int, path: Path) -> None:
+    import matplotlib
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import EngFormatter
+
+    curves = [curve for group in groups for curve in group]
+    with matplotlib.rc_context({"text.parse_math": False, "text.usetex": False}):
+        figure = Figure(figsize=(8, 4.5), layout="constrained")
+        axes, lines = figure.subplots(), []
+        for number, group in enumerate(groups):
+            style: dict[str, Any] = {
+                "color": f"C{number}",
+                "linestyle": ["-", "--", ":"][number // 10 % 3],
+            }
+            for curve in group:
+                x = (
+                    np.linspace(curve.x[0], curve.x[-1], POINTS)
+                    if len(curve.x) > POINTS
+                    else curve.x
+                )
+                faint: dict[str, Any] = {"alpha": 0.4, "linewidth": 0.7} if len(group) > 1 else {}
+                [line] = axes.plot(x, curve.at(x), marker="." * (len(x) == 1), **style, **faint)
+            if len(group) > 1:
+                x, scores = band(group)
+                axes.fill_between(
+                    x, scores.min(0), scores.max(0), facecolor=f"C{number}", alpha=0.15
+                )
+                [line] = axes.plot(x, scores.mean(axis=0), linewidth=2, **style)
+            lines.append(line)
+        axes.legend(lines, [label_of(group, curves) for group in groups], fontsize="small")
+        axes.set_title(", ".join(dict.fromkeys(curve.experiment["env_id"] for curve in curves)))
+        axes.set_ylabel(f"mean return of the last {window} episodes" if window > 1 else "return")
+        axes.set_xlabel("steps" if axis == "step" else "seconds")
+        if axis == "step":
+            axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        axes.set_xlim(left=0)
+        axes.grid(alpha=0.3)
+        try:
+            figure.savefig(os.fspath(path), dpi=120)
+        except OSError as error:
+            raise UsageError(f"cannot write {path}: {error.strerror}") from None

@@ -1,0 +1,128 @@
+"""Playing whole episodes with a policy, and what their returns say of it."""
+
+import contextlib
+import dataclasses
+import statistics
+import time
+from collections.abc import Callable, Generator
+from pathlib import Path
+
+from a3c_trainer.environments.vector import checked_reward
+from a3c_trainer.errors import EnvError, RunError
+from a3c_trainer.evaluation import screens
+from a3c_trainer.evaluation.policy import Policy
+from a3c_trainer.model import seeded
+
+
+@dataclasses.dataclass(frozen=True)
+class Evaluation:
+    returns: list[float]
+    lengths: list[int]
+    cut: list[bool]  # True where the episode had not ended by the cap.
+    mean: float
+    interval: tuple[float, float] | None  # Of the mean, at 95%. One episode gives none.
+    steps: int  # Of training, behind the weights.
+
+
+@dataclasses.dataclass
+class Playing:
+    """An episode so far."""
+
+    score: float = 0.0
+    length: int = 0
+    has_ended: bool = False
+    is_cut: bool = False
+
+
+def play(
+    policy: Policy,
+    *,
+    seed: int | None,
+    max_episode_steps: int,
+    greedy: bool = False,
+    video: Path | None = None,
+    visualise: bool = False,
+) -> Generator[Playing, None, None]:
+    """The episode in progress, after each step, for ever."""
+    can_render = "rgb_array" in policy.render_modes
+    shows_itself = visualise and not video and not can_render and "human" in policy.render_modes
+    kwargs = {}
+    if shows_itself or (can_render and (video or visualise)):
+        kwargs["render_mode"] = "human" if shows_itself else "rgb_array"
+    with contextlib.ExitStack() as closing:
+        env = closing.enter_context(policy.make_env(**kwargs))
+        fps, shown_on = screens.frames_per_second(env), []
+        if video:
+            shown_on.append(closing.enter_context(screens.video(video, fps)))
+        if visualise and not shows_itself:
+            shown_on.append(closing.enter_context(screens.window(policy.env_id, fps)))
+        while True:
+            observation, _ = env.reset(seed=seed)
+            policy.reset(seed)
+            episode, seed = Playing(), None  # The streams go on from the first seed.
+            while not episode.has_ended:
+                observation, reward, *endings, _ = env.step(policy.act(observation, greedy))
+                episode.score += checked_reward(reward)
+                episode.length += 1
+                episode.is_cut = episode.length >= max_episode_steps and not any(endings)
+                episode.has_ended = episode.is_cut or any(endings)
+                if shows_itself:
+                    env.render()
+                    time.sleep(1 / fps)
+                for show in shown_on:
+                    show(screens.picture_of(env, observation, can_render))
+                yield episode
+
+
+def evaluate(
+    policy: Policy,
+    episodes: int,
+    *,
+    greedy: bool,
+    seed: int,
+    max_episode_steps: int,
+    video: Path | None,
+    visualise: bool = False,
+    on_step: Callable[[int, Playing], None] = lambda done, episode: None,
+) -> Evaluation:
+    steps = play(
+        policy,
+        seed=seed,
+        max_episode_steps=max_episode_steps,
+        greedy=greedy,
+        video=video,
+        visualise=visualise,
+    )
+    played: list[Playing] = []
+    try:
+        with seeded(seed), contextlib.closing(steps):  # An environment may use global generators.
+            while len(played) < episodes:
+                episode = next(steps)
+                if episode.has_ended:
+                    played.append(episode)
+                on_step(len(played), episode)
+    except KeyboardInterrupt:
+        if not (visualise and played):  # Closing the window is a way to say "enough".
+            raise
+    except EnvError as error:
+        raise RunError(f"{policy.env_id}, in episode {len(played) + 1}: {error}") from None
+    returns = [episode.score for episode in played]
+    return Evaluation(
+        returns=returns,
+        lengths=[episode.length for episode in played],
+        cut=[episode.is_cut for episode in played],
+        mean=statistics.fmean(returns),
+        interval=interval_of(returns),
+        steps=policy.steps,
+    )
+
+
+def interval_of(returns: list[float]) -> tuple[float, float] | None:
+    """Student's 95% confidence interval of the mean."""
+    from scipy.special import stdtrit
+
+    if len(returns) < 2:
+        return None
+    error = statistics.stdev(returns) / len(returns) ** 0.5
+    mean, reach = statistics.fmean(returns), float(stdtrit(len(returns) - 1, 0.975)) * error
+    return mean - reach, mean + reach

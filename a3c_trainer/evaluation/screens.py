@@ -1,0 +1,136 @@
+"""Where play is shown: a video file or a window."""
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from PIL import Image
+
+from a3c_trainer.environments import ids, spaces
+from a3c_trainer.envs import Env, Frames, Pixels
+from a3c_trainer.errors import EnvError, UsageError
+from a3c_trainer.settings.groups import Settings
+from a3c_trainer.system import imports
+
+CODECS = {".mp4": ("libx264", "yuv420p"), ".gif": ("gif", "pal8")}
+MAX_GIF_FPS = 50  # Browsers slow a faster one down to 10.
+WINDOW_SIDE = 640
+Screen = Callable[[Pixels], None]
+
+
+def frames_per_second(env: Env) -> float:
+    """Of steps in real time."""
+    if env.spec and ids.game_of(env.spec):
+        return 60 / float(np.mean(env.spec.kwargs["frameskip"]))
+    return float(env.metadata.get("render_fps") or 30)
+
+
+def picture_of(env: Env, observation: Any, can_render: bool) -> Pixels:
+    """What the environment draws, or else an image that it observes."""
+    if can_render:
+        try:
+            drawn = env.render()
+        except gym.error.DependencyNotInstalled as error:
+            raise UsageError(str(error)) from None
+        pixels = np.asarray(drawn)
+        if pixels.ndim not in (2, 3) or np.atleast_3d(pixels).shape[2] > spaces.MAX_CHANNELS:
+            raise EnvError(f"render() gave shape {pixels.shape}, not height x width x colours")
+        if pixels.dtype.kind == "f" and pixels.max() <= 1:
+            pixels = 255 * pixels
+        pixels = pixels.astype(np.uint8)
+    else:
+        parts = spaces.parts_of(env.observation_space)
+        images = [part for part in parts if spaces.channel_axis(part.space) is not None]
+        if not images:
+            raise UsageError(
+                "there is nothing to show: the environment observes no image, and has no "
+                "'rgb_array' in metadata['render_modes']"
+            )
+        pixels = Frames(images[0], Settings(), game="").as_bytes(images[0].of(observation))
+    pixels = np.atleast_3d(pixels)
+    return pixels[..., :3] if pixels.shape[2] >= 3 else pixels[..., [-1] * 3]
+
+
+@contextlib.contextmanager
+def video(path: Path, fps: float) -> Iterator[Screen]:
+    """Each picture is encoded as it comes. An older file stays until there is one to write."""
+    import av
+
+    codec, pixel_format = CODECS[path.suffix.lower()]
+    rate = Fraction(min(fps, MAX_GIF_FPS) if codec == "gif" else fps).limit_denominator(100)
+    stream: Any = None
+    closing = contextlib.ExitStack()
+
+    def add(picture: Pixels) -> None:
+        nonlocal stream
+        if stream is None:
+            file = closing.enter_context(path.open("wb"))  # FFmpeg would read a name as a URL.
+            container = closing.enter_context(av.open(file, "w", path.suffix.lower()[1:]))
+            stream = container.add_stream(codec, rate)
+            stream.height, stream.width = (side + side % 2 for side in picture.shape[:2])
+            stream.pix_fmt = pixel_format
+            closing.callback(lambda: container.mux(stream.encode()))
+        size = stream.width, stream.height  # H.264 needs even sides.
+        image = Image.fromarray(picture).resize(size, Image.Resampling.NEAREST)
+        pixels: Any = _paletted(image) if codec == "gif" else np.asarray(image)
+        frame = av.VideoFrame.from_ndarray(pixels, "pal8" if codec == "gif" else "rgb24")
+        stream.container.mux(stream.encode(frame))
+
+    with closing:
+        yield add
+
+
+def require_video(path: Path) -> None:
+    if path.suffix.lower() not in CODECS:
+        raise UsageError(f"the name of a video must end in .mp4 or .gif, and {path.name} does not")
+    if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):
+        raise UsageError(f"cannot write the video {path}: is its directory there, and writable?")
+    imports.require_extra("av", "a video")
+
+
+def _paletted(image: Image.Image) -> tuple[Pixels, Pixels]:
+    indexed = image.quantize(255, Image.Quantize.FASTOCTREE)
+    palette = np.full((256, 4), 255, np.uint8)  # Alpha, then red, green and blue.
+    colours = np.reshape(indexed.getpalette() or [], (-1, 3))
+    palette[: len(colours), 1:] = colours
+    return np.asarray(indexed), palette
+
+
+@contextlib.contextmanager
+def window(title: str, fps: float) -> Iterator[Screen]:
+    """It shows pictures in real time. Closing it raises KeyboardInterrupt, as Ctrl-C would."""
+    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+    os.environ.setdefault("SDL_NO_SIGNAL_HANDLERS", "1")
+    import pygame
+
+    try:
+        pygame.display.init()
+        # With no display to open, SDL quietly draws to nowhere.
+        is_unseen = pygame.display.get_driver() in ("offscreen", "dummy")
+        if is_unseen and "SDL_VIDEODRIVER" not in os.environ:
+            raise pygame.error(f"DISPLAY is {os.environ.get('DISPLAY')!r}")
+    except pygame.error as error:
+        raise UsageError(f"cannot open the display: {error}") from None
+    pygame.display.set_caption(title)
+    clock = pygame.time.Clock()
+
+    def show(picture: Pixels) -> None:
+        image = pygame.surfarray.make_surface(picture.swapaxes(0, 1))
+        zoom = max(1, WINDOW_SIDE // max(picture.shape))
+        size = zoom * image.get_width(), zoom * image.get_height()
+        screen = pygame.display.get_surface() or pygame.display.set_mode(size, pygame.RESIZABLE)
+        screen.blit(pygame.transform.scale(image, screen.get_size()), (0, 0))
+        pygame.display.flip()
+        if any(event.type == pygame.QUIT for event in pygame.event.get()):
+            raise KeyboardInterrupt
+        clock.tick(fps)
+
+    try:
+        yield show
+    finally:
+        pygame.display.quit()

@@ -1,0 +1,1 @@
+"""From flags to a running cluster: resolving settings, warm starts, serial mode."""

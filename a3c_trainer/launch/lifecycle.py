@@ -1,0 +1,204 @@
+"""Starting a run in one of the modes, and stopping one."""
+
+import contextlib
+import dataclasses
+import os
+import resource
+import shlex
+import shutil
+import signal
+import sys
+import tempfile
+import time
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+
+from a3c_trainer.errors import RunError, UsageError
+from a3c_trainer.logdir import joinkey, passwords
+from a3c_trainer.logdir.rundir import Launch, RunDir, replace_file, write_json
+from a3c_trainer.settings.groups import Settings
+from a3c_trainer.supervisor import deaths, launchers, link, processes, status
+from a3c_trainer.supervisor.processes import Identity
+from a3c_trainer.supervisor.status import Status
+from a3c_trainer.supervisor.supervisor import Supervisor
+
+STOP_SECONDS = processes.SERVER_GRACE + 12
+
+
+@contextlib.contextmanager
+def claim(run: RunDir) -> Iterator[None]:
+    """Keep other launches out of the directory. A live run there is refused."""
+    try:
+        run.path.mkdir(parents=True, exist_ok=True)
+        lock = run.lock("launch")
+    except OSError as error:
+        raise _unwritable(run, error) from None
+    try:
+        require_idle(run)
+        yield
+    finally:
+        os.close(lock)
+
+
+def require_idle(run: RunDir) -> None:
+    if run.is_locked("run") and not status.current(run).has_ended:
+        raise run.in_use()
+
+
+def prepare(
+    run: RunDir, settings: Settings, flags: list[str], resumed: Status, started: float
+) -> Launch:
+    """Clear away the last launch, and write the files that this one starts from."""
+    previous = run.read_launch()
+    stop(run)
+    sockets = private_directory()
+    launch = Launch(
+        run_id=uuid.uuid4().hex,
+        number=previous.number + 1 if previous and resumed.steps else 0,
+        sockets=sockets,
+        started=started,
+        seconds_before=resumed.seconds,
+        working_dir=os.getcwd(),
+        inode=run.path.stat().st_ino,
+    )
+    try:
+        run.write_settings(settings)
+        if settings.listen:
+            joinkey.ensure(run)
+        if settings.remotes:
+            passwords.save(run, settings.remotes)
+        status.write(run, dataclasses.asdict(resumed))
+        write_json(run.launch, dataclasses.asdict(launch))
+        _write_script(run.path / "cmd.sh", launch.working_dir, ["train", *flags])
+        _write_script(run.path / "kill.sh", "/", ["stop", str(run)])
+    except OSError as error:
+        shutil.rmtree(sockets)
+        raise _unwritable(run, error) from None
+    return launch
+
+
+def private_directory() -> str:
+    """Only its owner can enter it, so only they can reach the sockets there."""
+    temp = tempfile.gettempdir()
+    return tempfile.mkdtemp(prefix="a3c-", dir=temp if len(os.fsencode(temp)) < 60 else "/tmp")
+
+
+def import_paths_here() -> list[str]:
+    paths = [os.getcwd(), *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))]
+    return list(map(os.path.abspath, paths))
+
+
+def allow_many_files() -> None:
+    """A supervisor, the server and the gate need some for each worker."""
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 8192), most))
+
+
+def _write_script(path: Path, directory: str, arguments: list[str]) -> None:
+    # A subshell, so that sourcing the script leaves the user's shell where it was.
+    command = shlex.join(processes.a3c_command(*arguments))
+    replace_file(
+        path, os.fsencode(f'#!/bin/sh\n(cd {shlex.quote(directory)} && exec {command} "$@")\n')
+    )
+    path.chmod(0o755)
+
+
+def _unwritable(run: RunDir, error: OSError) -> UsageError:
+    return UsageError(f"cannot write to the log directory {run}: {error.strerror}")
+
+
+def supervise(run: RunDir, lock: int) -> int:
+    """Holding the directory's "run" lock, be the supervisor of the launch that `prepare` wrote."""
+    launch, mode = run.own_launch(), run.read_settings().mode
+    assert launch
+    allow_many_files()
+    if mode == "nohup":
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    if mode == "tmux":
+        tmux = launchers.Tmux(run, launch)
+        supervisor = Supervisor(run, launch, tmux, tmux.session)
+    else:
+        supervisor = Supervisor(run, launch, launchers.Local(run))
+    outcome = supervisor.run()
+    os.close(lock)
+    if mode == "tmux":
+        tmux.close_own_window()
+    elif mode != "nohup" and outcome.state == "failed":
+        raise _failure(run, outcome)
+    return supervisor.exit_code()
+
+
+def detach(run: RunDir, launch: Launch, mode: str) -> Status:
+    """Start the supervisor in the background, and wait until updates flow."""
+    command = processes.a3c_command("_supervise", str(run))
+    supervisor: Identity | None = None
+    try:
+        if mode == "tmux":
+            supervisor = launchers.open_session(run, launch, command)
+        else:
+            supervisor = launchers.Local(run).spawn("supervisor", command)
+        return _await_training(run, supervisor)
+    except (KeyboardInterrupt, RunError):
+        processes.send(supervisor, signal.SIGTERM)
+        processes.wait_until_gone([supervisor] if supervisor else [], STOP_SECONDS)
+        stop(run)
+        raise
+
+
+def _await_training(run: RunDir, supervisor: Identity | None) -> Status:
+    is_remote, told = run.read_settings().is_remote, set()
+    while True:
+        is_supervised = processes.find(supervisor)
+        now = status.current(run)
+        if now.state in ("failed", "stopped"):
+            raise _failure(run, now)
+        starting = [process.name for process in now.processes if process.state == "starting"]
+        is_opening = "gate" in starting or ("tb" in starting and now.tensorboard is None)
+        workers = [process for process in now.processes if processes.is_worker(process.name)]
+        for worker in workers if is_remote else []:
+            if worker.last_error and (line := f"{worker.name}: {worker.last_error}") not in told:
+                told.add(line)
+                print(f"warning: {line}")
+        is_connecting = is_remote and not all(w.last_error or w.state == "running" for w in workers)
+        is_ready = now.state == "running" and not is_opening and not is_connecting
+        if is_ready or now.state == "finished":
+            return now
+        if not is_supervised:
+            raise RunError(f"the supervisor died at start-up: see {run.output('supervisor')}")
+        time.sleep(0.2)
+
+
+def _failure(run: RunDir, outcome: Status) -> RunError:
+    reason = outcome.reason or ""
+    if outcome.traceback:
+        print(outcome.traceback, file=sys.stderr)
+    if deaths.is_exception(outcome.traceback):
+        reason = f"{reason.partition(': ')[0]}, as above"
+    return RunError(f"{reason}\nEach process's output is in {run}")
+
+
+def stop(run: RunDir) -> None:
+    """End all that the latest launch started, with a final checkpoint. Returns when it has."""
+    launch = run.own_launch()
+    if launch is None:
+        return
+    known = status.current(run)
+    if known.supervisor and processes.find(known.supervisor):
+        processes.send(known.supervisor, signal.SIGCONT)
+        if link.ask(launch.supervisor_socket, "stop") is None:
+            processes.send(known.supervisor, signal.SIGTERM)
+        if processes.wait_until_gone([known.supervisor], STOP_SECONDS):
+            processes.send(known.supervisor, signal.SIGKILL)
+    elif link.ask(launch.supervisor_socket, "stop", STOP_SECONDS):
+        # A serial run. Its process may be a notebook's, so it gets no signal.
+        with contextlib.suppress(UsageError):
+            os.close(run.lock("run", patience=STOP_SECONDS))
+    # There are leftovers only if the supervisor was killed, and their keepers were too.
+    for signum in (signal.SIGTERM, signal.SIGKILL):
+        for identity in known.identities:
+            processes.send(identity, signum)
+        processes.wait_until_gone(known.identities, processes.SERVER_GRACE)
+    if Path(launch.sockets).name.startswith("a3c-") and not run.is_locked("run"):
+        shutil.rmtree(launch.sockets, ignore_errors=True)

@@ -1,0 +1,1 @@
+"""The log directory: its formats, checkpoints, metrics and keys."""

@@ -1,0 +1,130 @@
+"""episodes.jsonl and TensorBoard's event files. The parameter server alone writes them."""
+
+import contextlib
+import dataclasses
+import io
+import json
+import os
+import re
+import time
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from tensorboard.compat.proto.event_pb2 import Event
+from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.summary.writer.record_writer import RecordWriter
+
+from a3c_trainer.errors import UsageError
+from a3c_trainer.logdir.rundir import RunDir, read_json, write_json
+from a3c_trainer.system.background import Background, write_all
+
+_EVENT_FILE = re.compile(r"events\.out\.tfevents\.(\d+)\.a3c")
+
+
+@dataclasses.dataclass(frozen=True)
+class Mark:
+    """How far the logs go. A recovery rolls the weights back, but counts on from here."""
+
+    steps: int = 0
+    episodes: int = 0
+    seconds: float = 0.0
+
+    @classmethod
+    def read(cls, run: RunDir) -> "Mark":
+        try:
+            values = read_json(run.logged)
+            return cls(int(values["steps"]), int(values["episodes"]), float(values["seconds"]))
+        except (UsageError, KeyError, TypeError, ValueError, OverflowError):
+            return cls()
+
+
+class Metrics:
+    """Gathers records in memory; `flush` hands them to a thread that writes them."""
+
+    def __init__(self, run: RunDir) -> None:
+        self._run = run
+        self._disk = Background()
+        self._lines: list[str] = []
+        self._scalars: dict[str, list[float]] = {}
+        self._image: NDArray[np.uint8] | None = None
+        # TensorBoard reads files in the order of their names, whatever the wall clock does.
+        names = (_EVENT_FILE.fullmatch(path.name) for path in run.events.glob("*"))
+        stamp = max([int(time.time()), *(int(name[1]) + 1 for name in names if name)])
+        self._event_file = run.events / f"events.out.tfevents.{stamp}.a3c"
+        with contextlib.suppress(OSError):
+            _drop_torn_line(run.episodes)
+
+    @property
+    def error(self) -> OSError | None:
+        return self._disk.error
+
+    def episode(self, record: dict[str, Any]) -> None:
+        self._lines.append(json.dumps(record) + "\n")
+
+    def scalar(self, tag: str, value: float) -> None:
+        """TensorBoard gets the mean of each tag's values since the last flush."""
+        self._scalars.setdefault(tag, []).append(value)
+
+    def image(self, pixels: NDArray[np.uint8]) -> None:
+        self._image = pixels
+
+    def flush(self, mark: Mark) -> None:
+        self._disk.submit(partial(self._write, mark, self._lines, self._scalars, self._image))
+        self._lines, self._scalars, self._image = [], {}, None
+
+    def close(self) -> None:
+        self._disk.close(5)
+
+    def _write(
+        self,
+        mark: Mark,
+        lines: list[str],
+        scalars: dict[str, list[float]],
+        image: NDArray[np.uint8] | None,
+    ) -> None:
+        write_json(self._run.logged, dataclasses.asdict(mark))  # First, so it is never behind.
+        _append(self._run.episodes, "".join(lines).encode())
+        values = [Summary.Value(tag=tag, simple_value=np.mean(v)) for tag, v in scalars.items()]
+        if image is not None:
+            values.append(Summary.Value(tag="model/state", image=_encode_image(image)))
+        events = [Event(wall_time=time.time(), step=mark.steps, summary=Summary(value=values))]
+        self._run.events.mkdir(exist_ok=True)
+        if not self._event_file.exists():
+            events.insert(0, Event(wall_time=time.time(), file_version="brain.Event:2"))
+        records = io.BytesIO()
+        for event in events:
+            RecordWriter(records).write(event.SerializeToString())
+        _append(self._event_file, records.getvalue())
+
+
+def _encode_image(pixels: NDArray[np.uint8]) -> Any:
+    from PIL import Image  # Here, off the server's start-up path.
+
+    png = io.BytesIO()
+    Image.fromarray(pixels).save(png, "PNG")
+    height, width = pixels.shape
+    return Summary.Image(
+        height=height, width=width, colorspace=1, encoded_image_string=png.getvalue()
+    )
+
+
+def _append(path: Path, data: bytes) -> None:
+    """All of `data` or none: half a record would hide every later one from its readers."""
+    descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o644)
+    size = os.fstat(descriptor).st_size
+    try:
+        write_all(descriptor, data)
+    except OSError:
+        os.ftruncate(descriptor, size)
+        raise
+    finally:
+        os.close(descriptor)
+
+
+def _drop_torn_line(path: Path) -> None:
+    with path.open("rb+") as file:
+        start = file.seek(max(0, path.stat().st_size - 4096))
+        file.truncate(start + file.read().rfind(b"\n") + 1)

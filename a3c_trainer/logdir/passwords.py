@@ -1,0 +1,83 @@
+"""The passwords of remotes. They travel in the environment, and rest in one private file.
+
+So no command line, script, config.json or log has them.
+"""
+
+import contextlib
+import json
+import os
+import re
+import sys
+
+from a3c_trainer.errors import UsageError
+from a3c_trainer.logdir.rundir import RunDir, read_json, replace_file
+from a3c_trainer.settings import addresses
+from a3c_trainer.settings.addresses import Remote
+
+WELL_KNOWN = "openai"  # Universe's default.
+VARIABLE = "A3C_VNC_PASSWORD"
+_BY_REMOTE = "A3C_PASSWORDS_BY_REMOTE"
+_OTHERS = "others"  # The key under which VARIABLE is saved.
+
+
+def default() -> str:
+    return os.environ.get(VARIABLE) or WELL_KNOWN
+
+
+def for_server() -> str:
+    if ":" in default() or not default().isascii():
+        raise UsageError(f"${VARIABLE} must be ASCII, with no colon")
+    return default()
+
+
+def hint() -> str:
+    """Which password a server of ours has. The default is no secret."""
+    return f"the password {WELL_KNOWN if default() == WELL_KNOWN else f'in ${VARIABLE}'}"
+
+
+def of(remote: Remote) -> str:
+    known = _known()
+    return known.get(str(remote)) or os.environ.get(VARIABLE) or known.get(_OTHERS, WELL_KNOWN)
+
+
+def take_from(text: str) -> str:
+    """Remember the passwords in a value of `--remotes`, and return it without them."""
+    remotes = addresses.remotes_in(text)
+    given = {str(remote): password for remote, password in remotes.items() if password}
+    if given:
+        os.environ[_BY_REMOTE] = json.dumps({**_known(), **given})
+    return ",".join(map(str, remotes))
+
+
+def take_from_flags(arguments: list[str]) -> list[str]:
+    def without(word: str) -> str:
+        match = re.fullmatch(r"(-r=?|--rem\w*=|)(vnc://.*\?.*)", word, re.DOTALL)
+        return match[1] + take_from(match[2]) if match else word
+
+    return [without(word) for word in arguments]
+
+
+def hide(arguments: list[str]) -> None:
+    """Anybody can read a command line. If ours has a password, start again without it."""
+    if (public := take_from_flags(arguments)) != arguments:
+        os.execv(sys.executable, [sys.executable, *sys.orig_argv[1 : -len(arguments)], *public])
+
+
+def save(run: RunDir, remotes: str) -> None:
+    """For workers that are started by hand, and for later launches."""
+    recall(run)
+    known = _known()
+    if os.environ.get(VARIABLE):
+        known[_OTHERS] = default()
+    if secret := {name: known[name] for name in [*remotes.split(","), _OTHERS] if name in known}:
+        replace_file(run.passwords, json.dumps(secret).encode(), private=True)
+
+
+def recall(run: RunDir) -> None:
+    with contextlib.suppress(UsageError):
+        os.environ[_BY_REMOTE] = json.dumps({**read_json(run.passwords), **_known()})
+
+
+def _known() -> dict[str, str]:
+    known: dict[str, str] = json.loads(os.environ.get(_BY_REMOTE, "{}"))
+    return known

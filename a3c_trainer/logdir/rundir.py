@@ -1,0 +1,192 @@
+"""The log directory: where everything is, who holds it, and how its files are replaced."""
+
+import contextlib
+import dataclasses
+import fcntl
+import json
+import os
+import time
+from pathlib import Path
+from typing import Any
+
+from a3c_trainer.errors import UsageError
+from a3c_trainer.logdir import formats
+from a3c_trainer.settings.groups import Settings
+
+MAX_JSON_BYTES = 16 * 2**20
+
+
+@dataclasses.dataclass(frozen=True)
+class Launch:
+    """What the processes of one launch must agree on, beside the settings."""
+
+    run_id: str
+    number: int  # Launches since the first that trained. It goes into every worker's seed.
+    sockets: str  # A private directory. The log directory's path may be too long for a socket.
+    started: float  # On the monotonic clock, which all processes of a machine share.
+    seconds_before: float  # Spent in earlier launches.
+    working_dir: str
+    inode: int  # Of the log directory, so that a copy of it is not taken for the live run.
+    gate: str | None = None  # On a machine that has joined: the HOST:PORT of the run.
+
+    @property
+    def supervisor_socket(self) -> str:
+        return f"{self.sockets}/supervisor"
+
+    @property
+    def server_address(self) -> str:
+        return f"tcp://{self.gate}" if self.gate else f"ipc://{self.sockets}/ps"
+
+    def elapsed(self) -> float:
+        return time.monotonic() - self.started
+
+
+class RunDir:
+    def __init__(self, path: str | Path) -> None:
+        if not str(path):
+            raise UsageError("the log directory is an empty string")
+        self.path = Path(os.path.expanduser(path)).absolute()
+        self.config = self.path / "config.json"
+        self.launch = self.path / "launch.json"
+        self.status = self.path / "status.json"
+        self.episodes = self.path / "episodes.jsonl"
+        self.logged = self.path / "logged.json"
+        self.events = self.path / "events"
+        self.checkpoints = self.path / "checkpoints"
+        self.best = self.checkpoints / "best.safetensors"
+        self.last_saved = self.path / "last_saved.txt"
+        self.passwords = self.path / "remotes.secret"
+        self.join_key = self.path / "join.key"
+        self.gate_key = self.path / ".a3c.gate.key"
+
+    def __str__(self) -> str:
+        return str(self.path)
+
+    def output(self, name: str) -> Path:
+        return self.path / f"a3c.{name}.out"
+
+    def open_output(self, name: str) -> int:
+        """A descriptor to append to. If the file cannot be made, the process still runs."""
+        try:
+            return os.open(self.output(name), os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o644)
+        except OSError:
+            return os.open(os.devnull, os.O_WRONLY)
+
+    def holds_run(self) -> bool:
+        """True if it holds a run, False if it is free for one. Anything else is refused."""
+        try:
+            names = set(os.listdir(self.path))
+        except FileNotFoundError:
+            return False
+        except OSError as error:
+            raise UsageError(f"cannot use {self} as a log directory: {error.strerror}") from None
+        if self.config.name in names:
+            return True
+        foreign = sorted(n for n in names if n != "lost+found" and not n.startswith(".a3c."))
+        if foreign:
+            raise UsageError(
+                f"{self} is not empty and holds no run (it has {foreign[0]!r}): "
+                "choose another --log-dir"
+            )
+        return False
+
+    def read_settings(self) -> Settings:
+        if not self.config.exists():
+            raise UsageError(f"{self} holds no run: it has no config.json")
+        values = read_json(self.config)
+        if values.get("format_version") is None:
+            raise UsageError(f"{self} holds no run: its config.json is some other program's")
+        try:
+            return Settings.from_dict(formats.upgraded(values))
+        except UsageError as error:
+            raise UsageError(f"{self.config}: {error}") from None
+
+    def write_settings(self, settings: Settings) -> None:
+        values = {"format_version": formats.VERSION, **dataclasses.asdict(settings)}
+        write_json(self.config, values, durable=True)
+
+    def read_launch(self) -> Launch | None:
+        try:
+            return Launch(**read_json(self.launch))
+        except (UsageError, TypeError):
+            return None
+
+    def own_launch(self) -> Launch | None:
+        """The latest launch, unless its record was copied here from another directory."""
+        launch = self.read_launch()
+        return launch if launch and launch.inode == self.path.stat().st_ino else None
+
+    def lock(self, role: str, patience: float = 0.5) -> int:
+        """Hold `role` until the descriptor is closed, as the kernel does however we die."""
+        descriptor = os.open(self._lock_file(role), os.O_RDWR | os.O_CREAT, 0o644)
+        deadline = time.monotonic() + patience  # `is_locked` takes the lock for an instant.
+        while not _try_lock(descriptor, fcntl.LOCK_EX):
+            if time.monotonic() > deadline:
+                os.close(descriptor)
+                raise self.in_use()
+            time.sleep(0.02)
+        return descriptor
+
+    def is_locked(self, role: str) -> bool:
+        try:
+            with self._lock_file(role).open() as file:
+                return not _try_lock(file.fileno(), fcntl.LOCK_SH)
+        except OSError:
+            return False
+
+    def in_use(self) -> UsageError:
+        return UsageError(
+            f"{self} is in use by a running trainer: `a3c stop` it, or choose another --log-dir"
+        )
+
+    def _lock_file(self, role: str) -> Path:
+        return self.path / f".a3c.{role}.lock"
+
+
+def _try_lock(descriptor: int, kind: int) -> bool:
+    try:
+        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        if path.stat().st_size > MAX_JSON_BYTES:
+            raise ValueError(f"it is larger than {MAX_JSON_BYTES >> 20} MiB")
+        values = json.loads(path.read_bytes())
+    except (OSError, ValueError, RecursionError) as error:
+        raise UsageError(f"cannot read {path}: {error}") from None
+    if not isinstance(values, dict):
+        raise UsageError(f"cannot read {path}: it is not a JSON object")
+    return values
+
+
+def write_json(path: Path, values: dict[str, Any], durable: bool = False) -> None:
+    replace_file(path, json.dumps(values, indent=2).encode() + b"\n", durable)
+
+
+def replace_file(path: Path, data: bytes, durable: bool = False, private: bool = False) -> None:
+    """Readers see the old file or the new, never a part. `durable` holds that in a power cut."""
+    temporary = path.with_name(f".a3c.{path.name}.tmp")
+    try:
+        if private:  # A new file, which nobody else can have open.
+            temporary.unlink(missing_ok=True)
+            temporary.touch(0o600, exist_ok=False)
+        with temporary.open("wb") as file:
+            file.write(data)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        temporary.replace(path)
+    except OSError:
+        with contextlib.suppress(OSError):
+            temporary.unlink()
+        raise
+    if durable:
+        directory = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(directory)
+        finally:
+            os.close(directory)

@@ -1,0 +1,54 @@
+"""Where a run listens for other machines, settled before it starts."""
+
+import dataclasses
+import shlex
+import socket
+
+from a3c_trainer.errors import UsageError
+from a3c_trainer.logdir.rundir import RunDir
+from a3c_trainer.settings import addresses
+from a3c_trainer.settings.groups import Settings
+from a3c_trainer.system import imports
+
+EVERY_ADDRESS = "0.0.0.0"
+
+
+def with_address(settings: Settings) -> Settings:
+    """`listen` becomes an address that is free, with a port that a restarted gate will keep."""
+    listen = settings.listen
+    if (settings.mode == "ray") != bool(settings.ray_address):
+        raise UsageError("--mode ray and --ray-address HOST:PORT go together")
+    if settings.ray_address:
+        imports.require_extra("ray", "--mode ray")
+        own_address = address_towards_ray(settings.ray_address)
+        listen = listen or f"{own_address}:0"
+    if listen is None:
+        return settings
+    if settings.mode == "serial":
+        raise UsageError("--mode serial has one worker and no other, so it cannot --listen")
+    host, port = addresses.host_and_port(listen, "--listen")
+    with addresses.listener(host, port) as trial:
+        return dataclasses.replace(settings, listen=f"{host}:{trial.getsockname()[1]}")
+
+
+def address_towards_ray(ray_address: str) -> str:
+    """This machine's, on the network that the cluster's head is on."""
+    head = addresses.host_and_port(ray_address, "--ray-address")
+    try:
+        with socket.socket() as connection:
+            connection.settimeout(10)
+            connection.connect(head)
+            return str(connection.getsockname()[0])
+    except (OSError, TypeError, UnicodeError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise UsageError(f"cannot reach the Ray head at {ray_address}: {cause}") from None
+
+
+def as_seen_from(listen: str, own_address: str) -> str:
+    host, _, port = listen.partition(":")
+    return f"{own_address if host == EVERY_ADDRESS else host}:{port}"
+
+
+def join_command(run: RunDir, listen: str) -> str:
+    address = as_seen_from(listen, socket.gethostname())
+    return shlex.join(["a3c", "join", address, "--key-file", str(run.join_key)])

@@ -1,0 +1,1 @@
+"""Action distributions, and compiling graphs."""

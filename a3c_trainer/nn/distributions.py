@@ -1,0 +1,127 @@
+"""A policy's distribution over actions, given the outputs of its head."""
+
+import math
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from gymnasium.spaces import Discrete, MultiBinary, MultiDiscrete, flatdim
+from numpy.typing import NDArray
+
+from a3c_trainer.environments.spaces import Space, choices_of
+from a3c_trainer.rl.trajectory import Floats
+
+_HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
+_LOG_STD_RANGE = (-5.0, 2.0)
+
+
+class Categorical:
+    """The outputs are logits."""
+
+    def __init__(self, actions: int) -> None:
+        self.size = actions
+
+    def sample(self, outputs: Floats, rng: np.random.Generator) -> tuple[NDArray[Any], Floats]:
+        """Actions and their log-probabilities. In NumPy, which is quicker on so few numbers."""
+        actions = (outputs + rng.gumbel(size=outputs.shape)).argmax(axis=1)
+        chosen = outputs[np.arange(len(actions)), actions]
+        return actions.astype(np.int32), chosen - np.logaddexp.reduce(outputs, axis=1)
+
+    def draw(self, outputs: tf.Tensor, is_greedy: bool) -> tf.Tensor:
+        """As `sample`, but inside a graph; or else the likeliest actions."""
+        if not is_greedy:
+            outputs -= tf.math.log(-tf.math.log(tf.random.uniform(outputs.shape, 1e-30)))
+        return tf.argmax(outputs, axis=-1)
+
+    def log_prob(self, outputs: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_sum(tf.nn.log_softmax(outputs) * tf.one_hot(actions, self.size), -1)
+
+    def entropy(self, outputs: tf.Tensor) -> tf.Tensor:
+        log_probs = tf.nn.log_softmax(outputs)
+        return -tf.reduce_sum(tf.exp(log_probs) * log_probs, -1)
+
+
+class EpsilonGreedy(Categorical):
+    """The action with the highest output, or now and then any."""
+
+    rates: Any = 0.001  # Of random actions: one, or one for each environment.
+
+    def sample(self, outputs: Floats, rng: np.random.Generator) -> tuple[NDArray[Any], Floats]:
+        best, is_random = outputs.argmax(axis=1), rng.random(len(outputs)) < self.rates
+        actions = np.where(is_random, rng.integers(self.size, size=len(outputs)), best)
+        chances = self.rates / self.size + (1 - self.rates) * (actions == best)
+        return actions.astype(np.int32), np.log(chances, dtype=np.float32)
+
+    def draw(self, outputs: tf.Tensor, is_greedy: bool) -> tf.Tensor:
+        best = tf.argmax(outputs, axis=-1)
+        if is_greedy:
+            return best
+        anything = tf.random.uniform(best.shape, 0, self.size, best.dtype)
+        return tf.where(tf.random.uniform(best.shape) < self.rates, anything, best)
+
+
+class MultiCategorical:
+    """Independent choices. Each has as many logits as the widest, and its spare ones are masked."""
+
+    def __init__(self, counts: NDArray[np.int64]) -> None:
+        self._one = Categorical(int(counts.max()))
+        self._mask = np.where(np.arange(self._one.size) < counts[:, None], 0, np.float32(-1e9))
+        self.size = self._mask.size
+
+    def sample(self, outputs: Floats, rng: np.random.Generator) -> tuple[NDArray[Any], Floats]:
+        logits = outputs.reshape(-1, *self._mask.shape) + self._mask
+        actions, log_probs = self._one.sample(logits.reshape(-1, self._one.size), rng)
+        return actions.reshape(len(outputs), -1), log_probs.reshape(len(outputs), -1).sum(axis=1)
+
+    def draw(self, outputs: tf.Tensor, is_greedy: bool) -> tf.Tensor:
+        return self._one.draw(self._logits(outputs), is_greedy)
+
+    def log_prob(self, outputs: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_sum(self._one.log_prob(self._logits(outputs), actions), -1)
+
+    def entropy(self, outputs: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_sum(self._one.entropy(self._logits(outputs)), -1)
+
+    def _logits(self, outputs: tf.Tensor) -> tf.Tensor:
+        return tf.reshape(outputs, [*outputs.shape[:-1], *self._mask.shape]) + self._mask
+
+
+class Gaussian:
+    """The outputs are the means, then the logarithms of the standard deviations."""
+
+    def __init__(self, dimensions: int) -> None:
+        self.size = 2 * dimensions
+
+    def sample(self, outputs: Floats, rng: np.random.Generator) -> tuple[NDArray[Any], Floats]:
+        mean, log_std = np.split(outputs, 2, axis=1)
+        log_std = log_std.clip(*_LOG_STD_RANGE)
+        noise = rng.standard_normal(mean.shape, np.float32)
+        log_probs = -(0.5 * noise**2 + log_std + _HALF_LOG_TWO_PI).sum(axis=1)
+        return mean + noise * np.exp(log_std), log_probs
+
+    def draw(self, outputs: tf.Tensor, is_greedy: bool) -> tf.Tensor:
+        mean, log_std = self._split(outputs)
+        return mean if is_greedy else mean + tf.random.normal(mean.shape) * tf.exp(log_std)
+
+    def log_prob(self, outputs: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
+        mean, log_std = self._split(outputs)
+        noise = (actions - mean) * tf.exp(-log_std)
+        return -tf.reduce_sum(0.5 * noise**2 + log_std + _HALF_LOG_TWO_PI, -1)
+
+    def entropy(self, outputs: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_sum(0.5 + self._split(outputs)[1] + _HALF_LOG_TWO_PI, -1)
+
+    def _split(self, outputs: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        mean, log_std = tf.split(outputs, 2, axis=-1)
+        return mean, tf.clip_by_value(log_std, *_LOG_STD_RANGE)
+
+
+Distribution = Categorical | MultiCategorical | Gaussian
+
+
+def distribution_for(actions: Space, acts_on_values: bool = False) -> Distribution:
+    if isinstance(actions, Discrete):
+        return (EpsilonGreedy if acts_on_values else Categorical)(int(actions.n))
+    if isinstance(actions, MultiDiscrete | MultiBinary):
+        return MultiCategorical(choices_of(actions))
+    return Gaussian(flatdim(actions))

@@ -1,0 +1,113 @@
+"""The run's counts and curves, and whether they have met a limit."""
+
+import collections
+import time
+from typing import Any
+
+from a3c_trainer.logdir.metrics import Mark, Metrics
+from a3c_trainer.logdir.rundir import Launch
+from a3c_trainer.rl.trajectory import Episode
+from a3c_trainer.settings.groups import SCORE_EPISODES, Settings
+
+RATE_SECONDS = 10.0
+
+
+class Tally:
+    def __init__(
+        self,
+        settings: Settings,
+        launch: Launch,
+        metrics: Metrics,
+        saved: dict[str, Any],
+        mark: Mark,
+    ) -> None:
+        """`saved` is an earlier `state()`, or empty. `mark` may be further on, after a crash."""
+        self._settings, self._launch, self._metrics = settings, launch, metrics
+        self.steps: int = max(saved.get("steps", 0), mark.steps)
+        self.episodes: int = max(saved.get("episodes", 0), mark.episodes)
+        self.workers: dict[str, dict[str, int]] = saved.get("workers", {})
+        self._scores = collections.deque[float](saved.get("scores", []), SCORE_EPISODES)
+        self._history = collections.deque[tuple[float, int]]()  # Of time and steps.
+        self._logged_steps = self.steps
+        self.limit_met = settings.limit_met(self.steps, self._scores)
+        self._ended_at: float | None = None
+
+    @property
+    def seconds(self) -> float:
+        return self._launch.seconds_before + (self._ended_at or self._launch.elapsed())
+
+    @property
+    def has_news(self) -> bool:
+        """Without it a flush would repeat a step, and TensorBoard would drop the earlier point."""
+        return self.steps > self._logged_steps
+
+    def of_worker(self, name: str) -> dict[str, int]:
+        return self.workers.setdefault(name, {"steps": 0, "updates": 0})
+
+    def count(self, worker: str, steps: int, episodes: list[Episode]) -> None:
+        self.steps += steps
+        self.of_worker(worker)["steps"] += steps
+        for episode in episodes:
+            self._log_episode(worker, episode)
+            if self._settings.target_met(self._scores):
+                break  # The score stays where it met the target.
+        self._end_if(self._settings.limit_met(self.steps, self._scores))
+
+    def count_dropped(self, worker: str, steps: int) -> None:
+        counts = self.of_worker(worker)
+        counts["dropped_steps"] = counts.get("dropped_steps", 0) + steps
+        self._metrics.scalar("diagnostics/dropped_steps", steps)
+
+    def check_clock(self) -> None:
+        limit = self._settings.max_seconds
+        if limit is not None and self._launch.elapsed() >= limit:
+            self._end_if(f"--max-seconds {limit:g} was reached")
+
+    def steps_per_second(self) -> float:
+        now = time.monotonic()
+        if self._history or self.has_news:  # Start-up is no part of the rate.
+            self._history.append((now, self.steps))
+        while len(self._history) > 2 and now - self._history[0][0] > RATE_SECONDS:
+            self._history.popleft()
+        if len(self._history) < 2:
+            return 0.0
+        then, steps = self._history[0]
+        return (self.steps - steps) / (now - then)
+
+    def flush(self) -> None:
+        """Write out what has been gathered."""
+        if rate := self.steps_per_second():
+            self._metrics.scalar("global/global_step/sec", rate)
+        self._metrics.flush(Mark(self.steps, self.episodes, self.seconds))
+        self._logged_steps = self.steps
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "steps": self.steps,
+            "episodes": self.episodes,
+            "seconds": self.seconds,
+            "scores": list(self._scores),
+            "score": sum(self._scores) / len(self._scores) if self._scores else None,
+            "workers": {name: dict(counts) for name, counts in self.workers.items()},
+        }
+
+    def _end_if(self, limit_met: str | None) -> None:
+        if limit_met and not self.limit_met:
+            self.limit_met, self._ended_at = limit_met, self._launch.elapsed()
+
+    def _log_episode(self, worker: str, episode: Episode) -> None:
+        self.episodes += 1
+        self._scores.append(episode.score)
+        self._metrics.episode(
+            {
+                "step": self.steps,
+                "seconds": round(self.seconds, 3),
+                "worker": int(worker.removeprefix("w-")),
+                "return": episode.score,
+                "length": episode.length,
+            }
+        )
+        self._metrics.scalar("global/episode_reward", episode.score)
+        self._metrics.scalar("global/episode_length", episode.length)
+        self._metrics.scalar("global/episode_time", episode.seconds)
+        self._metrics.scalar("global/reward_per_time", episode.score / max(episode.seconds, 1e-6))

@@ -1,0 +1,1 @@
+"""Trajectories and the maths on them: arrays in, arrays out."""

@@ -1,0 +1,138 @@
+"""Where keepers run: in tmux windows, or out of sight."""
+
+import itertools
+import os
+import re
+import shlex
+import shutil
+import subprocess
+from pathlib import Path
+from typing import Protocol
+
+from a3c_trainer.errors import RunError, UsageError
+from a3c_trainer.logdir.rundir import Launch, RunDir
+from a3c_trainer.supervisor import processes
+from a3c_trainer.supervisor.processes import Identity
+
+_PANE_VARIABLES = ("TERM", "TMUX", "TMUX_PANE")
+_CLEAN_SHELL = 'exec env -i TERM="$TERM" TMUX="$TMUX" TMUX_PANE="$TMUX_PANE" /bin/sh "$0"'
+
+
+class Launcher(Protocol):
+    def spawn(self, name: str, command: list[str]) -> Identity | None:
+        """Start a command with our environment. None if it did not start."""
+
+
+class Local:
+    def __init__(self, run: RunDir) -> None:
+        self._run = run
+
+    def spawn(self, name: str, command: list[str]) -> Identity | None:
+        errors = self._run.open_output(name)
+        try:
+            # Its own session, so that the terminal's signals reach the supervisor alone.
+            process = subprocess.Popen(
+                command,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=errors,
+                start_new_session=True,
+            )
+        except OSError:
+            return None
+        finally:
+            os.close(errors)
+        return processes.identify(process.pid)
+
+
+class Tmux:
+    """Opens windows in the session that this process runs in."""
+
+    def __init__(self, run: RunDir, launch: Launch) -> None:
+        self._run, self._launch = run, launch
+        self._pane = os.environ["TMUX_PANE"]
+        where = _tmux("display-message", "-p", "-t", self._pane, "#{session_id} #{session_name}")
+        self._session_id, self.session = where.split(" ", 1)
+
+    def spawn(self, name: str, command: list[str]) -> Identity | None:
+        try:
+            pane, pid = _tmux(
+                *("new-window", "-d", "-t", f"{self._session_id}:", "-n", name),
+                *("-P", "-F", "#{pane_id} #{pane_pid}"),
+                *_window_command(self._run, self._launch, name, command),
+            ).split()
+            _tmux("set-option", "-w", "-t", pane, "remain-on-exit", "off")
+        except (RunError, OSError):
+            return None
+        return processes.identify(int(pid))
+
+    def close_own_window(self) -> None:
+        """The session goes with its last window. Windows that the user added are theirs."""
+        subprocess.run(["tmux", "kill-pane", "-t", self._pane], capture_output=True, timeout=10)
+
+
+def require_tmux() -> None:
+    if shutil.which("tmux") is None:
+        raise UsageError(
+            "tmux is not installed: install it (`sudo apt-get install tmux` or "
+            "`brew install tmux`), or run without it by adding `-m nohup`"
+        )
+
+
+def open_session(run: RunDir, launch: Launch, command: list[str]) -> Identity | None:
+    """Run the supervisor in a new session: `a3c`, or the first of `a3c-2`, ... that is free."""
+    window = _window_command(run, launch, "supervisor", command)
+    number, attempts = 1, itertools.count()
+    while True:
+        session = "a3c" if number == 1 else f"a3c-{number}"
+        try:
+            pid = _tmux(
+                *("new-session", "-d", "-s", session, "-n", "status", "-P", "-F", "#{pane_pid}"),
+                *window,
+                # In the same call, or the user's configuration might destroy the session first.
+                *(";", "set-option", "-t", f"={session}:", "destroy-unattached", "off"),
+                *(";", "set-option", "-w", "-t", f"={session}:", "remain-on-exit", "off"),
+            )
+            return processes.identify(int(pid))
+        except RunError as error:
+            if "duplicate session" in str(error):
+                number += 1
+            elif next(attempts) == 3:  # A server that has just lost its last session is exiting.
+                raise
+
+
+def _window_command(run: RunDir, launch: Launch, name: str, command: list[str]) -> list[str]:
+    """Words for tmux that run `command` in our environment and directory, not its server's.
+
+    They go through a private script, since tmux expands `#{...}` and splits on `;`.
+    """
+    lines = ['rm -f "$0"']
+    lines += [
+        f"export {key}={shlex.quote(value)}"
+        for key, value in os.environ.items()
+        if re.fullmatch(r"[A-Za-z_]\w*", key, re.ASCII)
+        and key not in (*_PANE_VARIABLES, "COLUMNS", "LINES", "SHELLOPTS", "BASHOPTS", "UID")
+    ]
+    lines += [
+        f"cd {shlex.quote(launch.working_dir)}",
+        f"exec {shlex.join(command)} 2>>{shlex.quote(str(run.output(name)))}\n",
+    ]
+    script = Path(launch.sockets, f"{name}.sh")
+    script.write_bytes(os.fsencode("\n".join(lines)))
+    return ["/bin/sh", "-c", _CLEAN_SHELL, str(script)]
+
+
+def _tmux(*arguments: str) -> str:
+    try:
+        done = subprocess.run(
+            ["tmux", *arguments],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            errors="replace",
+            timeout=30,
+        )
+    except subprocess.TimeoutExpired:
+        raise RunError("tmux does not answer: `-m nohup` runs without it") from None
+    if done.returncode or not (done.stdout or arguments[0] == "set-option"):
+        raise RunError(f"tmux failed: {done.stderr.strip()} (`-m nohup` runs without it)")
+    return done.stdout.strip()

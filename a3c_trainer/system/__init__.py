@@ -1,0 +1,1 @@
+"""The machine: CPUs, memory, imports and threads."""

@@ -1,0 +1,71 @@
+"""Importing what may be missing: a user's own module, or an optional dependency."""
+
+import dataclasses
+import importlib
+import importlib.machinery
+import importlib.util
+import os
+import shlex
+import sys
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from a3c_trainer.errors import UsageError
+from a3c_trainer.settings.groups import Settings, suggest
+
+_PACKAGES = {"av": "av", "matplotlib": "matplotlib", "pygame": "pygame-ce", "ray": "ray"}
+_sources: dict[str, bytes] = {}
+
+
+def users_module(name: str, paths: list[str]) -> ModuleType:
+    sys.path[:] = dict.fromkeys([*paths, *sys.path])
+    try:
+        module = importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):
+            raise  # It is there, but something that it imports is not.
+        raise UsageError(f"there is no module {name!r}, here or on Python's path") from None
+    _warn_if_stale(module, paths)
+    return module
+
+
+def _warn_if_stale(module: ModuleType, paths: list[str]) -> None:
+    """A notebook keeps its first import, while a run's processes see every edit."""
+    found = importlib.machinery.PathFinder.find_spec(module.__name__, paths)
+    if not found or not found.origin or "." in module.__name__:
+        return
+    if module.__name__ not in _sources and module.__file__:
+        _sources[module.__name__] = Path(module.__file__).read_bytes()
+    if Path(found.origin).read_bytes() != _sources.get(module.__name__):
+        warnings.warn(
+            f"{found.origin} is not the {module.__name__} that this process first imported: "
+            "reload it or restart Python, if you have not",
+            stacklevel=2,
+        )
+
+
+def also_from_here(settings: Settings) -> Settings:
+    """The user's modules may have moved, with the run, to where it is now used."""
+    return dataclasses.replace(settings, import_paths=[*settings.import_paths, os.getcwd()])
+
+
+def model_factory(settings: Settings) -> Callable[[Any], Any]:
+    """What `--model module:factory` names."""
+    assert settings.model
+    module_name, name = settings.model.split(":")
+    module = users_module(module_name, settings.import_paths)
+    factory: Callable[[Any], Any] | None = getattr(module, name, None)
+    if not callable(factory):
+        raise UsageError(
+            f"--model: {module_name} has no function {name!r}{suggest(name, dir(module))}"
+        )
+    return factory
+
+
+def require_extra(module: str, purpose: str) -> None:
+    if importlib.util.find_spec(module) is None:
+        command = shlex.join([sys.executable, "-m", "pip", "install", _PACKAGES[module]])
+        raise UsageError(f"{purpose} needs {module}, which this installs: {command}")

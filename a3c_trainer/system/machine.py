@@ -1,0 +1,89 @@
+"""What this process may use of the machine, within its affinity and control groups."""
+
+import math
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import psutil
+
+from a3c_trainer.errors import UsageError
+from a3c_trainer.system import imports
+
+WORKER_BYTES = 360 * 2**20  # A worker and its keeper, training on Atari.
+BASE_BYTES = 700 * 2**20  # The other processes, and the libraries that workers share.
+CGROUP_ROOT = Path("/sys/fs/cgroup")
+OWN_CGROUPS = Path("/proc/self/cgroup")
+
+
+def usable_cpus() -> int:
+    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    for group in _control_groups("cpu"):
+        quota = _words(group / "cpu.max") or (
+            _words(group / "cpu.cfs_quota_us") + _words(group / "cpu.cfs_period_us")
+        )
+        if len(quota) == 2 and quota[0].isdigit():
+            cpus = min(cpus, math.ceil(int(quota[0]) / int(quota[1])))
+    return cpus
+
+
+def limit_blas_threads() -> None:
+    """Idle ones spin on a core. It holds for children, and here if NumPy is not yet loaded."""
+    for pool in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
+        os.environ.setdefault(pool, "1")
+
+
+def free_memory() -> int:
+    free = psutil.virtual_memory().available
+    for group in _control_groups("memory"):
+        limit = _words(group / "memory.max") or _words(group / "memory.limit_in_bytes")
+        if limit and limit[0].isdigit():
+            usage = _counters(group / "memory.stat")  # The page cache gives way, so skip it.
+            free = min(free, int(limit[0]) - usage.get("anon", usage.get("total_rss", 0)))
+    return free
+
+
+def default_workers() -> int:
+    return max(1, min(usable_cpus(), (free_memory() - BASE_BYTES) // WORKER_BYTES))
+
+
+def require_memory(workers: int, besides: int = BASE_BYTES) -> None:
+    needed, free = besides + workers * WORKER_BYTES, free_memory()
+    if needed > free:
+        raise UsageError(
+            f"starting {workers} workers takes about {needed / 1e9:.1f} GB of memory, and "
+            f"{free / 1e9:.1f} GB is free: enough for {max(0, (free - besides) // WORKER_BYTES)}"
+        )
+
+
+def require_display() -> None:
+    hints = ("DISPLAY", "WAYLAND_DISPLAY", "SDL_VIDEODRIVER")
+    if psutil.LINUX and not any(os.environ.get(name) for name in hints):
+        raise UsageError("--visualise needs a display, and there is none (DISPLAY is not set)")
+    imports.require_extra("pygame", "--visualise")
+
+
+def oom_kills() -> int | None:
+    """How many processes the kernel has killed for want of memory, where it tells."""
+    return _counters(Path("/proc/vmstat")).get("oom_kill")
+
+
+def _control_groups(controller: str) -> Iterator[Path]:
+    """Our group and all above it, in either version of cgroups: the tightest limit holds."""
+    for entry in _words(OWN_CGROUPS):
+        controllers, _, path = entry.partition(":")[2].partition(":")
+        if not controllers or controller in controllers.split(","):
+            group = Path(path.lstrip("/"))
+            yield from (CGROUP_ROOT / controllers / level for level in (group, *group.parents))
+
+
+def _counters(path: Path) -> dict[str, int]:
+    words = _words(path)
+    return dict(zip(words[::2], map(int, words[1::2]), strict=True))
+
+
+def _words(path: Path) -> list[str]:
+    try:
+        return path.read_text().split()
+    except OSError:
+        return []

@@ -1,0 +1,236 @@
+"""Every kind of space, from the check before a launch to an exported policy."""
+
+import math
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import scipy.signal
+import scipy.stats
+import tensorflow as tf
+import toys
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
+from hypothesis import given
+from hypothesis import strategies as st
+
+import a3c_trainer
+from a3c_trainer import envs
+from a3c_trainer.environments import spaces
+from a3c_trainer.nn.distributions import MultiCategorical
+from a3c_trainer.rl import returns
+from a3c_trainer.settings.groups import Settings
+from tests.support.harness import ROOT
+
+SIZES = st.integers(1, 4)
+NESTED = st.recursive(
+    st.builds(Discrete, SIZES, start=st.integers(-3, 3))
+    | st.lists(SIZES, min_size=1).map(lambda n: MultiDiscrete(n, start=[-2] * len(n)))
+    | st.builds(MultiBinary, SIZES)
+    | st.lists(SIZES, max_size=3).map(lambda shape: Box(-5, 5, tuple(shape))),
+    lambda inner: (
+        st.lists(inner, min_size=1, max_size=3).map(Tuple)
+        | st.dictionaries(st.text(max_size=2), inner, min_size=1, max_size=3).map(Dict)
+    ),
+    max_leaves=6,
+)
+# Each kind of observation once, and each kind of action at least once.
+PAIRS = list(zip(toys.OBSERVATIONS, [*toys.ACTIONS, *["discrete"] * 6], strict=True))
+
+
+def fit(log_dir, env_id="toys:Cue-v0", **settings):
+    return a3c_trainer.fit(env_id, log_dir, mode="serial", **settings)
+
+
+def assert_export_agrees(policy, directory, steps, **tolerance):
+    policy.export(directory)
+    exported, env = tf.saved_model.load(str(directory)), policy.make_env()
+    is_over = True
+    for step in range(steps):
+        if is_over:
+            (observation, _), state = env.reset(seed=step), exported.initial_state()
+            policy.reset()
+        action, result = policy.act(observation, greedy=True), exported.greedy(observation, state)
+        np.testing.assert_allclose(result["action"], action, **tolerance)
+        assert env.action_space.contains(exported.sample(observation, state)["action"].numpy())
+        state = result["state"]
+        for frames in policy._encode.images:
+            stack = frames._stack.ravel()
+            np.testing.assert_allclose(state[-stack.size :], stack, atol=1)
+        observation, _, is_over, _, _ = env.step(action)
+    assert set(exported.signatures) == {"serving_default", "greedy"}
+    return state.numpy()
+
+
+@pytest.mark.parametrize(("sees", "does"), PAIRS)
+def test_each_space_is_learned_with_the_defaults_and_exported(tmp_path, sees, does):
+    kwargs = {"sees": sees, "does": does}
+    fit(tmp_path / "log", env_kwargs=kwargs, target_score=1, max_steps=40_000)
+    policy = a3c_trainer.load(tmp_path / "log")
+    assert a3c_trainer.evaluate(policy, 20, greedy=True).mean == 1
+    assert_export_agrees(policy, tmp_path / "model", steps=6, rtol=1e-4)
+
+
+def test_an_exported_policy_sees_atari_as_training_did(tmp_path):
+    fit(tmp_path / "log", "PongDeterministic-v3", max_steps=300, envs_per_worker=2)
+    policy = a3c_trainer.load(tmp_path / "log")
+    state = assert_export_agrees(policy, tmp_path / "model", steps=60)
+    stack = policy._encode.images[0]._stack
+    assert np.ptp(stack, axis=-1).any() and (state[1:] == stack.ravel()).all()
+
+
+def test_a_policy_takes_ataris_colour_frames_as_it_does_the_grey_ones():
+    settings = Settings("ALE/Qbert-v5")
+    grey, colour = envs.Preprocessed(envs.make_raw(settings), settings), gym.make("ALE/Qbert-v5")
+    seen, (frame, _) = grey.reset(seed=0)[0], colour.reset(seed=0)
+    assert frame.shape == (210, 160, 3) and (grey.encode(frame, is_first=True) == seen).all()
+
+
+@given(NESTED, st.integers(0, 2**31))
+def test_any_nesting_is_flattened_as_gymnasium_does_it(space, seed):
+    space.seed(seed)
+    observation = space.sample()
+    ours = np.concatenate([part.flat(observation) for part in spaces.parts_of(space)])
+    np.testing.assert_array_equal(ours, gym.spaces.flatten(space, observation))
+
+
+@given(st.floats(width=32), st.floats(-1e6, 1e6, width=32), st.sampled_from([1, 1e3, np.inf]))
+def test_any_output_gives_an_action_inside_the_box(output, low, width):
+    space = Box(np.float32([low, -1]), np.float32([low + width, 1]))
+    with np.errstate(all="ignore"):
+        assert space.contains(spaces.Actions(space, Settings())(np.float32([output] * 2)))
+
+
+def test_the_largest_float_is_no_bound():
+    most = np.finfo(np.float32).max
+    assert spaces.Actions(Box(-most, most, (1,)), Settings())([0.5]) == 0.5
+    assert spaces.Actions(Box(100, most, (1,)), Settings())([0.5]) == 100.5
+
+
+@pytest.mark.parametrize(
+    ("space", "axis"),
+    [
+        (Box(0, 255, (84, 84, 4), np.uint8), 2),
+        (Box(0, 255, (4, 84, 84), np.uint8), 0),
+        (Box(0, 1, (16, 16)), 2),
+        (Box(0, 1, (8, 8)), None),
+        (Box(0, 1, (10, 10, 4), bool), None),
+        (Box(-1e6, 1e6, (30, 20)), None),
+        (Box(-np.inf, np.inf, (30, 30)), None),
+        (Box(0, 255, (128,), np.uint8), None),
+        (Box(0, 255, (20, 20, 9), np.uint8), None),
+    ],
+)
+def test_what_counts_as_an_image(space, axis):
+    assert spaces.channel_axis(space) == axis
+
+
+def test_independent_choices_agree_with_scipy():
+    chances = [0.2, 0.8], [0.5, 0.3, 0.2]
+    logits = np.tile(np.log(np.float32([*chances[0], 99, *chances[1]])), (20_000, 1))
+    distribution = MultiCategorical(np.array([2, 3]))
+    actions, log_probs = distribution.sample(logits, np.random.default_rng(0))
+    joint = np.outer(*chances)
+    for drawn in (actions, distribution.draw(tf.constant(logits), is_greedy=False).numpy()):
+        shares = np.bincount(drawn @ [3, 1]) / len(drawn)
+        np.testing.assert_allclose(shares, joint.ravel(), atol=0.025)
+    for ours in (log_probs, distribution.log_prob(logits, actions)):
+        np.testing.assert_allclose(ours, np.log(joint[*actions.T]), atol=1e-5)
+    entropy = scipy.stats.entropy(joint.ravel())
+    np.testing.assert_allclose(distribution.entropy(logits), entropy, atol=1e-5)
+
+
+@given(st.floats(-100, 100), st.floats(0.1, 10), st.floats(0.5, 0.9))
+def test_the_typical_value_is_that_of_simulated_returns(mean, deviation, gamma):
+    rewards = np.random.default_rng(0).normal(mean, deviation, 100_000)
+    simulated = scipy.signal.lfilter([1], [1, -gamma], rewards)[200:]
+    value, spread = returns.typical_value(mean, deviation**2, 0, gamma)
+    assert value == pytest.approx(simulated.mean(), abs=0.1 * spread)
+    assert spread == pytest.approx(simulated.std(), rel=0.05)
+
+
+def test_with_no_discount_the_typical_value_is_a_geometric_length():
+    length = scipy.stats.geom(0.1)
+    assert returns.typical_value(1, 0, 0.1, 1) == pytest.approx((length.mean(), length.std()))
+    assert all(map(math.isfinite, returns.typical_value(1, 1, 0, 1)))
+
+
+@given(st.floats(-100, 100), st.floats(0.1, 10), st.floats(1e-6, 1e6), st.floats(-1e3, 1e3))
+def test_the_critics_units_move_with_the_rewards(mean, deviation, scale, shift):
+    offset, unit = returns.critic_units(mean, deviation**2, 0, 0.9)
+    moved = returns.critic_units(scale * (mean + shift), (scale * deviation) ** 2, 0, 0.9)
+    assert moved == pytest.approx((scale * (offset + 10 * shift), scale * unit), abs=1e-6 * scale)
+
+
+@pytest.mark.parametrize("reward", [-1, 0, 1])
+def test_the_critic_is_optimistic_even_while_every_reward_is_the_same(reward):
+    offset, unit = returns.critic_units(reward, 0, 0, 0.9)
+    assert unit > 0 and offset > 10 * reward + unit
+
+
+class Rescaled(gym.Wrapper):
+    """Pendulum, in other units."""
+
+    def __init__(self, scale, offset):
+        super().__init__(gym.make("Pendulum-v1"))
+        self._change = lambda value: scale * (value + offset)
+
+    def reset(self, **kwargs):
+        observation, info = self.env.reset(**kwargs)
+        return self._change(observation), info
+
+    def step(self, action):
+        observation, reward, *rest = self.env.step(action)
+        return self._change(observation), self._change(reward), *rest
+
+
+gym.register("Rescaled-v0", entry_point=lambda **kwargs: Rescaled(**kwargs))
+
+
+@pytest.mark.parametrize(("scale", "offset"), [(1e-6, 0), (1e6, 1000)])
+def test_the_scale_and_offset_of_observations_and_rewards_do_not_matter(tmp_path, scale, offset):
+    good = scale * (-600 + 200 * offset)  # Acting at random gets -1,200.
+    kwargs = {"scale": scale, "offset": offset}
+    run = fit(tmp_path, "Rescaled-v0", env_kwargs=kwargs, target_score=good, max_steps=100_000)
+    assert run.score >= good
+
+
+@pytest.mark.parametrize(
+    ("how", "words"),
+    [
+        ("old_reset", "does not take seed.*old gym API. Wrap it"),
+        ("no_info", r"does not return \(observation, info\).*Wrap it"),
+        ("old_step", "four values.*Wrap it"),
+        ("nothing", "step does not return"),
+        ("shape", r"observation has shape \(3,\), not \(2,\)"),
+        ("range", r"observation is 2, which is outside Discrete\(3, start=-1\)"),
+        ("key", r"observation\['camera'\] .* is missing"),
+        ("text", "not numbers"),
+        ("reward", r"reward is \[1, 2\]"),
+        ("flag", "terminated is"),
+        ("sequence", r"observation\['words'\] is Sequence"),
+        ("actions", "action space is Dict"),
+        ("no_space", "observation_space is missing"),
+    ],
+)
+def test_a_broken_environment_is_refused_before_anything_is_written(tmp_path, how, words):
+    with pytest.raises(a3c_trainer.UsageError, match=f"Broken-v0: .*{words}"):
+        fit(tmp_path / "log", "toys:Broken-v0", env_kwargs={"how": how})
+    assert not (tmp_path / "log").exists()
+
+
+def test_the_wrapper_in_the_docs_trains_an_environment_of_the_old_gym(tmp_path):
+    class OldEnv:
+        def reset(self):
+            return np.zeros(2)
+
+        def step(self, action):
+            return np.ones(2), action, True, {}
+
+    page = (ROOT / "docs" / "environments.md").read_text()
+    exec(page.split("```python")[1].split("```")[0], {"OldEnv": OldEnv})
+    assert fit(tmp_path, "Wrapped-v0", target_score=1, max_steps=20_000).score == 1
+
+
+def test_a_class_of_the_old_gym_is_told_how_to_be_wrapped(tmp_path):
+    with pytest.raises(a3c_trainer.UsageError, match="Wrap it in a gymnasium"):
+        fit(tmp_path, "toys:NoEnv-v0")

@@ -1,0 +1,102 @@
+"""`--config`, and the flags that `fit` spells out."""
+
+import contextlib
+import dataclasses
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from a3c_trainer.errors import UsageError
+from a3c_trainer.launch import flags, settings_file
+from a3c_trainer.logdir.rundir import RunDir
+from a3c_trainer.settings import groups as config
+from a3c_trainer.settings.groups import Settings
+from tests.support.harness import ROOT
+
+TOML = """\
+# Café
+log-dir = "~/runs"
+env_id = "CartPole-v1"
+max-steps = 2e6
+halving_updates = "none"
+lstm = true
+
+[env_kwargs]
+size = 3
+"""
+READ = {
+    "env_id": "CartPole-v1",
+    "max_steps": 2_000_000,
+    "halving_updates": None,
+    "lstm": True,
+    "env_kwargs": {"size": 3},
+}
+
+
+def parse(tmp_path, data, *more):
+    (tmp_path / "settings").write_bytes(data)
+    return flags.parse([*more, "--config", str(tmp_path / "settings")])
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_a_file_reads_the_same_however_it_was_saved(tmp_path, encoding, newline):
+    assert parse(tmp_path, TOML.replace("\n", newline).encode(encoding)) == ("~/runs", False, READ)
+
+
+def test_flags_win(tmp_path):
+    log_dir, _, typed = parse(tmp_path, TOML.encode(), "--no-lstm", "-l", "here")
+    assert (log_dir, typed) == ("here", {**READ, "lstm": False})
+
+
+def test_a_runs_config_gives_its_settings_but_not_its_mode(tmp_path):
+    settings = Settings("a:B-v0", gamma=0.5, mode="child", import_paths=["/a"], spaces="images")
+    RunDir(tmp_path).write_settings(settings)
+    _, _, typed = parse(tmp_path, (tmp_path / "config.json").read_bytes())
+    assert Settings(**typed) == dataclasses.replace(settings, mode="tmux", spaces="unknown")
+    old = settings_file.read(str(ROOT / "tests" / "logs" / "format-1" / "config.json"))
+    assert old["convolutions"] == "32:6:3,32:3:2"
+
+
+@pytest.mark.parametrize(
+    ("data", "words"),
+    [
+        (b"learnig-rate = 1", "did you mean learning_rate"),
+        (b"[train]\ngamma = 1", "outside any table"),
+        (b"gamma = 2", "--gamma must be"),
+        (b"seed = 1\ngamma: 1", "line 2"),
+        (b"max-steps = 1\nmax_steps = 2", "set twice"),
+        (b"[env_kwargs]\nday = 2020-01-01", "JSON"),
+        (b'{"format_version": 99}', "upgrade"),
+        (b"#" * (settings_file.MAX_BYTES + 1), "larger than"),
+    ],
+    ids=range(8),
+)
+def test_a_bad_file_is_refused_by_name(tmp_path, data, words):
+    with pytest.raises(UsageError, match=f"--config .*settings: .*{words}"):
+        parse(tmp_path, data)
+
+
+@given(st.integers(0, len(TOML)), st.binary(max_size=8))
+def test_any_damage_gives_settings_or_a_refusal(tmp_path_factory, where, noise):
+    data = TOML.encode()[:where] + noise + TOML.encode()[where:]
+    with contextlib.suppress(UsageError):
+        typed = parse(tmp_path_factory.mktemp("file"), data)[2]
+        assert dataclasses.asdict(Settings(**typed)).items() >= typed.items()
+
+
+@given(
+    st.fixed_dictionaries(
+        {"env_id": st.text(min_size=1).filter(lambda text: text != "--")},
+        optional={
+            "env_kwargs": st.dictionaries(st.text(), st.text() | st.integers()),
+            "target_score": st.none() | st.floats(-config.HUGE, config.HUGE),
+            "seed": st.integers(0, 2**63),
+            "model": st.sampled_from([None, "a.b:c"]),
+            "normalise": st.booleans(),
+        },
+    )
+)
+def test_settings_that_are_spelt_out_read_back(settings):
+    assert flags.parse(flags.spelt_out(settings))[2] == settings

@@ -1,0 +1,142 @@
+import os
+import shutil
+
+import keras
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from a3c_trainer.errors import RunError
+from a3c_trainer.logdir import checkpoint
+from a3c_trainer.logdir.rundir import RunDir
+from a3c_trainer.ps.store import Store
+from a3c_trainer.rl.normaliser import Normaliser, moments_of
+from a3c_trainer.settings.groups import Settings
+
+GRADIENTS = np.random.default_rng(0).normal(size=(10, 6)).astype(np.float32)
+
+
+def new_store(**options):
+    options = {"warmup_updates": 0, "halving_updates": None, **options}
+    return Store(
+        {"weights": [[6]], "observation": [2]}, np.ones(6, np.float32), Settings(**options)
+    )
+
+
+def saved_at(steps):
+    return new_store().checkpoint({"steps": steps})
+
+
+def test_it_is_the_same_adam_and_clipping_as_in_keras():
+    store = new_store(
+        learning_rate=0.1, adam_beta1=0.8, adam_beta2=0.95, adam_epsilon=1e-9, max_grad_norm=2
+    )
+    weights = keras.Variable(np.ones(6, np.float32))
+    adam = keras.optimizers.Adam(0.1, 0.8, 0.95, 1e-9, global_clipnorm=2)
+    for gradient in GRADIENTS:
+        assert store.add_gradient(gradient, 0) == pytest.approx(np.linalg.norm(gradient))
+        adam.apply([gradient], [weights])
+    np.testing.assert_allclose(store.weights, weights.numpy(), rtol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("schedule", "expected"),
+    [
+        ({"warmup_updates": 3}, [0.025, 0.05, 0.075, 0.1, 0.1]),
+        (
+            {"halving_updates": 1, "final_rate": 0.3},
+            [0.05, 0.1 / 7**0.5, 0.1 / 10**0.5, 0.03, 0.03],
+        ),
+    ],
+)
+def test_the_step_size_follows_its_schedule(schedule, expected):
+    store, steps = new_store(learning_rate=0.1, **schedule), []
+    for _ in range(5):
+        before = store.weights[0]
+        store.add_gradient(np.ones(6, np.float32), 0)
+        steps.append(before - store.weights[0])
+    np.testing.assert_allclose(steps, expected, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("staleness", "late", "pushes"), [(2, 1, 1), (2, 31, 16), (None, 31, 1)])
+def test_late_pushes_are_averaged_into_fewer_updates(staleness, late, pushes):
+    store = new_store(staleness=staleness)
+    for _ in range(500):
+        store.add_gradient(GRADIENTS[0], late)
+    before = store.version
+    norms = [store.add_gradient(GRADIENTS[0], late) for _ in range(160)]
+    assert store.version - before == 160 // pushes
+    assert max(filter(None, norms)) == pytest.approx(np.linalg.norm(GRADIENTS[0]), rel=1e-5)
+
+
+@given(st.integers(0, 2**32), st.lists(st.integers(1, 30), min_size=1, max_size=8))
+def test_the_normaliser_equals_one_pass_over_everything(seed, sizes):
+    rng, normaliser = np.random.default_rng(seed), Normaliser((3,))
+    batches = [rng.normal(1e6 * (i % 2), 5, (size, 3)) for i, size in enumerate(sizes)]
+    for batch in batches:
+        normaliser.add(moments_of(batch), len(batch))
+    np.testing.assert_allclose(normaliser.mean, np.concatenate(batches).mean(axis=0))
+    np.testing.assert_allclose(normaliser.variance, np.concatenate(batches).var(axis=0), atol=1e-9)
+
+
+def test_a_resumed_store_goes_on_exactly_as_if_never_stopped(tmp_path):
+    run, store = RunDir(tmp_path), new_store(halving_updates=Settings.halving_updates)
+    for gradient in GRADIENTS[:5]:
+        store.normaliser.add(moments_of(gradient.reshape(3, 2)), 3)
+        store.add_gradient(gradient, 0)
+    checkpoint.save(run, store.checkpoint({"steps": 5}))
+    resumed = Store.restore(checkpoint.load_newest(run, print), Settings(warmup_updates=0))
+    for one in (store, resumed):
+        for gradient in GRADIENTS[5:]:
+            one.normaliser.add(moments_of(gradient.reshape(3, 2)), 3)
+            one.add_gradient(gradient, 0)
+    np.testing.assert_equal(vars(resumed.checkpoint({})), vars(store.checkpoint({})))
+
+
+def test_the_last_few_are_kept_by_step_whatever_their_dates(tmp_path):
+    run = RunDir(tmp_path)
+    for steps in (9, 10, 11, 100, 1000):
+        checkpoint.save(run, saved_at(steps))
+        os.utime(checkpoint.newest_first(run)[0], (2**32 - steps,) * 2)
+        (run.checkpoints / f".a3c.step-{steps}.tmp").write_text("left by a crash")
+    assert [checkpoint.load(p).state["steps"] for p in checkpoint.newest_first(run)] == [
+        1000,
+        100,
+        11,
+    ]
+    assert len(list(run.checkpoints.iterdir())) == 4
+
+
+def test_what_is_not_finite_is_never_saved(tmp_path):
+    snapshot = saved_at(1)
+    snapshot.arrays["adam/second_moment"][0] = np.inf
+    with pytest.raises(RunError, match="second_moment"):
+        checkpoint.save(RunDir(tmp_path), snapshot)
+    assert not list(tmp_path.iterdir())
+
+
+@given(st.sampled_from(["cut", "zero", "flip", "noise"]), st.floats(0, 0.9999), st.binary())
+def test_a_damaged_checkpoint_gives_way_to_the_one_before(tmp_path_factory, damage, where, noise):
+    run = RunDir(tmp_path_factory.mktemp("run"))
+    for steps in (1, 2):
+        checkpoint.save(run, saved_at(steps))
+    newest = checkpoint.newest_first(run)[0]
+    data = newest.read_bytes()
+    at = int(where * len(data))
+    flipped = data[:at] + bytes([data[at] ^ 0x04]) + data[at + 1 :]
+    newest.write_bytes(
+        {"cut": data[:at], "zero": bytes(len(data)), "flip": flipped}.get(damage, noise)
+    )
+    reported = []
+    assert checkpoint.load_newest(run, lambda path, _: reported.append(path)).state["steps"] == 1
+    assert reported == [newest]
+
+
+def test_a_run_whose_checkpoints_were_deleted_does_not_start_afresh(tmp_path):
+    run = RunDir(tmp_path)
+    assert checkpoint.load_newest(run, print) is None
+    checkpoint.save(run, saved_at(1))
+    shutil.rmtree(run.checkpoints)
+    with pytest.raises(RunError, match="deleted"):
+        checkpoint.load_newest(run, print)
