@@ -1,190 +1,232 @@
 """Asynchronous advantage actor-critic (Mnih et al., 2016), as one worker does it.
 
-A runner thread acts and fills a queue with rollouts. For each, the main thread pulls the global
-weights, computes a gradient, and pushes it to the parameter server, which applies it.
+For each new trajectory, the worker draws minibatches from its recent steps, and pushes the gradient
+of each to the parameter server. In plain A3C, the one minibatch is the trajectory itself.
 """
 
-import contextlib
-import queue
-import threading
-from typing import NamedTuple, NoReturn
+import math
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple
 
 import numpy as np
-import tensorflow as tf
+from numpy.typing import NDArray
 
-from a3c_trainer.environments.vector import Batch
-from a3c_trainer.model import Network
-from a3c_trainer.nn.compiled import Compiled, compile_for
-from a3c_trainer.nn.distributions import Distribution
-from a3c_trainer.ps.client import Client
-from a3c_trainer.rl.recent import Minibatch, Replay
-from a3c_trainer.rl.trajectory import Floats, Rollout, Sequences, Weights
-from a3c_trainer.settings.groups import Cooling, Settings
+from a3c_trainer.algorithms.base import Algorithm, Context, Loss
+from a3c_trainer.rl.returns import generalised_advantages
+from a3c_trainer.rl.trajectory import Arrays, Floats, Params, Trajectory, unprefixed
+from a3c_trainer.settings.defaults import Defaults
+from a3c_trainer.settings.fields import setting
+from a3c_trainer.system.lazy import Tensor, tf
 
-LOSS_TAGS = ("model/policy_loss", "model/value_loss", "model/entropy")
+if TYPE_CHECKING:
+    from a3c_trainer.algorithms.loops import Optimiser
 
-
-class Runner(threading.Thread):
-    """Acts with its own copy of the weights. It cannot be built without global ones."""
-
-    def __init__(
-        self,
-        envs: Batch,
-        network: Network,
-        weights: Weights,
-        settings: Settings,
-        rng: np.random.Generator,
-    ) -> None:
-        super().__init__(name="runner", daemon=True)
-        self.weights = weights  # The main thread replaces these; we take them up between steps.
-        self.rollouts = queue.Queue[Rollout](maxsize=1)  # Longer would only make them staler.
-        self._envs, self._network, self._rng = envs, network, rng
-        self._length, self._is_real_time = settings.rollout_length, settings.is_real_time
-        self._state = np.zeros((len(envs.observations), network.state_size), np.float32)
-        self._act = compile_for(self._forward, weights, envs.observations, self._state)
-
-    def run(self) -> None:
-        while True:
-            rollout = self.roll_out()
-            if self._is_real_time:  # The environment will not wait for the learner, so nor do we.
-                with contextlib.suppress(queue.Empty):
-                    rollout = rollout.in_place_of(self.rollouts.get_nowait())
-            self.rollouts.put(rollout)
-
-    def roll_out(self) -> Rollout:
-        version, first_state = self.weights.version, self._state
-        observations, values, steps = [self._envs.observations], [], []
-        for _ in range(self._length):
-            outputs, value, state = self._act(self.weights, observations[-1], self._state)
-            actions, log_probs = self._network.distribution.sample(outputs, self._rng)
-            outcome = self._envs.step(actions)
-            self._state = np.where(outcome.acted[:, None], state, 0)  # A reset clears the memory.
-            observations.append(self._envs.observations)
-            values.append(value)
-            steps.append((actions, log_probs, *outcome))
-        _, bootstrap, _ = self._act(self.weights, observations[-1], self._state)
-        values.append(bootstrap)
-        fields = [np.stack(field) for field in (observations, values, *zip(*steps, strict=True))]
-        sequences = Sequences._make([*fields, first_state[None]])
-        return Rollout(sequences, version, self._envs.take_episodes())
-
-    def _forward(
-        self, weights: Weights, observations: tf.Tensor, state: tf.Tensor
-    ) -> list[tf.Tensor]:
-        remembers = tf.ones([1, state.shape[0]])
-        outputs, values, state = self._network(weights, observations[None], state, remembers)
-        return [outputs[0], values[0], state]
+PRIORITY_FLOOR = 0.2  # Of the mean advantage, so that every step has a chance.
+PRIORITY_CORRECTION = 0.5  # Beta in Schaul et al. (2016): 1 would undo all of the bias.
 
 
-class Losses(NamedTuple):
-    """Each is that of an average step."""
+class Minibatch(NamedTuple):
+    """N pieces of L consecutive steps. L is 1, unless the network has a memory to unroll."""
 
-    total: tf.Tensor
-    policy_loss: tf.Tensor
-    value_loss: tf.Tensor
-    entropy: tf.Tensor
-
-
-def losses_of(
-    batch: Minibatch,
-    policy: Distribution,
-    outputs: tf.Tensor,
-    values: tf.Tensor,
-    settings: Settings,
-    cooling: Cooling,
-) -> Losses:
-    """`outputs` are the policy's, [L, N, size], and `values` is [L, N]."""
-    # The critic moves towards the return.
-    value_loss = tf.square(batch.returns - values)
-
-    # The actor makes an action more likely in proportion to how much better it turned out than
-    # the critic expected. That is a target, so no gradient flows into it.
-    advantages = batch.returns - tf.stop_gradient(values)
-    deviation = 1.0
-    if settings.normalise_advantages:
-        advantages, deviation = standardised(advantages, batch.weights)
-    log_probs = policy.log_prob(outputs, batch.actions)
-    if settings.ratio_clip:
-        # Reused steps come from an older policy. PPO's objective (Schulman et al., 2017) corrects
-        # for that, and stops pushing once an action's probability has moved far enough.
-        ratio = tf.exp(tf.minimum(log_probs - batch.log_probs, 10.0))
-        reach = settings.ratio_clip * cooling.boldness
-        clipped = tf.clip_by_value(ratio, 1 - reach, 1 + reach)
-        policy_loss = -tf.minimum(ratio * advantages, clipped * advantages)
-    else:
-        policy_loss = -log_probs * advantages
-
-    # The entropy bonus keeps it exploring.
-    entropy = policy.entropy(outputs)
-    # In the same units as the actor's, the critic's gradient cannot drown it when rewards are rich.
-    critic = settings.value_weight * value_loss / deviation
-    total = policy_loss + critic - settings.entropy_weight * cooling.heat * entropy
-    losses = total, policy_loss, value_loss, entropy
-    return Losses(*(tf.reduce_mean(batch.weights * loss) for loss in losses))
+    observations: NDArray[Any]  # [L, N, ...]
+    state: Floats  # [N, size], the recurrent state before a piece
+    is_first: Floats  # [L, N]
+    actions: NDArray[Any]  # [L, N, ...]
+    log_probs: Floats  # [L, N], under the policy that acted
+    returns: Floats  # [L, N]
+    sample_weights: Floats  # [L, N], about 1 on average; 0 for a step that only reset
+    extras: Arrays  # Each [L, N, ...]
 
 
-def standardised(values: tf.Tensor, weights: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+class Scheduled(NamedTuple):
+    """The coefficients that decay over a run, as they are now."""
+
+    entropy_weight: np.float32
+    clip_range: np.float32
+
+
+class A3C(Algorithm):
+    class Settings(Algorithm.Settings, frozen=True):
+        gae_lambda: Annotated[float, setting("1 gives plain n-step returns", 0, 1)] = 0.92
+        entropy_weight: Annotated[float, setting("of the entropy bonus", 0)] = 0.02
+        value_weight: Annotated[float, setting("of the squared value error", 0)] = 0.5
+        ratio_clip: Annotated[float, setting("PPO's clip range; 0 is no clip", 0)] = 0.5
+        normalise_advantages: Annotated[bool, setting("standardise them in each batch")] = True
+        reuse: Annotated[float, setting("how often a step is learned from", 1, 64)] = 6.0
+        replay_steps: Annotated[int, setting("steps kept, over all workers", 1, 10**6)] = 4096
+        priority: Annotated[float, setting("exponent of the replay's priorities", 0, 1)] = 1.0
+        batch_size: Annotated[int, setting("about how many steps a gradient has", 1, 10**6)] = 256
+
+    defaults: ClassVar[Defaults] = {
+        # Priorities overrate rare rewards, and outside Atari a reward may be a gamble.
+        "image": {"priority": 0},
+        "vector": {"priority": 0, "entropy_weight": 0.01, "ratio_clip": 0.2},
+        # A Gaussian's entropy has no ceiling, so a bonus would widen it for ever.
+        "continuous": {"entropy_weight": 0},
+        "classic": {
+            "gae_lambda": 1,
+            "entropy_weight": 0.01,
+            "value_weight": 0.25,
+            "ratio_clip": 0,
+            "normalise_advantages": False,
+            "reuse": 1,
+            "priority": 0,
+            "batch_size": 10**6,
+        },
+    }
+
+    def __init__(self, settings: Settings, context: Context) -> None:
+        super().__init__(settings, context)
+        self.replay = Replay(settings, context)
+
+    def learn(self, trajectory: Trajectory, optimiser: "Optimiser") -> None:
+        for draw in self.replay.add(trajectory, self._late_decay(optimiser.params.version)):
+            batch = self.replay.minibatch(draw)
+            params = optimiser.pull()
+            outputs = optimiser.step(batch, self.scheduled(params.version))
+            self.replay.revalue(draw, outputs["values"])
+
+    def loss(self, params: Params, batch: Minibatch, scheduled: Scheduled) -> Loss:
+        settings, distribution = self.settings, self.distribution
+        outputs = self.network(params, batch.observations, batch.state, batch.is_first)
+        per_unit = tf.math.reciprocal_no_nan(params.value_scale)  # The losses are in these units.
+        returns, values = batch.returns * per_unit, outputs.values * per_unit
+
+        # The critic moves towards the return.
+        value_loss = tf.square(returns - values)
+
+        # The actor makes an action more likely in proportion to how much better it turned out than
+        # the critic expected. That is a target, so no gradient flows into it.
+        advantages, deviation = returns - tf.stop_gradient(values), 1.0
+        if settings.normalise_advantages:
+            advantages, deviation = standardised(advantages, batch.sample_weights)
+        log_probs = distribution.log_prob(outputs.policy, batch.actions)
+        if settings.ratio_clip:
+            # Reused steps come from an older policy. PPO's objective (Schulman et al., 2017)
+            # corrects for that, and stops pushing once a probability has moved far enough.
+            ratio = tf.exp(tf.minimum(log_probs - batch.log_probs, 10.0))
+            clipped = tf.clip_by_value(ratio, 1 - scheduled.clip_range, 1 + scheduled.clip_range)
+            policy_loss = -tf.minimum(ratio * advantages, clipped * advantages)
+        else:
+            policy_loss = -log_probs * advantages
+
+        # The entropy bonus keeps it exploring.
+        entropy = distribution.entropy(outputs.policy)
+
+        # In the actor's units, the critic's gradient cannot drown it when rewards are rich.
+        critic = settings.value_weight * value_loss / deviation
+        total = policy_loss + critic - scheduled.entropy_weight * entropy
+        logged = {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy}
+        means = {name: tf.reduce_mean(batch.sample_weights * x) for name, x in logged.items()}
+        loss = tf.reduce_mean(batch.sample_weights * total)
+        return loss, {**means, "policy": outputs.policy, "values": outputs.values}
+
+    def scheduled(self, updates: int) -> Scheduled:
+        return Scheduled(
+            entropy_weight=np.float32(self.settings.entropy_weight) * self.context.decay(updates),
+            clip_range=np.float32(self.settings.ratio_clip) * self._late_decay(updates),
+        )
+
+    def _late_decay(self, updates: int) -> float:
+        """The clip range and the reuse stay whole until the learning rate is down to a third."""
+        return min(1.0, 3 * self.context.decay(updates))
+
+
+def standardised(values: Tensor, sample_weights: Tensor) -> tuple[Tensor, Tensor]:
     """Shifted and scaled to a weighted mean of 0 and deviation of 1, and the old deviation."""
-    shares = weights / tf.maximum(tf.reduce_sum(weights), 1e-6)
+    shares = sample_weights / tf.maximum(tf.reduce_sum(sample_weights), 1e-6)
     mean = tf.reduce_sum(shares * values)
     deviation = tf.sqrt(tf.reduce_sum(shares * tf.square(values - mean)))
     deviation = tf.maximum(deviation, 0.1 * tf.abs(mean)) + 1e-6  # They may all be equal.
     return (values - mean) / deviation, deviation
 
 
-class Learner:
-    """Turns minibatches into gradients."""
+class Draw(NamedTuple):
+    """Where a minibatch lies in the replay, until the next trajectory is added."""
 
-    def __init__(self, network: Network, settings: Settings) -> None:
-        self._network, self._settings = network, settings
-        self._graph: Compiled | None = None
-
-    def gradient(
-        self, weights: Weights, batch: Minibatch
-    ) -> tuple[Floats, dict[str, float], Floats]:
-        """The gradient as one flat array, the losses, and the values that these weights give."""
-        inputs = weights, batch, self._settings.cooling(weights.version)
-        self._graph = self._graph or compile_for(self._differentiate, *inputs)
-        gradient, losses, values = self._graph(*inputs)
-        return gradient, dict(zip(LOSS_TAGS, losses[1:].tolist(), strict=True)), values
-
-    def _differentiate(
-        self, weights: Weights, batch: Minibatch, cooling: Cooling
-    ) -> list[tf.Tensor]:
-        network, settings = self._network, self._settings
-        with tf.GradientTape() as tape:
-            tape.watch(weights.flat)
-            outputs, values, _ = network(weights, batch.observations, batch.state, batch.remembers)
-            # In the critic's units, whose scale is 0 until the server has seen some rewards.
-            per_unit = tf.math.reciprocal_no_nan(weights.value_scale)
-            batch = batch._replace(returns=batch.returns * per_unit)
-            policy = network.distribution
-            losses = losses_of(batch, policy, outputs, values * per_unit, settings, cooling)
-            loss = losses.total * settings.rollout_length  # The paper sums over a rollout.
-        return [tape.gradient(loss, weights.flat), tf.stack(losses), values]
+    rows: NDArray[np.intp]  # [L, N]
+    envs: NDArray[np.intp]  # [N]
+    sample_weights: Floats  # [N], lower for the pieces that are drawn more often
 
 
-def train(envs: Batch, server: Client, settings: Settings, rng: np.random.Generator) -> NoReturn:
-    network = Network(envs.layout, envs.action_space, settings)
-    learner = Learner(network, settings)
-    replay = Replay(settings, rng.spawn(1)[0])
+class Replay:
+    """A worker's recent steps. Single ones, drawn far apart, teach more than whole trajectories.
 
-    # The global weights come first, and only then is there a runner to act.
-    weights = server.join(network.initial, envs.layout.shape)
-    runner = Runner(envs, network, weights, settings, rng)
-    is_serial = settings.mode == "serial"  # Then this thread does the acting too.
-    if not is_serial:
-        runner.start()
+    Their returns need the values of the steps after them. So we keep each step's value, from when
+    it was acted on or last learned from, and sum the returns again whenever a trajectory arrives.
+    A late reward then reaches its cause, however many trajectories lie between.
+    """
 
-    while True:
-        rollout = runner.roll_out() if is_serial else runner.rollouts.get()
-        if rollout.dropped_steps:
-            replay.mark_gap()
-        draws = replay.add(rollout.sequences, settings.cooling(weights.version).boldness)
-        for i, draw in enumerate(draws):
-            batch = replay.minibatch(draw)
-            # Pull at the last moment: a gradient is worth less with every update that it misses.
-            runner.weights = weights = server.pull()
-            gradient, losses, values = learner.gradient(weights, batch)
-            server.push(gradient, losses, fresh=rollout if i == 0 else None)
-            replay.revalue(draw, values)
+    def __init__(self, settings: A3C.Settings, context: Context) -> None:
+        self._settings, self._rng, length = settings, context.rng, settings.rollout_length
+        share = settings.replay_steps // (length * context.num_envs * context.num_workers)
+        self.capacity = length * (
+            max(share, math.ceil(settings.reuse)) if settings.reuse > 1 else 1
+        )
+        self._span = length if context.is_recurrent else 1
+        # How many gradients a trajectory is worth, and how many pieces each one has.
+        steps = settings.reuse * context.num_envs * length
+        self.gradients = max(1, min(round(steps / settings.batch_size), int(steps / length)))
+        self.pieces = math.ceil(steps / self._span / self.gradients)
+        self._ring: Arrays = {}  # A row for each step.
+        self._added = 0
+
+    def add(self, fresh: Trajectory, reuse_decay: float = 1.0) -> list[Draw]:
+        """Keep `fresh`. Returns a draw for each of the gradients that it is worth."""
+        settings, length, ring = self._settings, self._settings.rollout_length, self._ring
+        if ring and fresh.after_gap.any():  # No return may run across it.
+            ring["valid"][(self._added - 1) % self.capacity] = 0
+        arrays = fresh.arrays() | {"state": fresh.state[None], "returns": fresh.rewards}
+        del arrays["after_gap"]
+        for name, array in arrays.items():
+            if name not in ring:
+                ring[name] = np.zeros((self.capacity, *array.shape[1:]), array.dtype)
+            ring[name][self._added % self.capacity :][:length] = array[:length]
+        self._added += length
+
+        rows = np.arange(max(0, self._added - self.capacity), self._added) % self.capacity
+        values = np.concatenate([ring["values"][rows], fresh.values[-1:]])
+        discounts = settings.gamma * (1 - ring["terminated"][rows])
+        advantages = generalised_advantages(
+            ring["rewards"][rows], discounts, values, ring["valid"][rows], settings.gae_lambda
+        )
+        ring["returns"][rows] = values[:-1] + advantages
+        draws = self._draw(rows, advantages)
+        return draws[: math.ceil(len(draws) * max(reuse_decay, 1 / settings.reuse))]
+
+    def minibatch(self, draw: Draw) -> Minibatch:
+        ring, places = self._ring, (draw.rows, draw.envs)
+        return Minibatch(
+            observations=ring["observations"][places],
+            state=ring["state"][draw.rows[0], draw.envs],
+            is_first=ring["is_first"][places],
+            actions=ring["actions"][places],
+            log_probs=ring["log_probs"][places],
+            returns=ring["returns"][places],
+            sample_weights=ring["valid"][places] * draw.sample_weights,
+            extras={name: kept[places] for name, kept in unprefixed("extras/", ring).items()},
+        )
+
+    def revalue(self, draw: Draw, values: Floats) -> None:
+        if np.isfinite(values).all():  # One NaN would spread to every return before it.
+            self._ring["values"][draw.rows, draw.envs] = values
+
+    def _draw(self, rows: NDArray[np.intp], advantages: Floats) -> list[Draw]:
+        """Most steps go as expected and teach little, so draw the surprising ones more often."""
+        settings, pieces = self._settings, rows.reshape(-1, self._span)
+        surprise = np.abs(advantages.T).reshape(-1, self._span).mean(axis=1, dtype=float)
+        surprise = np.nan_to_num(surprise, posinf=0)
+        priority = settings.priority if settings.reuse > 1 else 0
+        chances = (surprise + PRIORITY_FLOOR * surprise.mean() + 1e-30) ** priority
+        chances /= chances.sum()
+
+        # Evenly spaced draws, along one environment after another, cover all of the replay. With no
+        # reuse, they take each piece exactly once.
+        count = self.gradients * self.pieces
+        marks = (np.arange(count) + self._rng.random()) / count
+        drawn = np.searchsorted(np.cumsum(chances[:-1]), marks, side="right")
+        draws = []
+        for chosen in self._rng.permutation(drawn).reshape(self.gradients, self.pieces):
+            envs, times = np.divmod(chosen, len(pieces))
+            weights = chances[chosen] ** -PRIORITY_CORRECTION
+            draws.append(Draw(pieces[times].T, envs, (weights / weights.mean()).astype(np.float32)))
+        return draws

@@ -1,5 +1,6 @@
 """Environments, and what is done to their observations before the network sees them."""
 
+from collections.abc import Callable
 from typing import Any
 
 import cv2
@@ -9,67 +10,83 @@ from gymnasium.spaces import Box
 from numpy.typing import NDArray
 
 from a3c_trainer.environments import ids, spaces
+from a3c_trainer.environments.kind import Kind
+from a3c_trainer.environments.spaces import Env
+from a3c_trainer.environments.vector import VectorEnv
 from a3c_trainer.errors import BadNumber, EnvError, UsageError
 from a3c_trainer.rl.trajectory import MAX_MAGNITUDE
-from a3c_trainer.settings import groups as config
-from a3c_trainer.settings.groups import Settings
+from a3c_trainer.settings.groups import Environment
 
-Env = gym.Env[Any, Any]
 Pixels = NDArray[np.uint8]
 
 # All that the trainer knows of any one game: these rows leave out Pong's score and walls.
 CROPS = {"pong": range(34, 194)}
+ATARI_HEIGHT = 210
 ATARI_GREY = (0.2989, 0.5870, 0.1140)  # How the emulator mixes red, green and blue.
 
 cv2.setNumThreads(1)  # Frames are small, and the cores belong to the other workers.
 
 
-def make_raw(settings: Settings, **more: Any) -> Env:
+def make(settings: Environment, **more: Any) -> Env:
+    """The user's environment, with whatever wrappers they registered it with."""
     if settings.is_remote:
-        from a3c_trainer.remote import env  # Here, since few runs need all that it imports.
+        from a3c_trainer.environments.vnc import env  # Here, since few runs need its imports.
 
         return env.for_run(settings, more)
     spec, kwargs = ids.find_spec(settings), dict(settings.env_kwargs)
-    if ids.game_of(spec) and settings.preset != "classic" and not settings.colour:
+    if ids.game_of(spec) and settings.grey_emulator and not settings.colour:
         kwargs.setdefault("obs_type", "grayscale")  # The emulator does that faster than we can.
     return ids.make(spec, kwargs, **more)
 
 
-def game_of(env: Env) -> str:
-    """Empty unless it is Atari, here or on a remote."""
-    return ids.game_of(env.spec) or str(env.metadata.get("atari_game", ""))
+def build(
+    settings: Environment,
+    count: int,
+    rng: np.random.Generator,
+    on_step: Callable[[], None] = lambda: None,
+    warn: Callable[[str], None] = print,
+    make: Callable[[Environment], Env] = make,
+) -> VectorEnv:
+    """A worker's environments: make, preprocess, vectorise."""
+    vector = VectorEnv(settings, on_step, warn)
+    for _ in range(count):
+        vector.add(Preprocessed(make(settings), settings), seed=int(rng.integers(2**31)))
+    return vector
 
 
 class Preprocessed(gym.Wrapper[NDArray[Any], Any, Any, Any]):
     """The environment as the agent sees it: one array out, and the policy's own actions in."""
 
-    def __init__(self, env: Env, settings: Settings) -> None:
+    def __init__(self, env: Env, settings: Environment) -> None:
         super().__init__(env)
-        self.encode = Encoder(env, settings)
-        self._decode = spaces.Actions(env.action_space, settings)
+        self.kind = Kind.of(env, settings)
+        self.decode = spaces.Actions(env.action_space, settings.scaling)
+        self.encode = Encoder(env.observation_space, self.kind, settings)
+        self.layout = self.encode.layout
 
     def reset(self, **kwargs: Any) -> tuple[NDArray[Any], dict[str, Any]]:
         observation, info = self.env.reset(**kwargs)
         return self.encode(observation, is_first=True), info
 
     def step(self, action: Any) -> tuple[NDArray[Any], Any, bool, bool, dict[str, Any]]:
-        observation, reward, terminated, truncated, info = self.env.step(self._decode(action))
+        observation, reward, terminated, truncated, info = self.env.step(self.decode(action))
         return self.encode(observation, is_first=False), reward, terminated, truncated, info
 
 
 class Encoder:
     """Each image in an observation becomes a stack of small frames, and all the rest a vector."""
 
-    def __init__(self, env: Env, settings: Settings) -> None:
+    def __init__(self, space: spaces.Space, kind: Kind, settings: Environment) -> None:
         self.images: list[Frames] = []
         self.others: list[spaces.Part] = []
-        for part in spaces.parts_of(env.observation_space):
-            if settings.flatten or spaces.channel_axis(part.space) is None:
-                self.others.append(part)
+        for part in spaces.parts_of(space):
+            if kind.has_images and part.is_image:
+                self.images.append(Frames(part, settings, kind.game))
             else:
-                self.images.append(Frames(part, settings, game_of(env)))
+                self.others.append(part)
         size = sum(gym.spaces.flatdim(part.space) for part in self.others)
-        self.layout = spaces.Layout([frames.shape for frames in self.images], size)
+        shapes = [frames.shape for frames in self.images]
+        self.layout = spaces.Layout(shapes, size, settings.frame_stack)
 
     def __call__(self, observation: Any, is_first: bool) -> NDArray[Any]:
         stacks = [frames.add(observation, is_first) for frames in self.images]
@@ -83,7 +100,7 @@ class Encoder:
 class Frames:
     """Crops and shrinks each frame, and stacks the last few of each colour, oldest first."""
 
-    def __init__(self, part: spaces.Part, settings: Settings, game: str) -> None:
+    def __init__(self, part: spaces.Part, settings: Environment, game: str) -> None:
         space = part.space
         assert isinstance(space, Box)
         self.part, self._is_atari, size = part, bool(game), settings.frame_size
@@ -93,7 +110,9 @@ class Frames:
         self.shape = (size, size, self.colours * settings.frame_stack)
         self._stack = np.zeros((size, size, self.colours, settings.frame_stack), np.uint8)
 
-        rows = CROPS.get(game) if settings.crop == "auto" else config.crop_rows(settings.crop)
+        rows = CROPS.get(game) if settings.crop == "auto" and height == ATARI_HEIGHT else None
+        if ":" in settings.crop:
+            rows = range(*map(int, settings.crop.split(":")))
         if rows and rows.stop > height:
             raise UsageError(f"--crop {settings.crop} does not fit frames that have {height} rows")
         self.rows = slice(rows.start, rows.stop) if rows else slice(None)
@@ -101,12 +120,10 @@ class Frames:
         self.sizes = [(size, size)]
         if min(height, width) >= 2 * size:  # Halving first is much faster than one odd ratio.
             self.sizes.insert(0, (height // 2, width // 2))
-        elif min(height, width) < size < max(height, width) and not settings.old_scaling:
+        elif min(height, width) < size < max(height, width) and settings.scaling.sides_apart:
             self.sizes.insert(0, (size, width))  # OpenCV averages areas only if no side grows.
 
-        self.black, white = float(space.low.min()), float(space.high.max())
-        if settings.old_scaling or white == self.black:
-            self.black, white = 0.0, 255.0
+        self.black, white = settings.scaling.pixel_range or spaces.pixel_range(space)
         self.gain = 255 / (white - self.black)
 
     def add(self, observation: Any, is_first: bool) -> Pixels:

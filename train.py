@@ -3,7 +3,6 @@
 python train.py --num-workers 2 --env-id PongDeterministic-v3 --log-dir /tmp/pong
 """
 
-import dataclasses
 import shlex
 import signal
 import sys
@@ -11,16 +10,13 @@ import time
 from typing import Any
 
 from a3c_trainer.errors import UsageError, exit_with
-from a3c_trainer.launch import flags, probe
-from a3c_trainer.launch import lifecycle as launch
-from a3c_trainer.launch.warm_start import Donor
-from a3c_trainer.logdir import checkpoint, passwords
-from a3c_trainer.logdir.metrics import Mark
+from a3c_trainer.launch import flags, lifecycle, probe
+from a3c_trainer.launch.warm_start import WarmStart
+from a3c_trainer.logdir import checkpoint, formats, passwords
 from a3c_trainer.logdir.rundir import RunDir
 from a3c_trainer.multihost import listening
-from a3c_trainer.settings import defaults as recipes
-from a3c_trainer.settings import groups as config
-from a3c_trainer.settings.groups import Settings
+from a3c_trainer.settings.fields import flag_of
+from a3c_trainer.settings.groups import FIELDS, OF_ONE_LAUNCH, Settings, require_same
 from a3c_trainer.supervisor import launchers, processes
 from a3c_trainer.supervisor.status import Status
 from a3c_trainer.system import machine
@@ -34,141 +30,122 @@ def main(arguments: list[str]) -> int:
 
 def launch_with(arguments: list[str]) -> int:
     started = time.monotonic()
-    log_dir, dry_run, typed = flags.parse(arguments)
-    if typed.get("remotes"):
-        typed.setdefault("num_workers", len(typed["remotes"].split(",")))
-    run = RunDir(log_dir)
+    command = flags.parse(arguments)
+    run, given = RunDir(command.log_dir), command.given
+    if given.get("remotes"):
+        given.setdefault("num_workers", len(given["remotes"].split(",")))
     stored = run.read_settings() if run.holds_run() else None
-    if not dry_run:
-        launch.require_idle(run)
+    if not command.dry_run:
+        lifecycle.require_idle(run)
     saved, inherited = checkpoint.load_newest(run, on_damaged=lambda *_: None), None
     if saved and not saved.state["steps"]:  # Only what --init-from left, and nothing since.
         saved = None
     is_resume = bool(saved) or run.logged.exists()
     if stored and is_resume:
-        settings = resumed_settings(run, stored, typed)
-    elif typed.get("init_from"):
-        donor = Donor(typed["init_from"])
-        settings = fresh_settings(donor.under(typed))
-        inherited = donor.first_checkpoint(settings)
-        print(f"Starting from the weights in {donor.path}.")
+        settings = resumed_settings(run, stored, command)
+    elif given.get("init_from"):
+        warm_start = WarmStart(given["init_from"])
+        settings, found = resolved(warm_start.under(given), command, is_new=True)
+        inherited = warm_start.first_checkpoint(settings, found.fixed)
+        print(f"Starting from the weights in {warm_start.path}.")
     else:  # A launch that never trained binds nobody.
-        settings = fresh_settings(typed)
+        settings, _ = resolved(given, command, is_new=True)
     settings.require_remotes_fit()
-    settings = listening.with_address(settings)
+    settings = settings.replace(listen=listening.address_for(settings.run))
+    mode = settings.run.mode
 
-    if dry_run:
-        for name in [] if settings.mode == "serial" else processes.process_names(settings):
+    if command.dry_run:
+        for name in [] if mode == "serial" else processes.process_names(settings.run):
             print(f"{name}: {shlex.join(processes.command_of(name, run))}")
         return 0
     counts = saved.state if saved else {}
     if saved:
-        if limit := settings.limit_met(counts["steps"], counts["scores"]):
+        if limit := settings.limits.met(counts["steps"], counts["scores"]):
             print(f"The run is already done at {counts['steps']:,} steps: {limit}.")
             return 0
         print(f"Resuming {run} from step {counts['steps']:,}.")
     settings = fitted_to_machine(settings)
 
-    with launch.claim(run):
+    with lifecycle.claim(run):
         again = [*arguments, f"--log-dir={run}"]
-        this_launch = launch.prepare(run, settings, again, first_status(run, counts), started)
+        launch = lifecycle.prepare(run, settings, again, counts, started)
         if not is_resume:
             checkpoint.forget_step_zero(run)
         if inherited:
             checkpoint.save(run, inherited)
-        if settings.mode in ("tmux", "nohup"):
-            print(f"Starting the parameter server and {settings.num_workers} workers...")
-            explain(run, launch.detach(run, this_launch, settings.mode))
+        if mode in ("tmux", "nohup"):
+            print(f"Starting the parameter server and {settings.run.num_workers} workers...")
+            explain(run, lifecycle.detach(run, launch, mode))
             return 0
         lock = run.lock("run")
-    if settings.mode != "serial":
-        if settings.listen and settings.mode != "ray":
-            print(f"On another machine: {listening.join_command(run, settings.listen)}")
-        return launch.supervise(run, lock)
-    from a3c_trainer import serial  # Only this mode brings TensorFlow into this process.
+    if mode != "serial":
+        if settings.run.listen and mode != "ray":
+            print(f"On another machine: {listening.join_command(run, settings.run.listen)}")
+        return lifecycle.supervise(run, lock)
+    from a3c_trainer.launch import serial  # Only this mode brings TensorFlow into this process.
 
     serial.train(run, lock)
     return 0
 
 
-def fresh_settings(typed: dict[str, Any]) -> Settings:
-    """The recipe for this kind of environment, under the user's flags."""
-    settings, found = examine(Settings(num_workers=machine.default_workers()), typed)
-    recipe = recipes.recipe(settings, found.is_atari, found.has_images, found.is_continuous)
-    return dataclasses.replace(settings, **{k: v for k, v in recipe.items() if k not in typed})
+def resolved(
+    values: dict[str, Any], command: flags.Command, is_new: bool
+) -> tuple[Settings, probe.Resolution]:
+    """Try the environment, and note what any process needs in order to find it again."""
+    paths = [*command.given.get("import_paths", []), *values.get("import_paths", [])]
+    paths = list(dict.fromkeys([*machine.import_paths_here(), *paths]))
+    values = {"num_workers": machine.default_workers(), **values, "import_paths": paths}
+    found = probe.ask(probe.Request(values, is_new, command.own_flags))
+    print(found.description)
+    for name in sorted({*command.named, *found.own_flags} & found.unused.keys()):
+        print(f"Note: {flag_of(name)} has no effect on this run: {found.unused[name]}.")
+    return Settings.parse(found.values), found
 
 
-def resumed_settings(run: RunDir, stored: Settings, typed: dict[str, Any]) -> Settings:
+def resumed_settings(run: RunDir, stored: Settings, command: flags.Command) -> Settings:
     """The run's own settings, under the user's flags."""
-    if typed.get("env_id", stored.env_id) != stored.env_id:
-        typed = {"env_kwargs": {}, **typed}  # They were for the stored environment.
-    if (donor := typed.get("init_from")) and str(RunDir(donor)) != stored.init_from:
+    if (donor := command.given.get("init_from")) and str(RunDir(donor)) != stored.run.init_from:
         raise UsageError(
             f"--init-from starts a new run, and {run} has one: choose another --log-dir"
         )
-    # The donor has done its part, and old runs on vectors took a --hidden-size but never used it.
-    spent = ["init_from", "hidden_size"] if stored.old_scaling and stored.flatten else ["init_from"]
-    typed = {name: value for name, value in typed.items() if name not in spent}
-    of_one_launch = {name: getattr(Settings, name) for name in config.OF_ONE_LAUNCH}
-    settings, _ = examine(stored, {**of_one_launch, **typed})
-    changes = []
-    for name, field in config.FIELDS.items():
-        old, new = getattr(stored, name), getattr(settings, name)
-        if old != new and field.metadata["fixed"]:
-            raise UsageError(
-                f"{run} holds a run with {config.title_of(name)} {old}, which cannot become {new}: "
-                "choose another --log-dir"
-            )
-        if old != new and name in typed and field.metadata["group"] and name not in of_one_launch:
-            changes.append(f"{config.flag_of(name)} changes from {old} to {new}.\n")
-    print(*changes, sep="", end="")
+    spent = ["init_from", "import_paths", *formats.ignored_flags(stored)]
+    given = {name: value for name, value in command.given.items() if name not in spent}
+    of_one_launch = {name: FIELDS[name].default for name in OF_ONE_LAUNCH}
+    old = stored.flat()
+    settings, found = resolved(flags.overridden(old | of_one_launch, given), command, is_new=False)
+    new = settings.flat()
+    if formats.recorded_alike(stored, settings.env.spaces):
+        del old["spaces"]
+    require_same(old, new, found.fixed, f"{run} holds a run with", ": choose another --log-dir")
+    for name in [*given, *found.own_flags]:
+        if old.get(name, new[name]) != new[name] and name not in OF_ONE_LAUNCH:
+            print(f"{flag_of(name)} changes from {old[name]} to {new[name]}.")
     return settings
 
 
-def examine(base: Settings, typed: dict[str, Any]) -> tuple[Settings, probe.Environment]:
-    """Try the environment, and note what any process needs in order to find it again."""
-    paths = [*launch.import_paths_here(), *typed.get("import_paths", []), *base.import_paths]
-    settings = dataclasses.replace(base, **{**typed, "import_paths": list(dict.fromkeys(paths))})
-    environment = probe.examine(settings, processes.a3c_command("_probe"))
-    print(environment.description)
-    settings = dataclasses.replace(settings, env_id=environment.env_id, spaces=environment.spaces)
-    return settings, environment
-
-
 def fitted_to_machine(settings: Settings) -> Settings:
-    if settings.visualise:
+    run = settings.run
+    if run.visualise:
         try:
-            if settings.mode == "serial":
+            if run.mode == "serial":
                 raise UsageError("--visualise needs a process of its own, so not --mode serial")
-            if settings.remotes:
+            if settings.env.remotes:
                 raise UsageError("--visualise needs a remote to itself: watch with a VNC viewer")
             machine.require_display()
         except UsageError as error:
             print(f"Note: {error}\nTraining goes on without a window.")
-            settings = dataclasses.replace(settings, visualise=False)
-    if settings.mode in ("serial", "ray"):
+            settings = settings.replace(visualise=False)
+    if run.mode in ("serial", "ray"):
         return settings
-    if settings.mode == "tmux":
+    if run.mode == "tmux":
         launchers.require_tmux()
-    machine.require_memory(settings.num_workers + settings.traits.has_learner)
-    if settings.num_workers > (cpus := machine.usable_cpus()):
+    machine.require_memory(run.num_workers + run.has_learner)
+    if run.num_workers > (cpus := machine.usable_cpus()):
         print(
-            f"Note: {settings.num_workers} workers share {cpus} CPUs. "
+            f"Note: {run.num_workers} workers share {cpus} CPUs. "
             f"That works, but {cpus} would start sooner and learn faster."
         )
     return settings
-
-
-def first_status(run: RunDir, counts: dict[str, Any]) -> Status:
-    """What `a3c status` shows until the server reports."""
-    logged = Mark.read(run)
-    return Status(
-        steps=max(counts.get("steps", 0), logged.steps),
-        updates=counts.get("updates", 0),
-        episodes=max(counts.get("episodes", 0), logged.episodes),
-        score=counts.get("score"),
-        seconds=max(counts.get("seconds", 0.0), logged.seconds),
-    )
 
 
 def explain(run: RunDir, status: Status) -> None:

@@ -14,20 +14,20 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from a3c_trainer.errors import HOPELESS, RunError, UsageError, exit_with
-from a3c_trainer.launch import flags
 from a3c_trainer.logdir import passwords
-from a3c_trainer.logdir.rundir import Launch, RunDir
-from a3c_trainer.settings import groups as config
+from a3c_trainer.logdir.rundir import DEFAULT_LOG_DIR, Launch, RunDir
+from a3c_trainer.settings.groups import MAX_WORKERS, Settings
+from a3c_trainer.settings.parser import Parser
 from a3c_trainer.supervisor import processes
 from a3c_trainer.supervisor.keeper import Keeper
 from a3c_trainer.supervisor.link import Link
-from a3c_trainer.system import machine
+from a3c_trainer.system import machine, tensorflow_setup
 from a3c_trainer.system.heartbeat import Heartbeat
 
 if TYPE_CHECKING:
     import numpy as np
 
-    from a3c_trainer.environments.vector import Batch
+    from a3c_trainer.environments.vector import VectorEnv
     from a3c_trainer.ps.client import Client
 
 _dying = threading.RLock()
@@ -57,87 +57,78 @@ def main(arguments: list[str]) -> int:
 
 
 def work(run: RunDir, launch: Launch, name: str, heartbeat: Heartbeat) -> None:
-    # Imports are local, since the same file starts keepers and servers, which must stay light.
-    from a3c_trainer.system import tensorflow_setup
-
     settings = run.read_settings()
     processes.offer_to_oom_killer()
-    if settings.traits.has_learner:  # Any GPU is the learner's.
+    if settings.run.has_learner:  # Any GPU is the learner's.
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
     tensorflow_setup.load()
     heartbeat.tick()
+    # Imports are local, since the same file starts keepers and servers, which must stay light.
+    from a3c_trainer.algorithms import loops, registry
 
-    from a3c_trainer import a3c
-    from a3c_trainer.algorithms import loops as experience
-
-    def on_progress() -> None:
+    def on_request() -> None:
         heartbeat.tick()
         if server.has_contributed:
             heartbeat.worked()
 
-    start = int(os.environ.pop("A3C_START"))
+    start, pid = int(os.environ.pop("A3C_START")), os.getpid()
     passwords.recall(run)
-    if settings.is_real_time:  # The runner must not wait long for the learner's turn to end.
+    if settings.env.is_real_time:  # The runner must not wait long for the learner's turn to end.
         sys.setswitchinterval(0.0005)
-    batch, server, rng = equip(
-        settings, launch, name, start, on_progress, heartbeat.tick, heartbeat.post
-    )
-    pid = os.getpid()
+    envs, server, rng = equip(settings, launch, name, start, on_request, heartbeat)
 
     def close_and_die(signum: int, _: object) -> None:
         try:
             if os.getpid() == pid:  # A child that an environment forks inherits this handler.
-                batch.close()
+                envs.close()
         finally:
             die_by(signum)
 
     signal.signal(signal.SIGTERM, close_and_die)
-    print(f"{name} (pid {pid}) has {settings.num_envs} x {settings.env_id}")
-    if settings.traits.has_learner:
-        experience.act(batch, server, settings, rng, task=int(name.removeprefix("w-")))
-    a3c.train(batch, server, settings, rng)
+    print(f"{name} (pid {pid}) has {settings.run.num_envs} x {settings.env.env_id}")
+    algorithm = registry.build(settings, envs, rng.spawn(1)[0], int(name.removeprefix("w-")))
+    loops.train(algorithm, envs, server, rng)
 
 
 def learn(run: RunDir, launch: Launch, heartbeat: Heartbeat) -> None:
-    from a3c_trainer.system import tensorflow_setup
-
-    settings = run.read_settings()
     tensorflow_setup.load()
     import numpy as np
 
-    from a3c_trainer.algorithms.loops import Learning
+    from a3c_trainer import envs
+    from a3c_trainer.algorithms import loops, registry
     from a3c_trainer.ps.client import Client
 
-    start = int(os.environ.pop("A3C_START"))
+    settings, start = run.read_settings(), int(os.environ.pop("A3C_START"))
     server = Client(launch.server_address, launch.run_id, "learner", heartbeat.tick)
-    rng = np.random.default_rng([launch.number, config.MAX_WORKERS, start, settings.seed])
-    learning = Learning(server, settings, rng)
+    rng = np.random.default_rng([launch.number, MAX_WORKERS, start, settings.run.seed])
+    with envs.make(settings.env) as env:  # Only for its spaces.
+        algorithm = registry.build(settings, envs.Preprocessed(env, settings.env), rng)
+    learner = loops.Learner(algorithm, server)
     print(f"the learner (pid {os.getpid()}) runs on {tensorflow_setup.device()}")
     while True:
-        learning.take_rollout()
+        learner.take_trajectory()
         if server.has_contributed:
             heartbeat.worked()
 
 
 def equip(
-    settings: config.Settings,
+    settings: Settings,
     launch: Launch,
     name: str,
     start: int,
     on_request: Callable[[], None],
-    on_step: Callable[[], None] = lambda: None,
-    post: Callable[[dict[str, Any]], None] = lambda note: None,
-) -> tuple["Batch", "Client", "np.random.Generator"]:
+    heartbeat: Heartbeat | None = None,
+) -> tuple["VectorEnv", "Client", "np.random.Generator"]:
     """A worker's environments, its connection to the server, and its random stream."""
     import numpy as np
 
-    from a3c_trainer.environments.vector import Batch
+    from a3c_trainer import envs
     from a3c_trainer.logdir.joinkey import JoinKey
     from a3c_trainer.ps.client import Client, Guest
 
     # No two workers, restarts or launches share a random stream.
     task = int(name.removeprefix("w-"))
-    rng = np.random.default_rng([launch.number, task, start, settings.seed])
+    rng = np.random.default_rng([launch.number, task, start, settings.run.seed])
     random.seed(int(rng.integers(2**32)))  # For environments that use the global generators.
     np.random.seed(rng.integers(2**32))
     guest = None
@@ -145,12 +136,14 @@ def equip(
         key = JoinKey.read(RunDir(launch.sockets).join_key)
         guest = Guest(key, launch.number, machine.usable_cpus())
     server = Client(launch.server_address, launch.run_id, name, on_request, guest)
-    if not settings.is_remote:
-        return Batch(settings, rng, on_step, server.warn), server, rng
-    from a3c_trainer.environments.vnc.attendant import Attendant
+    on_step, post = (heartbeat.tick, heartbeat.post) if heartbeat else (on_request, lambda _: None)
+    make: Callable[[Any], Any] = envs.make
+    if settings.env.is_remote:
+        from a3c_trainer.environments.vnc.attendant import Attendant
 
-    remote = Attendant(settings, task, launch.sockets, on_step, post, server.log)
-    return Batch(settings, rng, on_step, server.warn, lambda _: remote), server, rng
+        make = lambda env: Attendant(env, task, launch.sockets, on_step, post, server.log)  # noqa: E731
+    vector = envs.build(settings.env, settings.run.num_envs, rng, on_step, server.warn, make)
+    return vector, server, rng
 
 
 def serve_parameters(run: RunDir, launch: Launch, heartbeat: Heartbeat) -> None:
@@ -195,8 +188,8 @@ def die_by(signum: int) -> None:
 
 
 def parse(arguments: list[str]) -> tuple[RunDir, str]:
-    parser = flags.Parser(prog="worker.py", description="Start one process of a live run.")
-    parser.add_argument("--log-dir", default=flags.DEFAULT_LOG_DIR, help="the run's directory")
+    parser = Parser(prog="worker.py", description="Start one process of a live run.")
+    parser.add_argument("--log-dir", default=DEFAULT_LOG_DIR, help="the run's directory")
     parser.add_argument("--job-name", choices=["worker", "ps", "learner"], default="worker")
     parser.add_argument("--task", type=int, default=0, help="the worker's number, from 0")
     known = parser.add_argument_group("known from the run; if given, they must agree with it")
@@ -209,16 +202,17 @@ def parse(arguments: list[str]) -> tuple[RunDir, str]:
 
     run = RunDir(given.log_dir)
     settings = run.read_settings()
-    for setting in ("env_id", "num_workers"):
-        wanted, actual = getattr(given, setting), getattr(settings, setting)
+    for flag, wanted, actual in (
+        ("--env-id", given.env_id, settings.env.env_id),
+        ("--num-workers", given.num_workers, settings.run.num_workers),
+    ):
         if wanted not in (None, actual):
-            flag = config.flag_of(setting)
             raise UsageError(f"{flag} {wanted} contradicts the run in {run}, which has {actual}")
-    if given.visualise and not settings.visualise:
+    if given.visualise and not settings.run.visualise:
         raise UsageError(f"--visualise contradicts the run in {run}, which does not use it")
     # The original's scripts pass a worker its own remote, or 1 for a local environment.
     if given.remotes not in (None, "1"):
-        remotes = settings.remotes.split(",") if settings.remotes else []
+        remotes = settings.env.remotes.split(",") if settings.env.remotes else []
         own = remotes[given.task : given.task + 1]
         if not remotes or passwords.take_from(given.remotes).split(",") not in (remotes, own):
             has = f"gives this worker {own[0]}" if own else "does not use it"

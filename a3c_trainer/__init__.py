@@ -3,7 +3,32 @@
 The names in `__all__`, the command line and the log directory are public. The modules are not.
 """
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from a3c_trainer.api import connect, evaluate, fit, load
 from a3c_trainer.errors import RunError, UsageError
+from a3c_trainer.settings.fields import setting
 
-__all__ = ["RunError", "UsageError", "connect", "evaluate", "fit", "load"]
+if TYPE_CHECKING:
+    from a3c_trainer.a3c import A3C
+    from a3c_trainer.algorithms.base import Algorithm
+
+__all__ = [
+    "A3C",
+    "Algorithm",
+    "RunError",
+    "UsageError",
+    "connect",
+    "evaluate",
+    "fit",
+    "load",
+    "setting",
+]
+_NEED_NUMPY = {"Algorithm": "a3c_trainer.algorithms.base", "A3C": "a3c_trainer.a3c"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _NEED_NUMPY:
+        raise AttributeError(f"module 'a3c_trainer' has no attribute {name!r}")
+    return getattr(importlib.import_module(_NEED_NUMPY[name]), name)

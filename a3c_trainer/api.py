@@ -11,11 +11,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from a3c_trainer.errors import INTERRUPTED, RunError, UsageError
-from a3c_trainer.launch import flags, settings_file
 from a3c_trainer.logdir import passwords
 from a3c_trainer.logdir.rundir import RunDir
-from a3c_trainer.settings import groups as config
-from a3c_trainer.system import imports, tensorflow_setup
+from a3c_trainer.settings.groups import MAX_EPISODE_STEPS, Environment
+from a3c_trainer.system import tensorflow_setup
 
 if TYPE_CHECKING:
     import gymnasium
@@ -44,13 +43,15 @@ def fit(env_id: str, log_dir: Place, **settings: Any) -> Result:
     TensorBoard is not started, unless they say otherwise. `mode="serial"` trains in this process.
     """
     from a3c_trainer import train
+    from a3c_trainer.launch import flags, settings_file
     from a3c_trainer.supervisor import status
 
     run = RunDir(os.fspath(log_dir))
     filed = settings_file.read(os.fspath(settings["config"])) if "config" in settings else {}
     defaults = {"mode": filed.get("mode", "child"), "tensorboard": filed.get("tensorboard", False)}
     settings = {"env_id": env_id, **defaults, **settings}
-    arguments = [f"--log-dir={run}", *passwords.take_from_flags(flags.spelt_out(settings))]
+    algo = flags.algo_of({**filed, **settings, "log_dir": run})
+    arguments = [f"--log-dir={run}", *passwords.take_from_flags(flags.spelt_out(settings, algo))]
     arguments += [f"--import-path={path}" for path in _own_import_paths()]
     if settings["mode"] == "serial":
         tensorflow_setup.be_a_guest()
@@ -67,11 +68,7 @@ def fit(env_id: str, log_dir: Place, **settings: Any) -> Result:
                 ) from None
             raise
     end = status.current(run)
-    if end.state == "failed" and settings["mode"] in (
-        "child",
-        "serial",
-        "ray",
-    ):  # An earlier launch did.
+    if end.state == "failed" and settings["mode"] not in ("tmux", "nohup"):  # An earlier launch.
         end.state, end.reason = "finished", "it had already met a limit"
     return Result(run.path, end.state, end.reason, end.steps, end.episodes, end.score, end.seconds)
 
@@ -87,7 +84,7 @@ def load(log_dir: Place, checkpoint: Place | int = "latest") -> "Policy":
     tensorflow_setup.load()
     from a3c_trainer.evaluation.policy import Policy
 
-    return Policy(imports.also_from_here(settings), saved)
+    return Policy(settings, saved)
 
 
 def evaluate(
@@ -96,7 +93,7 @@ def evaluate(
     *,
     greedy: bool = False,
     seed: int = 0,
-    max_episode_steps: int = config.MAX_EPISODE_STEPS,
+    max_episode_steps: int = MAX_EPISODE_STEPS,
     video: Place | None = None,
 ) -> "Evaluation":
     """Play whole episodes with a policy, or with the latest one in a log directory."""
@@ -115,9 +112,9 @@ def evaluate(
         screens.require_video(path)
     if isinstance(policy, str | os.PathLike):
         policy = load(policy)
-    from a3c_trainer.evaluation import episodes as evaluation
+    from a3c_trainer.evaluation import episodes as playing
 
-    return evaluation.evaluate(
+    return playing.evaluate(
         policy,
         episodes,
         greedy=greedy,
@@ -134,11 +131,11 @@ def connect(
     from a3c_trainer.environments.vnc import env
 
     remote = remote and passwords.take_from(remote)
-    settings = config.Settings(env_id, env_kwargs, remotes=remote, hang_timeout=timeout)
+    given = {"env_id": env_id, "env_kwargs": env_kwargs, "remotes": remote, "hang_timeout": timeout}
+    settings = Environment.parse({**given, "import_paths": list(map(str, _own_import_paths()))})
     if not settings.is_remote or "," in (remote or ""):
         raise UsageError("connect takes a gym-core, browser or flashgames id, and one remote")
-    paths = list(map(str, _own_import_paths()))
-    return env.for_run(dataclasses.replace(settings, import_paths=paths), {})
+    return env.for_run(settings, {})
 
 
 def _own_import_paths() -> list[Path]:

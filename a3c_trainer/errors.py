@@ -1,9 +1,10 @@
 """Our errors. The message of a RunError says it all, so the user sees no traceback."""
 
 import contextlib
+import difflib
 import io
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any, NoReturn
 
 INTERRUPTED = 130
@@ -36,6 +37,11 @@ class EnvError(ValueError):
 
 class BadNumber(EnvError):
     """The environment gave a number that nothing can be learned from."""
+
+
+def suggest(word: str, choices: Collection[str]) -> str:
+    close = difflib.get_close_matches(word[:200], choices, n=1)
+    return f"; did you mean {close[0]}?" if close else ""
 
 
 class _Stdout(io.FileIO):

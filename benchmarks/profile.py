@@ -1,9 +1,12 @@
 """Where the microseconds of one Pong step go, with two workers, timed piece by piece."""
 
+import collections
 import multiprocessing
 import time
+import types
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from typing import Any
 
 from a3c_trainer.settings.groups import Settings
 from a3c_trainer.system import machine, tensorflow_setup
@@ -26,28 +29,29 @@ def _one_core(settings: Settings) -> dict[str, float]:
 
     import numpy as np
 
-    from a3c_trainer import a3c, envs
-    from a3c_trainer.environments.vector import Batch
-    from a3c_trainer.model import Network
+    from a3c_trainer import envs
+    from a3c_trainer.algorithms import loops, registry
     from a3c_trainer.ps.store import Store
-    from a3c_trainer.rl.recent import Replay
 
-    rng = np.random.default_rng(0)
-    batch = Batch(settings, rng)
-    network = Network(batch.layout, batch.action_space, settings)
-    learner, replay = a3c.Learner(network, settings), Replay(settings, rng)
-    flat = np.concatenate([array.ravel() for array in network.initial])
-    store = Store({"observation": batch.observations[0].shape}, flat, settings)
-    held = store.published
-    runner = a3c.Runner(batch, network, held, settings, rng)
-    fresh = runner.roll_out().sequences
-    minibatch = replay.minibatch(replay.add(fresh)[0])
-    gradient, _, _ = learner.gradient(held, minibatch)
-    ready = time.monotonic()
+    rng, count = np.random.default_rng(0), settings.run.num_envs
+    vector = envs.build(settings.env, count, rng)
+    a3c: Any = registry.build(settings, vector, rng, worker=0)
+    flat = np.concatenate([array.ravel() for array in a3c.network.initial])
+    store = Store({"observation": vector.layout.shape}, flat, settings.optimiser, settings.learning)
+    held, pushed = store.published, collections.deque[Any](maxlen=1)
+    server: Any = types.SimpleNamespace(  # It takes no time.
+        join=lambda *_: held, pull=lambda: held, push=lambda *push: pushed.append(push), state={}
+    )
+    optimiser, replay = loops.Optimiser(a3c, server), a3c.replay
+    runner = loops.Runner(vector, a3c, optimiser, rng)
+    fresh = runner.roll_out().trajectory
+    batch = replay.minibatch(replay.add(fresh)[0]), a3c.scheduled(0)
+    optimiser.step(*batch)
+    gradient, ready = pushed[0][0], time.monotonic()
 
-    steps = settings.num_envs * settings.rollout_length
-    pushes = settings.gradient_plan()[0] / steps
-    emulator = envs.make_raw(settings).unwrapped.ale  # type: ignore[attr-defined]
+    steps = count * settings.learning.rollout_length
+    pushes = replay.gradients / steps
+    emulator = envs.make(settings.env).unwrapped.ale  # type: ignore[attr-defined]
 
     def emulate() -> None:
         for _ in range(4):
@@ -56,7 +60,7 @@ def _one_core(settings: Settings) -> dict[str, float]:
             emulator.reset_game()
 
     emulating = _microseconds(emulate)
-    stepping = _microseconds(lambda: batch.step(np.zeros(settings.num_envs))) / settings.num_envs
+    stepping = _microseconds(lambda: vector.step(np.zeros(count))) / count
     return {
         "import_seconds": imported - started,
         "build_seconds": ready - imported,
@@ -64,7 +68,7 @@ def _one_core(settings: Settings) -> dict[str, float]:
         "preprocessing": stepping - emulating,
         "acting": _microseconds(runner.roll_out) / steps - stepping,
         "replay": _microseconds(lambda: [*map(replay.minibatch, replay.add(fresh))]) / steps,
-        "gradient": _microseconds(lambda: learner.gradient(held, minibatch)) * pushes,
+        "gradient": _microseconds(lambda: optimiser.step(*batch)) * pushes,
         "optimiser": _microseconds(lambda: store.add_gradient(gradient, 0)) * pushes,
     }
 
@@ -76,5 +80,5 @@ def where_time_goes(_: list[int]) -> None:
         recorded("profile") as record,
         ProcessPoolExecutor(cores, multiprocessing.get_context("spawn")) as pool,
     ):
-        first, *_others = pool.map(_one_core, [Settings(num_workers=2)] * cores)
+        first, *_others = pool.map(_one_core, [Settings.parse({"num_workers": 2})] * cores)
         record |= {part: round(cost, 1) for part, cost in first.items()}

@@ -14,7 +14,7 @@ from typing import Any
 import psutil
 
 from a3c_trainer.logdir.rundir import RunDir
-from a3c_trainer.settings import groups as config
+from a3c_trainer.settings.groups import SCORE_EPISODES
 from a3c_trainer.supervisor import status
 from a3c_trainer.supervisor.status import Status
 from a3c_trainer.system import machine
@@ -70,7 +70,7 @@ def curve(episodes: list[tuple[float, int, float]]) -> list[tuple[float, int, fl
     """From seconds, step and return of each episode to some points of seconds, step and score."""
     points = []
     for i in range(len(episodes) - 1, -1, -max(1, len(episodes) // CURVE_POINTS)):
-        last = [episode[2] for episode in episodes[: i + 1][-config.SCORE_EPISODES :]]
+        last = [episode[2] for episode in episodes[: i + 1][-SCORE_EPISODES:]]
         points.append((round(episodes[i][0], 1), episodes[i][1], round(sum(last) / len(last), 2)))
     return points[::-1]
 

@@ -13,13 +13,14 @@ import numpy as np
 import psutil
 from numpy.typing import NDArray
 
+from a3c_trainer.a3c import A3C
 from a3c_trainer.logdir import joinkey
 from a3c_trainer.logdir.rundir import Launch, RunDir
 from a3c_trainer.multihost import listening
 from a3c_trainer.multihost.gate import Gate
 from a3c_trainer.ps.client import Client, Guest
 from a3c_trainer.ps.server import Server
-from a3c_trainer.rl.trajectory import Rollout, Sequences
+from a3c_trainer.rl.trajectory import Rollout, Trajectory
 from a3c_trainer.settings.groups import Settings
 from a3c_trainer.supervisor import processes
 from a3c_trainer.supervisor.link import Link
@@ -33,7 +34,7 @@ AT_ONCE = 8  # With one request in flight, we would time the round trip, and not
 
 
 def _serve(run: RunDir, launch: Launch) -> None:
-    cpus = run.read_settings().num_workers  # As if each worker had one.
+    cpus = run.read_settings().run.num_workers  # As if each worker had one.
     Server(run, launch, Heartbeat.create(), lambda kind, **fields: None, cpus).serve(lambda: False)
 
 
@@ -52,7 +53,7 @@ def _started(settings: Settings) -> Iterator[tuple[RunDir, Launch, dict[str, psu
         launch = Launch("benchmark", 0, directory, time.monotonic(), 0.0, directory, 0)
         for name, job in {
             "server": _serve,
-            **({"gate": _keep_gate} if settings.listen else {}),
+            **({"gate": _keep_gate} if settings.run.listen else {}),
         }.items():
             process = multiprocessing.get_context("spawn").Process(target=job, args=(run, launch))
             process.start()
@@ -63,9 +64,9 @@ def _started(settings: Settings) -> Iterator[tuple[RunDir, Launch, dict[str, psu
 
 def capacity(_: list[int]) -> None:
     for workers in (32, 128):
-        settings = Settings(num_workers=workers)
+        settings = Settings.parse({"num_workers": workers})
         with recorded(f"server-{workers}") as record, _started(settings) as (_, launch, started):
-            names = processes.worker_names(settings)
+            names = processes.worker_names(settings.run)
             clients = [Client(launch.server_address, launch.run_id, name) for name in names]
             record |= _feed(clients, settings, started)
 
@@ -73,14 +74,16 @@ def capacity(_: list[int]) -> None:
 def capacity_through_gate(_: list[int]) -> None:
     """128 joined workers, with encryption: sending every gradient, and summing them."""
     for name, rate in (("gate", 1e9), ("gate-summing", 50)):
-        settings = Settings(num_workers=128, listen="127.0.0.1:0", max_push_rate=rate)
-        settings = listening.with_address(settings)
+        settings = Settings.parse(
+            {"num_workers": 128, "listen": "127.0.0.1:0", "max_push_rate": rate}
+        )
+        settings = settings.replace(listen=listening.address_for(settings.run))
         with (
             recorded(name, max_push_rate=rate) as record,
             _started(settings) as (run, launch, started),
         ):
             guest = Guest(joinkey.JoinKey.read(run.join_key), host=1, cpus=128)
-            address, names = f"tcp://{settings.listen}", processes.worker_names(settings)
+            address, names = f"tcp://{settings.run.listen}", processes.worker_names(settings.run)
             clients = [Client(address, launch.run_id, name, guest=guest) for name in names]
             record |= _feed(clients, settings, started)
 
@@ -90,11 +93,13 @@ def _feed(
 ) -> dict[str, float]:
     """The workers take turns, so each push is late by about one of each of the others."""
     gradient = np.random.default_rng(0).standard_normal(WEIGHTS, np.float32)
-    shape = (settings.frame_size, settings.frame_size, settings.frame_stack)
-    ones = np.ones((settings.rollout_length, settings.num_envs), np.float32)
+    shape = (settings.env.frame_size, settings.env.frame_size, settings.env.frame_stack)
+    ones = np.ones((settings.learning.rollout_length, settings.run.num_envs), np.float32)
     frames = np.zeros((2, 1, *shape), np.uint8)  # Only their moments travel, so few will do.
-    rollout = Rollout(Sequences._make([frames, *[ones] * 8]), 0, [])
-    pushes_per_rollout = settings.gradient_plan()[0]
+    arrays = dict.fromkeys(Trajectory._fields, ones) | {"observations": frames}
+    rollout = Rollout(Trajectory.from_arrays(arrays), 0, [])
+    a3c = A3C.Settings()
+    pushes_per_rollout = max(1, round(a3c.reuse * rollout.steps / a3c.batch_size))
     for client in clients:
         client.join([gradient], shape)
 
@@ -110,7 +115,9 @@ def _feed(
         rounds = pushes = 0
         while time.monotonic() < until:
             for client in share:
-                client.push(gradient, {}, None if rounds % pushes_per_rollout else rollout)
+                if not rounds % pushes_per_rollout:
+                    client.count(rollout)
+                client.push(gradient, {})
                 pushes += not client.is_summing
                 client.pull()
             rounds += 1
@@ -129,7 +136,7 @@ def _feed(
     return {
         "pushes_per_second": round(pushes / elapsed),
         "steps_per_second": round(steps / elapsed),
-        **({"bytes_per_push_both_ways": round(sent / pushes)} if settings.listen else {}),
+        **({"bytes_per_push_both_ways": round(sent / pushes)} if settings.run.listen else {}),
         **{
             f"{n}_cpu_ms_per_push": round(1000 * s / pushes, 2)
             for n, s in zip(watched, cpu, strict=True)

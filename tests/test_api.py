@@ -20,7 +20,7 @@ from keras import layers
 
 import a3c_trainer
 from a3c_trainer import UsageError, model
-from a3c_trainer.evaluation import episodes as evaluation
+from a3c_trainer.evaluation import episodes
 from a3c_trainer.logdir import checkpoint
 from a3c_trainer.logdir.rundir import RunDir
 from a3c_trainer.system import imports
@@ -47,7 +47,7 @@ def test_the_import_is_light(run):
 
 
 def test_a_script_that_has_used_tensorflow_trains_and_hears_of_errors(run):
-    shutil.copy(ROOT / "tests" / "toys.py", run.control)
+    shutil.copy(ROOT / "tests" / "support" / "toys.py", run.control)
     command = script(
         run,
         """
@@ -84,7 +84,7 @@ def test_a_script_that_is_interrupted_or_killed_leaves_a_saved_run_and_no_proces
 def test_a_serial_run_repeats_itself_for_a_seed_and_leaves_no_thread(tmp_path):
     before = set(threading.enumerate())
     with pytest.raises(UsageError):  # A launch that never trained changes nothing.
-        fit(tmp_path / "b", model="test_api:nothing")
+        fit(tmp_path / "b", model="tests.test_api:nothing")
     for name, seed, workers in (("a", 1, 1), ("b", 1, 3), ("c", 2, 1)):
         fit(tmp_path / name, seed=np.int64(seed), num_workers=workers, max_steps=3000)
     a, b, c = (saved(tmp_path / name) for name in "abc")
@@ -138,7 +138,7 @@ def test_a_memory_task_is_not_solved_without_the_lstm(tmp_path):
 @given(st.lists(st.integers(-1000, 1000).map(float), min_size=2, unique=True))
 def test_the_interval_is_students(returns):
     expected = scipy.stats.ttest_1samp(returns, 0).confidence_interval(0.95)
-    assert evaluation.interval_of(returns) == pytest.approx(tuple(expected), abs=1e-6)
+    assert episodes.interval_of(returns) == pytest.approx(tuple(expected), abs=1e-6)
 
 
 def whole_model(_):
@@ -164,23 +164,34 @@ def nothing(inputs):
 
 
 def test_a_users_model_may_have_frozen_layers_constants_and_two_bodies(tmp_path):
-    fit(tmp_path / "a", model="test_api:whole_model", lstm=True, rollout_length=4, hidden_size=2)
+    fit(
+        tmp_path / "a",
+        model="tests.test_api:whole_model",
+        lstm=True,
+        rollout_length=4,
+        hidden_size=2,
+    )
     assert saved(tmp_path / "a").state["shapes"]["weights"][:3] == [[8, 5], [5], [5, 8]]
     assert a3c_trainer.evaluate(tmp_path / "a", 2) == a3c_trainer.evaluate(tmp_path / "a", 2)
     before = saved(tmp_path / "a").arrays["weights"]
     fit(tmp_path / "a", seed=5, max_steps=2000)
     is_same = saved(tmp_path / "a").arrays["weights"] == before
     assert is_same[-40:].all() and not is_same[:40].any()  # The frozen layer comes last.
-    fit(tmp_path / "b", "toys:Cue-v0", env_kwargs={"sees": "dict"}, model="test_api:two_bodies")
+    fit(
+        tmp_path / "b",
+        "toys:Cue-v0",
+        env_kwargs={"sees": "dict"},
+        model="tests.test_api:two_bodies",
+    )
     assert saved(tmp_path / "b").state["shapes"]["weights"][-4:] == [[50, 3], [3], [3, 1], [1]]
 
 
 @pytest.mark.parametrize(
     ("name", "words"),
     [
-        ("test_api:batch_norm", "use LayerNormalization"),
-        ("test_api:nothing", "must return a Keras model"),
-        ("test_api:two_bodys", "did you mean two_bodies"),
+        ("tests.test_api:batch_norm", "use LayerNormalization"),
+        ("tests.test_api:nothing", "must return a Keras model"),
+        ("tests.test_api:two_bodys", "did you mean two_bodies"),
         ("nowhere:build", "no module 'nowhere'"),
         ("model.py", "module:factory"),
     ],
@@ -219,7 +230,7 @@ def test_a_new_run_starts_from_anothers_weights_with_its_own_counts(tmp_path):
         theirs, ours = saved(tmp_path / "donor", name), saved(tmp_path / name)
         np.testing.assert_allclose(ours.arrays["weights"], theirs.arrays["weights"], atol=1e-7)
         assert run.steps < 2000 and ours.state["observed"] == theirs.state["observed"] + run.steps
-    assert RunDir(tmp_path / "best").read_settings().gamma != 0.5
+    assert RunDir(tmp_path / "best").read_settings().learning.gamma != 0.5
     with pytest.raises(UsageError, match="--hidden-size 9, which cannot become 10"):
         fit(tmp_path / "wider", init_from=best, hidden_size=10)
     with pytest.raises(UsageError, match=r"shape \(4,\).*shape \(6,\)"):

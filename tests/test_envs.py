@@ -7,18 +7,16 @@ from hypothesis import strategies as st
 
 from a3c_trainer import envs
 from a3c_trainer.environments import ids
-from a3c_trainer.environments.vector import Batch
 from a3c_trainer.errors import EnvError, UsageError
-from a3c_trainer.settings.groups import Settings
+from a3c_trainer.settings.groups import Environment
 
 
 def preprocessed(settings):
-    return envs.Preprocessed(envs.make_raw(settings), settings)
+    return envs.Preprocessed(envs.make(settings), settings)
 
 
-def batch_of(env_id, **options):
-    settings = Settings(env_id, envs_per_worker=1, **options)
-    return Batch(settings, np.random.default_rng(0))
+def vector_of(env_id, **options):
+    return envs.build(Environment(env_id, **options), 1, np.random.default_rng(0))
 
 
 @pytest.mark.parametrize(
@@ -37,7 +35,7 @@ def batch_of(env_id, **options):
     ],
 )
 def test_an_id_means_what_it_did_and_what_is_printed(env_id, skip, sticky, limit):
-    env = preprocessed(Settings(env_id))
+    env = preprocessed(Environment(env_id))
     assert ids.describe(env.spec).endswith(
         f"skip {skip}, sticky actions {sticky}, time limit {limit}."
     )
@@ -54,13 +52,13 @@ def test_an_id_means_what_it_did_and_what_is_printed(env_id, skip, sticky, limit
 @given(st.text(max_size=30).filter(lambda text: text and ":" not in text))
 def test_any_id_is_found_or_refused(env_id):
     try:
-        assert ids.find_spec(Settings(env_id)).id.startswith(env_id)
+        assert ids.find_spec(Environment(env_id)).id.startswith(env_id)
     except UsageError as error:
         assert repr(env_id) in str(error)
 
 
 def test_the_ball_is_visible_at_every_position():
-    [frames] = preprocessed(Settings()).encode.images
+    [frames] = preprocessed(Environment()).encode.images
     frame = np.full((210, 160), 87, np.uint8)
     for row in range(34, 191):
         for column in range(159):
@@ -72,32 +70,32 @@ def test_the_ball_is_visible_at_every_position():
 def test_other_games_are_not_cropped_unless_asked():
     frame = np.zeros((210, 160), np.uint8)
     frame[:4] = frame[-4:] = 255
-    whole = preprocessed(Settings("BreakoutDeterministic-v4")).encode(frame, True)
+    whole = preprocessed(Environment("BreakoutDeterministic-v4")).encode(frame, True)
     assert whole[0].all() and whole[-1].all()
-    cropped = preprocessed(Settings("ALE/Breakout-v5", crop="10:200", frame_size=64)).encode(
+    cropped = preprocessed(Environment("ALE/Breakout-v5", crop="10:200", frame_size=64)).encode(
         frame, True
     )
     assert cropped.shape == (64, 64, 2) and not cropped.any()
 
 
 def test_frames_are_stacked_oldest_first():
-    env = preprocessed(Settings(frame_stack=3))
+    env = preprocessed(Environment(frame_stack=3))
     stacks = [env.reset(seed=0)[0], *(env.step(2)[0] for _ in range(30))]
     assert (stacks[-1][..., :2] == stacks[-2][..., 1:]).all()
     assert (stacks[-1][..., 2] != stacks[-1][..., 1]).any()
 
 
 def test_the_logged_score_is_the_games_whatever_is_learned_from():
-    batch = batch_of("ThreeLives-v0", clip_rewards=True, life_ends_return=True)
-    outcomes = [batch.step([0]) for _ in range(6)]
+    vector = vector_of("ThreeLives-v0", clip_rewards=True, life_ends_return=True)
+    outcomes = [vector.step([0]) for _ in range(6)]
     assert [outcome.rewards[0] for outcome in outcomes] == [1] * 6
     assert [outcome.terminated[0] for outcome in outcomes] == [0, 1] * 3
-    assert [episode[:2] for episode in batch.take_episodes()] == [(60, 6)]
+    assert [episode[:2] for episode in vector.take_episodes()] == [(60, 6)]
 
 
 def test_actions_are_shifted_into_the_space():
-    batch = batch_of("Counter-v0", env_kwargs={"start": -1})  # It asserts that they are.
-    assert [batch.step([index]).acted[0] for index in (0, 1, 2)] == [1, 1, 1]
+    vector = vector_of("Counter-v0", env_kwargs={"start": -1})  # It asserts that they are.
+    assert [vector.step([index]).valid[0] for index in (0, 1, 2)] == [1, 1, 1]
 
 
 @pytest.mark.parametrize(
@@ -110,19 +108,19 @@ def test_actions_are_shifted_into_the_space():
 )
 def test_a_broken_contract_names_the_environment(run, monkeypatch, fault, words):
     monkeypatch.setattr(faulty, "NAME", "w-0")
-    batch = batch_of("Faulty-v0", env_kwargs={"control": str(run.control)})
+    vector = vector_of("Faulty-v0", env_kwargs={"control": str(run.control)})
     run.order("w-0", fault)
     with pytest.raises((EnvError, ValueError), match=f"(?s){words}.*Faulty-v0"):
-        batch.step([0])
+        vector.step([0])
 
 
 def test_bytes_that_are_no_image_become_a_vector(monkeypatch):
     monkeypatch.setattr(faulty.Counter, "observation_space", Box(0, 9, (7, 7, 3), np.uint8))
-    assert preprocessed(Settings("Counter-v0")).encode.layout.shape == (147,)
+    assert preprocessed(Environment("Counter-v0")).encode.layout.shape == (147,)
 
 
 def test_rare_nans_in_an_endless_episode_never_add_up(monkeypatch):
     reward = lambda env: np.nan if env._step == 300 else 0.0  # noqa: E731
     monkeypatch.setattr(faulty.Counter, "_reward", property(reward, lambda *_: None), raising=False)
-    batch = batch_of("Counter-v0", env_kwargs={"length": 10**9})
-    assert sum(batch.step([0]).acted[0] for _ in range(300 * 30)) == 299 * 30
+    vector = vector_of("Counter-v0", env_kwargs={"length": 10**9})
+    assert sum(vector.step([0]).valid[0] for _ in range(300 * 30)) == 299 * 30

@@ -46,3 +46,8 @@ def test_a_fresh_environment_trains(run, way):
     else:
         pip(environment, "install", "-r", ROOT / "requirements.txt")
         assert_trains(run, environment / "bin" / "python", ROOT / "train.py")
+
+
+@pytest.mark.parametrize("name", ["train", "worker", "a3c", "model", "envs"])
+def test_the_package_links_to_the_top_level_files(name):
+    assert (ROOT / "a3c_trainer" / f"{name}.py").resolve() == (ROOT / f"{name}.py").resolve()

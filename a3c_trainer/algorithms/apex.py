@@ -4,112 +4,155 @@ The learner draws from that by priority, and does n-step double Q-learning with 
 The network is A3C's, read as a duelling one: its policy's head gives the actions' advantages.
 """
 
-import numpy as np
-import tensorflow as tf
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
-from a3c_trainer.environments.vector import Batch
-from a3c_trainer.model import Network
-from a3c_trainer.nn.compiled import Compiled, compile_for
-from a3c_trainer.nn.distributions import EpsilonGreedy
-from a3c_trainer.ps.wire import Arrays
-from a3c_trainer.rl import replay as transitions
+import numpy as np
+from gymnasium.spaces import Discrete
+from numpy.typing import NDArray
+
+from a3c_trainer.algorithms.base import Algorithm, Context, Loss
+from a3c_trainer.errors import UsageError
+from a3c_trainer.nn.compiled import Compiled
 from a3c_trainer.rl.replay import PrioritisedReplay, Transitions
 from a3c_trainer.rl.returns import n_step_returns
-from a3c_trainer.rl.trajectory import Floats, Sequences, Weights
-from a3c_trainer.settings.groups import Settings
+from a3c_trainer.rl.trajectory import Floats, Params, Trajectory
+from a3c_trainer.settings.defaults import Defaults
+from a3c_trainer.settings.fields import setting
+from a3c_trainer.system import machine
+from a3c_trainer.system.lazy import Tensor, tf
+
+if TYPE_CHECKING:
+    from a3c_trainer.algorithms.loops import Optimiser
 
 EXPLORATION_SPREAD = 7  # The paper's alpha.
-LOSS_TAGS = ("model/value_loss", "model/q_value")
+EVALUATION_EPSILON = 0.001
 
 
-def ladder(settings: Settings, task: int) -> Floats:
-    """Where a worker's environments stand: 0 explores most, and 1 least.
+class ApeX(Algorithm):
+    class Settings(Algorithm.Settings, frozen=True):
+        exploration: Annotated[float, setting("the highest chance of a random action", 0, 1)] = 0.4
+        n_step: Annotated[int, setting("rewards in a target, before it bootstraps", 1, 10**4)] = 8
+        target_updates: Annotated[int, setting("between copies to the target network", 1)] = 100
+        replay_start: Annotated[int, setting("steps in the replay before learning", 1)] = 4000
+        reuse: Annotated[float, setting("how often a step is learned from", 1, 64)] = 6.0
+        replay_steps: Annotated[int, setting("steps kept", 1, 10**6)] = 50_000
+        priority: Annotated[float, setting("exponent of the replay's priorities", 0, 1)] = 0.6
+        batch_size: Annotated[int, setting("steps in a gradient", 1, 10**6)] = 128
+
+    has_learner = True
+    defaults: ClassVar[Defaults] = {
+        "any": {"learning_rate": 5e-4, "halving_updates": 5000},
+        "vector": {
+            "reuse": 8,
+            "batch_size": 256,
+            "replay_steps": 200_000,
+            "learning_rate": 2e-3,
+            "n_step": 5,
+            "target_updates": 50,
+        },
+    }
+
+    def __init__(self, settings: Settings, context: Context) -> None:
+        super().__init__(settings, context)
+        if not isinstance(context.action_space, Discrete):
+            raise UsageError(
+                "--algo apex picks the best of a list of actions, so it needs Discrete, and this "
+                "environment has continuous or combined ones: use a3c or impala"
+            )
+        if context.is_recurrent:
+            raise UsageError("--algo apex learns from single steps, so it has no --lstm")
+        self.distribution = EpsilonGreedy(int(context.action_space.n), EVALUATION_EPSILON)
+        if context.worker is not None:
+            greed = greed_of(context.worker, context.num_envs, context.num_workers)
+            self.distribution.epsilon = settings.exploration ** (1 + EXPLORATION_SPREAD * greed)
+            self.scored = greed >= 0.5
+        self.replay = PrioritisedReplay(
+            settings.replay_steps, settings.priority, context.frame_stack, context.rng
+        )
+        self._q_values, self._owed = Compiled(self.q_values), 0.0
+
+    def annotate(self, trajectory: Trajectory, params: Params) -> Trajectory:
+        """A worker computes the TD errors of its steps, so they enter with their priorities."""
+        rows, envs, *shape = trajectory.observations.shape
+        q = self._q_values(params, trajectory.observations.reshape(-1, *shape))
+        q = q.reshape(rows, envs, -1)
+        rewards, discounts, ends = self._n_step(trajectory)
+        targets = rewards + discounts * np.take_along_axis(q.max(axis=2), ends, axis=0)
+        errors = targets - np.take_along_axis(q[:-1], trajectory.actions[..., None], 2)[..., 0]
+        errors /= params.value_scale if params.value_scale else 1
+        return trajectory._replace(extras={**trajectory.extras, "td_errors": errors})
+
+    def learn(self, trajectory: Trajectory, optimiser: "Optimiser") -> None:
+        settings, replay = self.settings, self.replay
+        errors = trajectory.extras.pop("td_errors")
+        replay.add(
+            trajectory, *self._n_step(trajectory), errors, on_allocate=machine.require_replay
+        )
+        if replay.added >= min(settings.replay_start, settings.replay_steps):
+            self._owed += settings.reuse * (errors.size / settings.batch_size)
+        while self._owed >= 1:
+            self._owed -= 1
+            params = optimiser.pull()
+            # The target network is the kept state. The first parameters have no value scale yet.
+            copied_at = optimiser.state.get("version", 0)
+            if not 0 < copied_at <= params.version < copied_at + settings.target_updates:
+                optimiser.keep(**params._asdict())
+            places, batch = replay.draw(settings.batch_size)
+            outputs = optimiser.step(batch, Params(**optimiser.state))  # type: ignore[arg-type]
+            replay.reprioritise(places, outputs["td_errors"])
+
+    def loss(self, params: Params, batch: Transitions, target: Params) -> Loss:
+        # Double Q-learning: one network picks the action, and the other says what it is worth.
+        best = tf.argmax(self.q_values(params, batch.next_observations), axis=1)
+        next_q = tf.gather(self.q_values(target, batch.next_observations), best, batch_dims=1)
+        targets = tf.stop_gradient(batch.rewards + batch.discounts * next_q)
+        q = self.q_values(params, batch.observations)
+        taken = tf.reduce_sum(q * tf.one_hot(batch.actions, q.shape[1]), axis=1)
+        errors = (targets - taken) * tf.math.reciprocal_no_nan(params.value_scale)
+        loss = tf.reduce_mean(batch.sample_weights * tf.square(errors))
+        return loss, {"value_loss": loss, "q_value": tf.reduce_mean(taken), "td_errors": errors}
+
+    def q_values(self, params: Params, observations: Tensor) -> Tensor:
+        """[N, actions]: the value, plus how much better than the average each action is."""
+        outputs = self.network(params, observations[None])
+        advantages = outputs.policy[0] - tf.reduce_mean(outputs.policy[0], axis=1, keepdims=True)
+        return outputs.values[0, :, None] + params.value_scale * advantages
+
+    def _n_step(self, trajectory: Trajectory) -> tuple[Floats, Floats, NDArray[np.int32]]:
+        discounts = self.settings.gamma * (1 - trajectory.terminated)
+        return n_step_returns(trajectory.rewards, discounts, trajectory.valid, self.settings.n_step)
+
+
+class EpsilonGreedy:
+    """The action with the highest output, or now and then any."""
+
+    def __init__(self, actions: int, epsilon: Any) -> None:
+        """`epsilon` is the chance of a random action: one, or one for each environment."""
+        self.size, self.epsilon = actions, epsilon
+
+    def sample(self, outputs: Floats, rng: np.random.Generator) -> tuple[NDArray[Any], Floats]:
+        best, is_random = outputs.argmax(axis=1), rng.random(len(outputs)) < self.epsilon
+        actions = np.where(is_random, rng.integers(self.size, size=len(outputs)), best)
+        chances = self.epsilon / self.size + (1 - self.epsilon) * (actions == best)
+        return actions.astype(np.int32), np.log(chances, dtype=np.float32)
+
+    def draw(self, outputs: Tensor, is_greedy: bool) -> Tensor:
+        best = tf.argmax(outputs, axis=-1)
+        if is_greedy:
+            return best
+        anything = tf.random.uniform(best.shape, 0, self.size, best.dtype)
+        return tf.where(tf.random.uniform(best.shape) < self.epsilon, anything, best)
+
+
+def greed_of(worker: int, num_envs: int, num_workers: int) -> Floats:
+    """For each of a worker's environments: 0 explores most, and 1 least.
 
     The run's first two take the ends, and each later one halves a gap: 1/2, 1/4, 3/4, 1/8 and so
     on. So any number of workers covers the range, and they can come and go.
     """
-    if settings.num_workers * settings.num_envs == 1:
+    if num_workers * num_envs == 1:
         return np.array([0.5], np.float32)
-    numbers = range(task * settings.num_envs - 1, (task + 1) * settings.num_envs - 1)
-    places = [1 if n < 0 else int(f"{n:032b}"[::-1], 2) / 2**32 for n in numbers]
-    return np.array(places, np.float32)
-
-
-def q_values(network: Network, weights: Weights, observations: tf.Tensor) -> tf.Tensor:
-    """[N, actions]: the value, plus how much better than the average each action is."""
-    advantages, values, _ = network(weights, observations[None], tf.zeros([1, 0]), tf.ones([1, 1]))
-    centred = advantages[0] - tf.reduce_mean(advantages[0], axis=1, keepdims=True)
-    return values[0, :, None] + weights.value_scale * centred
-
-
-class Actor:
-    """It knows how surprising its steps were, so they enter the replay with their priorities."""
-
-    def __init__(self, envs: Batch, network: Network, settings: Settings, task: int) -> None:
-        self._network, self._settings = network, settings
-        places = ladder(settings, task)
-        assert isinstance(network.distribution, EpsilonGreedy)
-        network.distribution.rates = settings.exploration ** (1 + EXPLORATION_SPREAD * places)
-        envs.score_only(places >= 0.5)
-        self._graph: Compiled | None = None
-
-    def pack(self, steps: Sequences, weights: Weights) -> Arrays:
-        settings, (rows, envs, *shape) = self._settings, steps.observations.shape
-        observations = steps.observations.reshape(-1, *shape)
-        self._graph = self._graph or compile_for(self._forward, weights, observations)
-        q = self._graph(weights, observations)[0].reshape(rows, envs, -1)
-
-        discounts = settings.gamma * (1 - steps.terminated)
-        rewards, discounts, ends = n_step_returns(
-            steps.rewards, discounts, steps.acted, settings.n_step
-        )
-        targets = rewards + discounts * np.take_along_axis(q.max(axis=2), ends, axis=0)
-        errors = targets - np.take_along_axis(q[:-1], steps.actions[..., None], axis=2)[..., 0]
-        errors /= weights.value_scale if weights.value_scale else 1
-        return transitions.packed(steps, rewards, discounts, ends, errors, settings.frame_stack)
-
-    def _forward(self, weights: Weights, observations: tf.Tensor) -> list[tf.Tensor]:
-        return [q_values(self._network, weights, observations)]
-
-
-class Learner:
-    def __init__(self, network: Network, settings: Settings, rng: np.random.Generator) -> None:
-        self._network, self._settings = network, settings
-        self._replay = PrioritisedReplay(settings.replay_steps, settings.priority, rng)
-        self._target: Weights | None = None
-        self._graph: Compiled | None = None
-
-    def add(self, packed: Arrays) -> float:
-        self._replay.add(packed)
-        settings = self._settings
-        is_ready = self._replay.added >= min(settings.replay_start, settings.replay_steps)
-        return packed["actions"].size / settings.batch_size if is_ready else 0
-
-    def gradient(self, weights: Weights) -> tuple[Floats, dict[str, float]]:
-        target, age_limit = self._target, self._settings.target_updates
-        # The version goes back if the server does, and the first weights have no units yet.
-        if not (target and 0 < target.version <= weights.version < target.version + age_limit):
-            self._target = weights
-        places, batch = self._replay.draw(self._settings.batch_size)
-        inputs = weights, self._target, batch
-        self._graph = self._graph or compile_for(self._differentiate, *inputs)
-        gradient, losses, errors = self._graph(*inputs)
-        self._replay.reprioritise(places, errors)
-        return gradient, dict(zip(LOSS_TAGS, losses.tolist(), strict=True))
-
-    def _differentiate(
-        self, weights: Weights, target: Weights, batch: Transitions
-    ) -> list[tf.Tensor]:
-        # Double Q-learning: one network picks the action, and the other says what it is worth.
-        best = tf.argmax(q_values(self._network, weights, batch.later_observations), axis=1)
-        later = q_values(self._network, target, batch.later_observations)
-        targets = batch.rewards + batch.discounts * tf.gather(later, best, batch_dims=1)
-        with tf.GradientTape() as tape:
-            tape.watch(weights.flat)
-            q = q_values(self._network, weights, batch.observations)
-            taken = tf.reduce_sum(q * tf.one_hot(batch.actions, q.shape[1]), axis=1)
-            errors = (targets - taken) * tf.math.reciprocal_no_nan(weights.value_scale)
-            loss = tf.reduce_mean(batch.weights * tf.square(errors))
-            scaled = loss * self._settings.rollout_length  # As the others', for --max-grad-norm.
-        losses = tf.stack([loss, tf.reduce_mean(taken)])
-        return [tape.gradient(scaled, weights.flat), losses, errors]
+    numbers = range(worker * num_envs - 1, (worker + 1) * num_envs - 1)
+    return np.array(
+        [1 if n < 0 else int(f"{n:032b}"[::-1], 2) / 2**32 for n in numbers], np.float32
+    )

@@ -1,88 +1,162 @@
-"""The loops of the algorithms whose workers only act, and whose one learner computes gradients.
+"""The loops that drive any algorithm.
 
-Rollouts and weights both go through the parameter server, which holds a worker back while the
-learner has enough to do. So every step is learned from equally often, whichever side is faster.
+In a worker, a runner thread acts and fills a queue with rollouts. The main thread hands each to the
+algorithm, which takes steps of the optimiser: pull the global parameters, compute a gradient, and
+push it to the parameter server, which applies it.
+
+If the algorithm has a learner, workers send their trajectories there instead, through the server.
+That holds them back while the learner is busy, so every step is learned from equally often.
 """
 
-import importlib
+import contextlib
+import queue
+import re
+import threading
 from collections.abc import Callable
-from typing import NoReturn, Protocol
+from typing import Any, NoReturn
 
 import numpy as np
+import tensorflow as tf
 
-from a3c_trainer import envs
-from a3c_trainer.a3c import Runner
-from a3c_trainer.environments import spaces
-from a3c_trainer.environments.vector import Batch
-from a3c_trainer.model import Network
+from a3c_trainer.algorithms.base import Algorithm
+from a3c_trainer.environments.vector import VectorEnv
+from a3c_trainer.errors import UsageError
+from a3c_trainer.nn.compiled import Compiled
 from a3c_trainer.ps.client import Client
-from a3c_trainer.ps.wire import Arrays
-from a3c_trainer.rl.trajectory import Floats, Sequences, Weights
-from a3c_trainer.settings.groups import Settings
+from a3c_trainer.ps.messages import MAX_SCALARS, TAG
+from a3c_trainer.rl.trajectory import Arrays, Params, Rollout, Trajectory
 
 
-class Actor(Protocol):
-    def pack(self, steps: Sequences, weights: Weights) -> Arrays:
-        """What the learner needs of a rollout."""
+class Optimiser:
+    """An algorithm's side of the parameter server. This is public: see docs/extending.md."""
+
+    def __init__(self, algorithm: Algorithm, server: Client) -> None:
+        self._algorithm, self._server = algorithm, server
+        self._gradient, self._has_pulled = Compiled(self._differentiate), False
+        self.params = server.join(algorithm.network.initial, algorithm.network.layout.shape)
+        self.state: Arrays = server.state  # Whatever has been kept, by this run or before a resume.
+
+    def pull(self) -> Params:
+        """The current global parameters. The next step's gradient is taken at these."""
+        self.params, self._has_pulled = self._server.pull(), True
+        return self.params
+
+    def step(self, *batch: Any) -> Arrays:
+        """Push the gradient of the algorithm's loss. Returns the loss's named outputs."""
+        if not self._has_pulled:  # As late as can be: a gradient is worth less with each update.
+            self.pull()
+        self._has_pulled = False
+        gradient, outputs = self._gradient(self.params, batch)
+        self._server.push(gradient, {_tag(n): float(x) for n, x in outputs.items() if not x.ndim})
+        return dict(outputs)
+
+    def keep(self, **arrays: Any) -> None:
+        """Put arrays in `state`. They go to the server with the next step, for its checkpoints."""
+        self._server.keep({name: np.array(array) for name, array in arrays.items()})
+
+    def _differentiate(self, params: Params, batch: Any) -> tuple[tf.Tensor, dict[str, tf.Tensor]]:
+        with tf.GradientTape() as tape:
+            tape.watch(params.flat)
+            match self._algorithm.loss(params, *batch):
+                case (loss, dict(outputs)) if tf.is_tensor(loss) and not loss.shape.rank:
+                    loss *= self._algorithm.settings.rollout_length  # The paper sums over one.
+                case _:
+                    raise UsageError("`loss` must return one number and a dict: (loss, outputs)")
+        if (gradient := tape.gradient(loss, params.flat)) is None:
+            raise UsageError("the loss does not depend on `params`, so it has no gradient")
+        tags = [_tag(name) for name, x in outputs.items() if not np.shape(x)]
+        if len(tags) > MAX_SCALARS // 2 or not all(re.match(TAG, tag) for tag in tags):
+            raise UsageError(f"`loss` may log {MAX_SCALARS // 2} numbers, named in A-Z, 0-9 and _")
+        return gradient, {name: tf.convert_to_tensor(x) for name, x in outputs.items()}
 
 
-class Learner(Protocol):
-    def add(self, packed: Arrays) -> float:
-        """Returns how many batches the new steps would fill: 0 while it has too few in all."""
-
-    def gradient(self, weights: Weights) -> tuple[Floats, dict[str, float]]:
-        """Of one batch, and the losses."""
+def _tag(name: str) -> str:
+    return name if "/" in name else f"model/{name}"
 
 
-class Algorithm(Protocol):
-    """The module that `--algo` names."""
+class Runner(threading.Thread):
+    """Acts with the parameters that were pulled last, and takes up new ones between steps."""
 
-    Actor: Callable[[Batch, Network, Settings, int], Actor]  # The last is the worker's number.
-    Learner: Callable[[Network, Settings, np.random.Generator], Learner]
+    def __init__(
+        self, envs: VectorEnv, algorithm: Algorithm, optimiser: Optimiser, rng: np.random.Generator
+    ) -> None:
+        super().__init__(name="runner", daemon=True)
+        self.rollouts = queue.Queue[Rollout](maxsize=1)  # Longer would only make them staler.
+        self._envs, self._algorithm, self._optimiser, self._rng = envs, algorithm, optimiser, rng
+        observations = envs.observe()["observations"]
+        self._state = np.zeros((len(observations), algorithm.network.state_size), np.float32)
+        self._forward = Compiled(self._one_step)
+        self._forward(optimiser.params, observations, self._state)  # Traced on this thread.
+
+    def run(self) -> None:
+        while True:
+            rollout = self.roll_out()
+            if self._envs.is_real_time:  # It will not wait for the learner, so nor do we.
+                with contextlib.suppress(queue.Empty):
+                    rollout = rollout.in_place_of(self.rollouts.get_nowait())
+            self.rollouts.put(rollout)
+
+    def roll_out(self) -> Rollout:
+        envs, optimiser = self._envs, self._optimiser
+        version, first_state = optimiser.params.version, self._state
+        seen: list[Arrays] = []
+        done: list[Arrays] = []
+        while True:
+            now = envs.observe()
+            policy, values, state = self._forward(
+                optimiser.params, now["observations"], self._state
+            )
+            seen.append({**now, "values": values})
+            if len(done) == self._algorithm.settings.rollout_length:
+                break  # The last observation is only there to bootstrap from.
+            actions, log_probs = self._algorithm.distribution.sample(policy, self._rng)
+            outcome = envs.step(actions)
+            done.append({"actions": actions, "log_probs": log_probs, **outcome._asdict()})
+            self._state = np.where(outcome.valid[:, None], state, 0)  # A reset clears the memory.
+        arrays = {
+            n: np.stack([step[n] for step in steps]) for steps in (seen, done) for n in steps[0]
+        }
+        arrays |= {"state": first_state, "after_gap": np.zeros(len(first_state), np.float32)}
+        return Rollout(Trajectory.from_arrays(arrays), version, envs.take_episodes())
+
+    def _one_step(self, params: Params, observations: tf.Tensor, state: tf.Tensor) -> list[Any]:
+        outputs = self._algorithm.network(params, observations[None], state)
+        return [outputs.policy[0], outputs.values[0], outputs.state]
 
 
-def algorithm_of(settings: Settings) -> Algorithm:
-    return importlib.import_module(f"a3c_trainer.algorithms.{settings.algo}")
-
-
-def act(
-    batch: Batch,
+def train(
+    algorithm: Algorithm,
+    envs: VectorEnv,
     server: Client,
-    settings: Settings,
     rng: np.random.Generator,
-    task: int,
     in_turn: Callable[[], None] | None = None,
 ) -> NoReturn:
-    """With `in_turn`, it acts on this thread, and calls that after each rollout."""
-    network = Network(batch.layout, batch.action_space, settings)
-    actor = algorithm_of(settings).Actor(batch, network, settings, task)
-    runner = Runner(batch, network, server.join(network.initial, batch.layout.shape), settings, rng)
+    """A worker's loop. Given `in_turn`, it acts on this thread, and calls that between rollouts."""
+    envs.scored, envs.extras = algorithm.scored, algorithm.extras
+    optimiser = Optimiser(algorithm, server)  # The global parameters come first,
+    runner = Runner(envs, algorithm, optimiser, rng)  # and only then is there a runner to act.
     if not in_turn:
         runner.start()
     while True:
         rollout = runner.roll_out() if in_turn else runner.rollouts.get()
-        runner.weights = server.pull()
-        server.send(rollout, actor.pack(rollout.sequences, runner.weights))
+        server.count(rollout)
+        if algorithm.has_learner:
+            server.send(algorithm.annotate(rollout.trajectory, optimiser.pull()).arrays())
+        else:
+            algorithm.learn(rollout.trajectory, optimiser)
+            if server.has_unsent_counts:  # It took no step, but the run must hear of the rollout.
+                optimiser.params = server.pull()
+                server.send({})
         if in_turn:
             in_turn()
 
 
-class Learning:
-    def __init__(self, server: Client, settings: Settings, rng: np.random.Generator) -> None:
-        with envs.make_raw(settings) as env:  # Only for its spaces.
-            layout = envs.Encoder(env, settings).layout
-            actions = spaces.Actions(env.action_space, settings).space
-        network = Network(layout, actions, settings)
-        self._server, self._settings = server, settings
-        self._learner = algorithm_of(settings).Learner(network, settings, rng)
-        self._owed = 0.0  # Gradients.
-        server.join(network.initial, layout.shape)
+class Learner:
+    """The one process that computes gradients, if the algorithm has a learner."""
 
-    def take_rollout(self) -> None:
-        server = self._server
-        self._owed += self._settings.reuse * self._learner.add(server.fetch())
-        while self._owed >= 1:
-            self._owed -= 1
-            server.push(*self._learner.gradient(server.pull()), fresh=None)
-        if self._settings.mode == "serial":  # The push must land before the worker's next pull.
-            server.pull()
+    def __init__(self, algorithm: Algorithm, server: Client) -> None:
+        self._algorithm, self._server = algorithm, server
+        self._optimiser = Optimiser(algorithm, server)
+
+    def take_trajectory(self) -> None:
+        self._algorithm.learn(Trajectory.from_arrays(self._server.fetch()), self._optimiser)

@@ -6,9 +6,9 @@ from typing import Any
 
 from rich.console import Console
 
+from a3c_trainer.commands import run_parser
 from a3c_trainer.errors import RunError, UsageError
-from a3c_trainer.launch import lifecycle as launch
-from a3c_trainer.launch.flags import run_parser
+from a3c_trainer.launch import lifecycle
 from a3c_trainer.logdir.rundir import RunDir
 from a3c_trainer.supervisor import link, processes, status, view
 
@@ -36,7 +36,7 @@ def stop(arguments: list[str]) -> int:
     if not run.launch.exists():
         run.read_settings()  # Says that there is no run.
     before = status.current(run)
-    launch.stop(run)
+    lifecycle.stop(run)
     after = status.current(run)
     if run.is_locked("run"):
         raise RunError(

@@ -9,15 +9,15 @@ from a3c_trainer import worker
 from a3c_trainer.errors import HOPELESS, RunError
 from a3c_trainer.logdir.rundir import Launch, RunDir
 from a3c_trainer.supervisor import processes
-from a3c_trainer.system import machine
+from a3c_trainer.system import machine, tensorflow_setup
 from a3c_trainer.system.heartbeat import Heartbeat
 
 
 def supervise(arguments: list[str]) -> int:
-    from a3c_trainer.launch import lifecycle as launch
+    from a3c_trainer.launch import lifecycle
 
     run = RunDir(arguments[0])
-    return launch.supervise(run, run.lock("run"))
+    return lifecycle.supervise(run, run.lock("run"))
 
 
 def keep(arguments: list[str]) -> int:
@@ -33,8 +33,6 @@ def tensorboard(arguments: list[str]) -> int:
 
 
 def view(arguments: list[str]) -> int:
-    from a3c_trainer.system import tensorflow_setup
-
     processes.signal_when_parent_dies(signal.SIGKILL)
     processes.offer_to_oom_killer()
     machine.limit_blas_threads()

@@ -1,20 +1,19 @@
 """`a3c join`, and the same on a node of a Ray cluster."""
 
 import contextlib
-import dataclasses
 import json
 import os
 import signal
 import sys
 
 from a3c_trainer.errors import UsageError
-from a3c_trainer.launch import flags, probe
-from a3c_trainer.launch import lifecycle as launch
+from a3c_trainer.launch import probe
 from a3c_trainer.logdir.joinkey import JoinKey
 from a3c_trainer.multihost.host import Host
 from a3c_trainer.multihost.uplink import Uplink
 from a3c_trainer.settings import addresses
 from a3c_trainer.settings.groups import MAX_WORKERS, Settings
+from a3c_trainer.settings.parser import Parser, whole_number
 from a3c_trainer.supervisor import processes
 from a3c_trainer.system import machine
 
@@ -22,7 +21,7 @@ WAIT_SECONDS = 10
 
 
 def main(arguments: list[str]) -> int:
-    parser = flags.Parser(
+    parser = Parser(
         prog="a3c join",
         description="Add this machine's workers to a run that has --listen, until the run ends.",
     )
@@ -31,13 +30,13 @@ def main(arguments: list[str]) -> int:
     parser.add_argument(
         "-w",
         "--num-workers",
-        type=flags.whole_number(1),
+        type=whole_number(1),
         metavar="N",
         help="(default: the usable CPUs)",
     )
     parser.add_argument(
         "--wait",
-        type=flags.whole_number(1),
+        type=whole_number(1),
         default=WAIT_SECONDS,
         metavar="S",
         help=f"seconds to wait for the run's first answer (default: {WAIT_SECONDS})",
@@ -61,21 +60,20 @@ def from_ray(_: list[str]) -> int:
 
 def _join(address: str, key: JoinKey, wants: int | str, wait: float) -> int:
     processes.handle_endings(signal.default_int_handler)
-    launch.allow_many_files()
+    machine.allow_many_files()
     with contextlib.closing(Uplink(address, key)) as uplink:
         invitation = uplink.knock(wait)
         # The run's paths and remotes are its own. Here, a worker starts a remote for itself.
-        settings = dataclasses.replace(
-            Settings.from_dict(invitation["settings"]),
-            import_paths=launch.import_paths_here(),
-            remotes=None,
-        )
+        values = invitation["settings"] | {
+            "import_paths": machine.import_paths_here(),
+            "remotes": None,
+        }
+        settings = Settings.parse(values)
+        env_id, theirs = settings.env.env_id, settings.env.spaces
         try:
-            found = probe.examine(settings, processes.a3c_command("_probe"))
+            ours = probe.ask(probe.Request(values, is_new=False)).values["spaces"]
         except UsageError as error:
-            raise UsageError(f"this machine cannot play {settings.env_id}: {error}") from None
-        if found.spaces != settings.spaces:
-            raise UsageError(
-                f"{settings.env_id} has {found.spaces} here, but {settings.spaces} in the run"
-            )
+            raise UsageError(f"this machine cannot play {env_id}: {error}") from None
+        if ours != theirs:
+            raise UsageError(f"{env_id} has {ours} here, but {theirs} in the run")
         return Host(uplink, invitation, settings, wants).run()

@@ -4,8 +4,7 @@ import importlib
 import sys
 from typing import NoReturn
 
-from a3c_trainer.errors import UsageError, exit_with
-from a3c_trainer.settings.groups import suggest
+from a3c_trainer.errors import UsageError, exit_with, suggest
 
 # Name: module, function, help. Those without help are for a run's own processes.
 COMMANDS = {

@@ -8,11 +8,12 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from a3c_trainer.commands import run_parser
 from a3c_trainer.errors import UsageError
-from a3c_trainer.launch.flags import Parser, run_parser, whole_number
 from a3c_trainer.logdir import checkpoint, passwords
 from a3c_trainer.logdir.rundir import RunDir
-from a3c_trainer.settings import groups as config
+from a3c_trainer.settings.groups import MAX_EPISODE_STEPS, SCORE_EPISODES
+from a3c_trainer.settings.parser import Parser, whole_number
 from a3c_trainer.system import imports, machine, tensorflow_setup
 
 if TYPE_CHECKING:
@@ -31,7 +32,7 @@ def evaluate(arguments: list[str]) -> int:
     add(
         "--max-episode-steps",
         type=whole_number(1),
-        default=config.MAX_EPISODE_STEPS,
+        default=MAX_EPISODE_STEPS,
         metavar="N",
         help="a longer episode is cut, and reported as cut (default: %(default)s)",
     )
@@ -52,7 +53,7 @@ def evaluate(arguments: list[str]) -> int:
     with open(os.dup(1), "w") as report:
         os.dup2(2, 1)  # What the environment prints is no part of the report.
         policy = _load(given.run, given.checkpoint)
-        from a3c_trainer.evaluation import episodes as evaluation
+        from a3c_trainer.evaluation import episodes
 
         console = Console(stderr=True)
         columns = "episodes", BarColumn(), MofNCompleteColumn(), "{task.description}"
@@ -61,11 +62,11 @@ def evaluate(arguments: list[str]) -> int:
         ) as bar:
             task = bar.add_task("", total=given.episodes)
 
-            def on_step(done: int, episode: evaluation.Playing) -> None:
+            def on_step(done: int, episode: episodes.Playing) -> None:
                 now = f"step {episode.length:,}, return {episode.score:.5g}"
                 bar.update(task, completed=done, description=now)
 
-            result = evaluation.evaluate(
+            result = episodes.evaluate(
                 policy,
                 given.episodes,
                 greedy=given.greedy,
@@ -120,7 +121,7 @@ def plot(arguments: list[str]) -> int:
     add(
         "--window",
         type=whole_number(1),
-        default=config.SCORE_EPISODES,
+        default=SCORE_EPISODES,
         metavar="N",
         help="episodes in each mean (default: %(default)s)",
     )
@@ -164,7 +165,7 @@ def _path(text: str) -> Path:
 def _load(run: RunDir, name: str) -> "Policy":
     settings = run.read_settings()
     saved = checkpoint.load_named(run, name)  # First, so that a refusal is quick.
-    settings = imports.also_from_here(settings)
+    settings = settings.replace(import_paths=[*settings.env.import_paths, os.getcwd()])
     passwords.recall(run)
     if launch := run.read_launch():  # The environment may open files by relative paths.
         with contextlib.suppress(OSError):

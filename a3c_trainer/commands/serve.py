@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import dataclasses
 import json
 import os
 import shlex
@@ -16,11 +15,13 @@ import traceback
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NoReturn
 
+import msgspec
+
 from a3c_trainer.errors import INTERRUPTED, RunError, UsageError
-from a3c_trainer.launch import flags
 from a3c_trainer.logdir import passwords
 from a3c_trainer.settings.addresses import Remote
-from a3c_trainer.settings.groups import Settings
+from a3c_trainer.settings.groups import Environment
+from a3c_trainer.settings.parser import Parser, read_json, whole_number
 from a3c_trainer.supervisor import processes
 from a3c_trainer.system import machine
 
@@ -31,22 +32,22 @@ LOOPBACK = "127.0.0.1"
 
 
 def main(arguments: list[str]) -> int:
-    parser = flags.Parser(
+    parser = Parser(
         prog="a3c serve",
         description="Host an environment in real time, for an agent and for VNC viewers. The "
         f"password is that in ${passwords.VARIABLE}, or else {passwords.WELL_KNOWN}.",
     )
     parser.add_argument("env_id", metavar="ENV_ID", help="a Gymnasium, gym-core or browser id")
-    parser.add_argument("--env-kwargs", type=flags.read_json, default={}, metavar="JSON")
+    parser.add_argument("--env-kwargs", type=read_json, default={}, metavar="JSON")
     parser.add_argument("--host", default=LOOPBACK, help=f"to listen on (default: {LOOPBACK})")
     for name, port in (("--vnc-port", 5900), ("--rewarder-port", 15900)):
         about = f"0 takes a free one (default: {port})"
-        parser.add_argument(name, type=flags.whole_number(0), default=port, metavar="P", help=about)
+        parser.add_argument(name, type=whole_number(0), default=port, metavar="P", help=about)
     given = parser.parse_args(arguments)
-    settings = Settings(given.env_id, given.env_kwargs, import_paths=[os.getcwd()])
+    settings = Environment.parse({**vars(given), "import_paths": [os.getcwd()]})
     if not settings.is_remote:
         module, colon, name = settings.env_id.rpartition(":")
-        settings = dataclasses.replace(settings, env_id=f"{module}{colon}gym-core.{name}")
+        settings = msgspec.structs.replace(settings, env_id=f"{module}{colon}gym-core.{name}")
 
     machine.limit_blas_threads()
     from a3c_trainer.environments.vnc import serve
@@ -73,7 +74,7 @@ def for_worker(arguments: list[str]) -> int:
     from a3c_trainer.environments.vnc import serve
 
     wanted_port, scratch = int(arguments[0]), arguments[1]
-    settings = Settings.from_dict(json.loads(sys.stdin.readline()))
+    settings = Environment.parse(json.loads(sys.stdin.readline()))
     answer = os.dup(1)
     os.dup2(2, 1)
 
@@ -97,7 +98,7 @@ def for_worker(arguments: list[str]) -> int:
 
 
 def _serve(
-    settings: Settings,
+    settings: Environment,
     listeners: list[socket.socket],
     scratch: str,
     on_ready: Callable[["Game", Remote], None],

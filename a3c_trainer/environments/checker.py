@@ -3,6 +3,7 @@
 import contextlib
 import inspect
 import threading
+from collections.abc import Iterator
 from typing import Any
 
 import gymnasium as gym
@@ -10,32 +11,44 @@ import numpy as np
 from gymnasium.wrappers import OrderEnforcing, TimeLimit
 
 from a3c_trainer.environments import ids, spaces
+from a3c_trainer.environments.kind import Kind
+from a3c_trainer.environments.spaces import Env
 from a3c_trainer.environments.vector import checked_reward
-from a3c_trainer.envs import Encoder, Env
+from a3c_trainer.envs import Encoder, Preprocessed
 from a3c_trainer.errors import BadNumber, EnvError, UsageError
-from a3c_trainer.settings.groups import Settings
+from a3c_trainer.settings.groups import Environment
 
 CLOSE_SECONDS = 3.0
 
 
-def check(env: Env, settings: Settings) -> Encoder:
-    """One reset and one step. Workers check every later one too."""
-    try:
+def kind_of(env: Env, settings: Environment) -> Kind:
+    with _blaming(settings):
         for name in ("observation_space", "action_space"):
             if not isinstance(getattr(env, name, None), gym.Space):
                 raise EnvError(f"its {name} is missing, or is not one of gymnasium.spaces")
-        actions = spaces.Actions(env.action_space, settings)
-        encoder = Encoder(env, settings)
-        if not encoder.layout.parts:
+        return Kind.of(env, settings)
+
+
+def check(env: Env, settings: Environment) -> Preprocessed:
+    """One reset and one step. Workers check every later one too."""
+    with _blaming(settings):
+        seen = Preprocessed(env, settings)
+        if not seen.layout.parts:
             raise EnvError("its observations are empty")
         while isinstance(env, TimeLimit | OrderEnforcing):  # They would trip over a fault first.
             env = env.env
         with contextlib.suppress(BadNumber):  # Training survives these, unless they persist.
             if not settings.is_remote:  # One that is down must not keep the others from starting.
-                _play(env, encoder, actions(np.zeros(actions.space.shape, int)))
+                _play(env, seen.encode, seen.decode(np.zeros(seen.decode.space.shape, int)))
+    return seen
+
+
+@contextlib.contextmanager
+def _blaming(settings: Environment) -> Iterator[None]:
+    try:
+        yield
     except (EnvError, UsageError) as error:
         raise UsageError(f"cannot train on {settings.env_id}: {error}") from None
-    return encoder
 
 
 def _play(env: Env, encoder: Encoder, action: Any) -> None:
@@ -78,9 +91,9 @@ def close(env: Env) -> None:
     closing.join(CLOSE_SECONDS)
 
 
-def describe_spaces(encoder: Encoder, actions: spaces.Space) -> str:
+def describe_spaces(layout: spaces.Layout, actions: spaces.Space) -> str:
     """Runs store this text, to tell whether an environment still fits them: keep its wording."""
-    images, size = encoder.layout
+    images, size, _ = layout
     seen = {
         (False, True): f"observations of shape ({size},)",
         (True, False): "images" if len(images) == 1 else f"observations of {len(images)} images",

@@ -9,9 +9,8 @@ import ale_py
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, get_env_id
 
-from a3c_trainer.errors import UsageError
-from a3c_trainer.settings import groups as config
-from a3c_trainer.settings.groups import Settings
+from a3c_trainer.errors import UsageError, suggest
+from a3c_trainer.settings.groups import Environment
 from a3c_trainer.system import imports
 
 OLD_API_ADVICE = (
@@ -24,9 +23,9 @@ _OLD_ATARI_ID = re.compile(r"(?P<game>[A-Za-z0-9]+?)(?P<kind>Deterministic|NoFra
 ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
 
 
-def find_spec(settings: Settings) -> EnvSpec:
+def find_spec(settings: Environment) -> EnvSpec:
     module, _, env_id = settings.env_id.rpartition(":")
-    if module and not config.is_module_name(module):
+    if module and not all(part.isidentifier() for part in module.split(".")):
         raise UsageError(f"{module!r} is not a module's name: write module:Id, as in myenv:Maze-v0")
     if module:
         imports.users_module(module, settings.import_paths)
@@ -41,7 +40,7 @@ def find_spec(settings: Settings) -> EnvSpec:
             f"{OLD_API_ADVICE}"
         )
     known = [*gym.registry, *_old_atari_ids()]
-    raise UsageError(f"there is no environment {env_id!r}{config.suggest(env_id, known)}")
+    raise UsageError(f"there is no environment {env_id!r}{suggest(env_id, known)}")
 
 
 def make(spec: EnvSpec, users_kwargs: dict[str, Any], **more: Any) -> gym.Env[Any, Any]:

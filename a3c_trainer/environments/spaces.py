@@ -9,12 +9,12 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tu
 from numpy.typing import NDArray
 
 from a3c_trainer.errors import EnvError, UsageError
-from a3c_trainer.settings.groups import Settings
+from a3c_trainer.settings.groups import Scaling
 
+Env = gym.Env[Any, Any]
 Space = gym.Space[Any]
 MAX_CHANNELS = 4
 PIXEL_RANGES = ((0, 1), (-1, 1), (0, 255))
-NO_BOUND = 1e30  # The largest float often stands in for infinity.
 
 
 class Layout(NamedTuple):
@@ -22,6 +22,7 @@ class Layout(NamedTuple):
 
     images: list[tuple[int, int, int]]
     vector: int
+    frame_stack: int
 
     @property
     def parts(self) -> list[tuple[int, ...]]:
@@ -41,6 +42,10 @@ class Part(NamedTuple):
     @property
     def name(self) -> str:
         return "observation" + "".join(f"[{key!r}]" for key in self.path)
+
+    @property
+    def is_image(self) -> bool:
+        return channel_axis(self.space) is not None
 
     def of(self, observation: Any) -> Any:
         try:
@@ -101,6 +106,12 @@ def channel_axis(space: Space) -> int | None:
     return None
 
 
+def pixel_range(space: Box) -> tuple[float, float]:
+    """Black and white."""
+    black, white = float(space.low.min()), float(space.high.max())
+    return (black, white) if black < white else (0.0, 255.0)
+
+
 def choices_of(space: Discrete[Any] | MultiDiscrete | MultiBinary) -> NDArray[np.int64]:
     """How many values each element can take."""
     if isinstance(space, MultiBinary):
@@ -114,7 +125,7 @@ class Actions:
     A policy counts choices from 0, and its -1 to 1 spans each bounded element of a Box.
     """
 
-    def __init__(self, space: Space, settings: Settings) -> None:
+    def __init__(self, space: Space, scaling: Scaling) -> None:
         if not isinstance(space, Discrete | MultiDiscrete | MultiBinary | Box):
             raise UsageError(
                 f"the action space is {space!r:.80}; only Discrete, MultiDiscrete, MultiBinary "
@@ -124,10 +135,11 @@ class Actions:
         self.centre: Any = getattr(space, "start", 0)
         self.reach: Any = 1
         if isinstance(space, Box):
-            bounded = space.is_bounded() if settings.old_scaling else _is_bounded(space)
+            largest = np.abs([space.low.astype(float), space.high.astype(float)]).max(axis=0)
+            bounded = largest < (scaling.infinity or np.inf)
             low, high = np.where(bounded, space.low, -1.0), np.where(bounded, space.high, 1.0)
             self.centre, self.reach = high / 2 + low / 2, high / 2 - low / 2
-            if not settings.old_scaling:  # With one bound, 0 may lie far outside.
+            if scaling.centre_in_bounds:
                 self.centre = np.clip(self.centre, space.low, space.high)
 
     def __call__(self, action: Any) -> Any:
@@ -139,10 +151,3 @@ class Actions:
             action = np.fmin(np.fmax(action, space.low), space.high)  # These also replace NaN.
             action = action if np.issubdtype(space.dtype, np.floating) else np.round(action)
         return np.asarray(action, space.dtype)
-
-
-def _is_bounded(space: Box) -> NDArray[np.bool_]:
-    reach: NDArray[Any] = np.maximum(
-        np.abs(space.low.astype(float)), np.abs(space.high.astype(float))
-    )
-    return reach < NO_BOUND

@@ -9,22 +9,22 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from a3c_trainer import envs
+from a3c_trainer.environments.spaces import Env, Layout
 from a3c_trainer.errors import BadNumber, EnvError, RemoteError, RunError
-from a3c_trainer.rl.trajectory import MAX_MAGNITUDE, Episode, Floats
-from a3c_trainer.settings.groups import Settings
+from a3c_trainer.rl.trajectory import MAX_MAGNITUDE, Arrays, Episode, Floats
+from a3c_trainer.settings.groups import Environment
 
 MAX_SPOILT_EPISODES = 20  # In a row, in one environment.
 SOUND_STEPS = 200  # An episode that gets this far breaks the row: some never end.
 
 
 class Outcome(NamedTuple):
-    """One step of every environment. The fields are those of `rollout.Sequences`."""
+    """One step of every environment. The fields are those of a trajectory."""
 
     rewards: Floats
     terminated: Floats
     truncated: Floats
-    acted: Floats
+    valid: Floats
 
 
 def checked_reward(reward: Any) -> float:
@@ -37,44 +37,48 @@ def checked_reward(reward: Any) -> float:
     return number
 
 
-class Batch:
+class VectorEnv:
     def __init__(
-        self,
-        settings: Settings,
-        rng: np.random.Generator,
-        on_step: Callable[[], None] = lambda: None,
-        warn: Callable[[str], None] = print,
-        make_raw: Callable[[Settings], envs.Env] = envs.make_raw,
+        self, settings: Environment, on_step: Callable[[], None], warn: Callable[[str], None]
     ) -> None:
-        self._on_step = on_step
+        self.is_real_time = settings.is_real_time
+        self.scored: Any = itertools.repeat(True)  # Whether each one's episodes are reported.
+        self.extras: dict[str, Any] = {}  # Entries of `info` to pass on, with their defaults.
+        self._settings, self._on_step, self._warn = settings, on_step, warn
         self._busy = threading.RLock()
-        self._players = []
-        for _ in range(settings.num_envs):
-            env = envs.Preprocessed(make_raw(settings), settings)
-            self._players.append(_Player(env, settings, int(rng.integers(2**31)), warn))
-            on_step()
-        self._scored = self._players
-        self.action_space = self._players[0].env.action_space
-        self.layout = self._players[0].env.encode.layout
-        self.observations = self._observe()
+        self._players: list[_Player] = []
+
+    def add(self, env: Env, seed: int) -> None:
+        self._players.append(_Player(env, self._settings, seed, self._warn))
+        self.layout: Layout = env.get_wrapper_attr("layout")
+        self.action_space = env.action_space
+        self._on_step()
+
+    def observe(self) -> Arrays:
+        """What each environment shows now, under the names that a trajectory's arrays have."""
+        players = self._players
+        seen = {
+            "observations": np.array([player.observation for player in players]),
+            "is_first": np.array([player.length == 0 for player in players], np.float32),
+        }
+        for name, default in self.extras.items():
+            values = [(player.info or {}).get(name, default) for player in players]
+            seen[f"extras/{name}"] = np.array(values, np.float32).reshape(-1, *np.shape(default))
+        return seen
 
     def step(self, actions: NDArray[Any]) -> Outcome:
-        """Act in each environment, or reset it if its episode is over. Renews `observations`."""
+        """Act in each environment, or reset it if its episode is over."""
         outcomes = []
         with self._busy:
             for player, action in zip(self._players, actions, strict=True):
                 outcomes.append(player.step(action))
                 self._on_step()
-        self.observations = self._observe()
         return Outcome(*np.array(outcomes, np.float32).T)
-
-    def score_only(self, chosen: NDArray[np.bool_]) -> None:
-        """The episodes of the other environments are not reported."""
-        self._scored = list(itertools.compress(self._players, chosen))
 
     def take_episodes(self) -> list[Episode]:
         """Those that have ended since the last call."""
-        episodes = [episode for player in self._scored for episode in player.episodes]
+        scored = itertools.compress(self._players, self.scored)
+        episodes = [episode for player in scored for episode in player.episodes]
         for player in self._players:
             player.episodes.clear()
         return episodes
@@ -84,15 +88,12 @@ class Batch:
         for player in self._players:
             player.env.close()
 
-    def _observe(self) -> NDArray[Any]:
-        return np.array([player.observation for player in self._players])
-
 
 class _Player:
     """One environment and its episode in progress."""
 
     def __init__(
-        self, env: envs.Preprocessed, settings: Settings, seed: int, warn: Callable[[str], None]
+        self, env: Env, settings: Environment, seed: int, warn: Callable[[str], None]
     ) -> None:
         self.env = env
         self.episodes: list[Episode] = []
@@ -121,21 +122,21 @@ class _Player:
 
     def _reset(self) -> None:
         seed, self._seed = self._seed, None
-        self.observation, _ = self.env.reset(seed=seed)
-        self._score, self._length, self._began = 0.0, 0, time.monotonic()
+        self.observation, self.info = self.env.reset(seed=seed)
+        self._score, self.length, self._began = 0.0, 0, time.monotonic()
         self._lives = self._emulator.lives() if self._emulator else 0
         self._is_over = False
 
     def _act(self, action: Any) -> tuple[float, bool, bool, bool]:
-        self.observation, reward, terminated, truncated, _ = self.env.step(action)
+        self.observation, reward, terminated, truncated, self.info = self.env.step(action)
         reward = checked_reward(reward)
         self._score += reward
-        self._length += 1
+        self.length += 1
         terminated, truncated = bool(terminated), bool(truncated)
         if terminated or truncated:
-            self.episodes.append(Episode(self._score, self._length, time.monotonic() - self._began))
+            self.episodes.append(Episode(self._score, self.length, time.monotonic() - self._began))
             self._is_over = True
-        if self._is_over or self._length == SOUND_STEPS:
+        if self._is_over or self.length == SOUND_STEPS:
             self._spoilt = 0
         if self._emulator:
             lives_before, self._lives = self._lives, self._emulator.lives()

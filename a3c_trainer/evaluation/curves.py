@@ -1,6 +1,5 @@
 """Learning curves: read from log directories, grouped by their settings, and drawn."""
 
-import dataclasses
 import json
 import os
 from pathlib import Path
@@ -11,14 +10,16 @@ from numpy.typing import NDArray
 
 from a3c_trainer.errors import UsageError
 from a3c_trainer.logdir.rundir import RunDir
-from a3c_trainer.settings import groups as config
+from a3c_trainer.settings.fields import flag_of
+from a3c_trainer.settings.groups import FIELDS
 
 POINTS = 500
 Doubles = NDArray[np.float64]
 # Runs that differ only in these are repeats of one experiment.
 _INCIDENTAL = (
     *("seed", "mode", "max_steps", "max_seconds", "target_score", "checkpoint_every"),
-    *("hang_timeout", "tensorboard", "tensorboard_port", "visualise", "import_paths", "spaces"),
+    *("hang_timeout", "tensorboard", "tensorboard_port", "visualise"),
+    *(name for name, field in FIELDS.items() if not field.has_flag),
 )
 
 
@@ -35,7 +36,7 @@ class Curve(NamedTuple):
 
 def read(run: RunDir, name: str, axis: str, window: int) -> Curve:
     """`axis` is a key of episodes.jsonl: step or seconds."""
-    settings = dataclasses.asdict(run.read_settings())
+    settings = run.read_settings().flat()
     if settings["mode"] == "serial":
         settings["num_workers"] = 1
     data = run.episodes.read_bytes() if run.episodes.exists() else b""
@@ -78,8 +79,8 @@ def label_of(group: list[Curve], curves: list[Curve]) -> str:
         return group[0].name
     ours = group[0].experiment
     rivals = [curve.experiment for curve in curves if curve.experiment["env_id"] == ours["env_id"]]
-    differing = [key for key in ours if any(rival[key] != ours[key] for rival in rivals)]
-    words = [f"{config.flag_of(key)} {ours[key]}" for key in differing[:3]]
+    differing = [key for key in ours if any(rival.get(key) != ours[key] for rival in rivals)]
+    words = [f"{flag_of(key)} {ours[key]}" for key in differing[:3]]
     if len(rivals) < len(curves) or not words:
         words.insert(0, ours["env_id"])
     return f"{' '.join(words)}{' ...' * (len(differing) > 3)} ({len(group)} runs)"

@@ -11,7 +11,7 @@ from a3c_trainer.environments.vector import checked_reward
 from a3c_trainer.errors import EnvError, RunError
 from a3c_trainer.evaluation import screens
 from a3c_trainer.evaluation.policy import Policy
-from a3c_trainer.model import seeded
+from a3c_trainer.system.seeding import seeded
 
 
 @dataclasses.dataclass(frozen=True)

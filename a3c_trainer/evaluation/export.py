@@ -13,21 +13,19 @@ import tensorflow as tf
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
 from a3c_trainer import envs
+from a3c_trainer.algorithms.base import Algorithm
 from a3c_trainer.environments import spaces
 from a3c_trainer.errors import UsageError
-from a3c_trainer.model import Network
-from a3c_trainer.rl.trajectory import Weights
+from a3c_trainer.rl.trajectory import Params
 
 
 class Standalone:
     """Its state is one vector: 0 until an episode has begun, then the memory, then the frames."""
 
-    def __init__(
-        self, encoder: envs.Encoder, network: Network, actions: spaces.Actions, weights: Weights
-    ) -> None:
-        self._encoder, self._network = encoder, network
-        self._actions, self._weights = actions, weights
-        self.state_sizes = [1, network.state_size, *map(math.prod, encoder.layout.images)]
+    def __init__(self, env: envs.Preprocessed, algorithm: Algorithm, params: Params) -> None:
+        self._encoder, self._actions = env.encode, env.decode
+        self._algorithm, self._params = algorithm, params
+        self.state_sizes = [1, algorithm.network.state_size, *map(math.prod, env.layout.images)]
 
     def act(self, observation: Any, state: tf.Tensor, is_greedy: bool) -> dict[str, tf.Tensor]:
         has_begun, memory, *stacks = tf.split(state, self.state_sizes)
@@ -36,15 +34,13 @@ class Standalone:
             for frames, stack in zip(self._encoder.images, stacks, strict=True)
         ]
         seen = tf.concat([*stacks, *(_flat(part, observation) for part in self._encoder.others)], 0)
-        weights = tf.nest.map_structure(tf.constant, self._weights)
-        outputs, values, memory = self._network(
-            weights, seen[None, None], memory[None], tf.ones([1, 1])
-        )
-        action = self._network.distribution.draw(outputs[0, 0], is_greedy)
+        params = tf.nest.map_structure(tf.constant, self._params)
+        outputs = self._algorithm.network(params, seen[None, None], memory[None])
+        action = self._algorithm.distribution.draw(outputs.policy[0, 0], is_greedy)
         return {
             "action": _decoded(action, self._actions),
-            "value": values[0, 0],
-            "state": tf.concat([[1.0], memory[0], *stacks], 0),
+            "value": outputs.values[0, 0],
+            "state": tf.concat([[1.0], outputs.state[0], *stacks], 0),
         }
 
 

@@ -12,9 +12,10 @@ import numpy as np
 from PIL import Image
 
 from a3c_trainer.environments import ids, spaces
-from a3c_trainer.envs import Env, Frames, Pixels
+from a3c_trainer.environments.spaces import Env
+from a3c_trainer.envs import Frames, Pixels
 from a3c_trainer.errors import EnvError, UsageError
-from a3c_trainer.settings.groups import Settings
+from a3c_trainer.settings.groups import Environment
 from a3c_trainer.system import imports
 
 CODECS = {".mp4": ("libx264", "yuv420p"), ".gif": ("gif", "pal8")}
@@ -45,13 +46,13 @@ def picture_of(env: Env, observation: Any, can_render: bool) -> Pixels:
         pixels = pixels.astype(np.uint8)
     else:
         parts = spaces.parts_of(env.observation_space)
-        images = [part for part in parts if spaces.channel_axis(part.space) is not None]
+        images = [part for part in parts if part.is_image]
         if not images:
             raise UsageError(
                 "there is nothing to show: the environment observes no image, and has no "
                 "'rgb_array' in metadata['render_modes']"
             )
-        pixels = Frames(images[0], Settings(), game="").as_bytes(images[0].of(observation))
+        pixels = Frames(images[0], Environment(), game="").as_bytes(images[0].of(observation))
     pixels = np.atleast_3d(pixels)
     return pixels[..., :3] if pixels.shape[2] >= 3 else pixels[..., [-1] * 3]
 

@@ -5,7 +5,7 @@ It has an environment of its own, so drawing can neither slow a worker down nor 
 
 import time
 
-from a3c_trainer.evaluation import episodes as evaluation
+from a3c_trainer.evaluation import episodes
 from a3c_trainer.evaluation.policy import Policy
 from a3c_trainer.logdir.rundir import RunDir
 from a3c_trainer.ps.client import Client
@@ -19,12 +19,10 @@ def watch(run: RunDir, heartbeat: Heartbeat) -> None:
     launch, policy = run.read_launch(), Policy(run.read_settings())
     assert launch
     server = Client(launch.server_address, launch.run_id, "view", heartbeat.tick)
-    while not (weights := server.peek()):
+    while not (params := server.peek()):
         time.sleep(REFRESH_SECONDS)
-    policy.weights, refreshed = weights, time.monotonic()
-    for _ in evaluation.play(
-        policy, seed=None, max_episode_steps=MAX_EPISODE_STEPS, visualise=True
-    ):
+    policy.params, refreshed = params, time.monotonic()
+    for _ in episodes.play(policy, seed=None, max_episode_steps=MAX_EPISODE_STEPS, visualise=True):
         heartbeat.worked()
         if time.monotonic() - refreshed > REFRESH_SECONDS:
-            policy.weights, refreshed = server.peek() or policy.weights, time.monotonic()
+            policy.params, refreshed = server.peek() or policy.params, time.monotonic()

@@ -3,25 +3,26 @@
 import contextlib
 import dataclasses
 import os
-import resource
 import shlex
 import shutil
 import signal
 import sys
-import tempfile
 import time
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from a3c_trainer.errors import RunError, UsageError
 from a3c_trainer.logdir import joinkey, passwords
+from a3c_trainer.logdir.metrics import Mark
 from a3c_trainer.logdir.rundir import Launch, RunDir, replace_file, write_json
 from a3c_trainer.settings.groups import Settings
 from a3c_trainer.supervisor import deaths, launchers, link, processes, status
 from a3c_trainer.supervisor.processes import Identity
 from a3c_trainer.supervisor.status import Status
 from a3c_trainer.supervisor.supervisor import Supervisor
+from a3c_trainer.system import machine
 
 STOP_SECONDS = processes.SERVER_GRACE + 12
 
@@ -47,12 +48,14 @@ def require_idle(run: RunDir) -> None:
 
 
 def prepare(
-    run: RunDir, settings: Settings, flags: list[str], resumed: Status, started: float
+    run: RunDir, settings: Settings, flags: list[str], counts: dict[str, Any], started: float
 ) -> Launch:
     """Clear away the last launch, and write the files that this one starts from."""
-    previous = run.read_launch()
+    previous, mark = run.read_launch(), Mark.read(run).at_least(counts)
+    # What `a3c status` shows until the server reports.
+    resumed = Status(**vars(mark), updates=counts.get("updates", 0), score=counts.get("score"))
     stop(run)
-    sockets = private_directory()
+    sockets = machine.private_directory()
     launch = Launch(
         run_id=uuid.uuid4().hex,
         number=previous.number + 1 if previous and resumed.steps else 0,
@@ -64,10 +67,10 @@ def prepare(
     )
     try:
         run.write_settings(settings)
-        if settings.listen:
+        if settings.run.listen:
             joinkey.ensure(run)
-        if settings.remotes:
-            passwords.save(run, settings.remotes)
+        if settings.env.remotes:
+            passwords.save(run, settings.env.remotes)
         status.write(run, dataclasses.asdict(resumed))
         write_json(run.launch, dataclasses.asdict(launch))
         _write_script(run.path / "cmd.sh", launch.working_dir, ["train", *flags])
@@ -76,24 +79,6 @@ def prepare(
         shutil.rmtree(sockets)
         raise _unwritable(run, error) from None
     return launch
-
-
-def private_directory() -> str:
-    """Only its owner can enter it, so only they can reach the sockets there."""
-    temp = tempfile.gettempdir()
-    return tempfile.mkdtemp(prefix="a3c-", dir=temp if len(os.fsencode(temp)) < 60 else "/tmp")
-
-
-def import_paths_here() -> list[str]:
-    paths = [os.getcwd(), *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))]
-    return list(map(os.path.abspath, paths))
-
-
-def allow_many_files() -> None:
-    """A supervisor, the server and the gate need some for each worker."""
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with contextlib.suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 8192), most))
 
 
 def _write_script(path: Path, directory: str, arguments: list[str]) -> None:
@@ -111,9 +96,9 @@ def _unwritable(run: RunDir, error: OSError) -> UsageError:
 
 def supervise(run: RunDir, lock: int) -> int:
     """Holding the directory's "run" lock, be the supervisor of the launch that `prepare` wrote."""
-    launch, mode = run.own_launch(), run.read_settings().mode
+    launch, mode = run.own_launch(), run.read_settings().run.mode
     assert launch
-    allow_many_files()
+    machine.allow_many_files()
     if mode == "nohup":
         signal.signal(signal.SIGHUP, signal.SIG_IGN)
     if mode == "tmux":
@@ -148,7 +133,7 @@ def detach(run: RunDir, launch: Launch, mode: str) -> Status:
 
 
 def _await_training(run: RunDir, supervisor: Identity | None) -> Status:
-    is_remote, told = run.read_settings().is_remote, set()
+    is_remote, told = run.read_settings().env.is_remote, set()
     while True:
         is_supervised = processes.find(supervisor)
         now = status.current(run)

@@ -1,7 +1,6 @@
-"""Trying the environment before a launch, in a process of its own: it may crash or hang."""
+"""Resolving settings in a process of its own, since the user's code may crash or hang."""
 
 import contextlib
-import dataclasses
 import faulthandler
 import json
 import os
@@ -9,97 +8,75 @@ import signal
 import subprocess
 import sys
 import tempfile
-from typing import NoReturn
+from typing import Any, NoReturn
+
+import msgspec
 
 from a3c_trainer.errors import RunError, UsageError
 from a3c_trainer.settings.groups import Settings
+from a3c_trainer.supervisor import processes
 
 EXTRA_SECONDS = 30.0  # On top of the hang timeout, for imports.
 
 
-@dataclasses.dataclass(frozen=True)
-class Environment:
-    env_id: str  # With its version.
-    description: str
-    spaces: str
-    is_atari: bool
-    has_images: bool
-    is_continuous: bool
+class Request(msgspec.Struct):
+    values: dict[str, Any]
+    is_new: bool  # Then the defaults for the environment fill in the rest.
+    own_flags: list[str] = []
 
 
-def examine(settings: Settings, command: list[str]) -> Environment:
-    """`command` starts a process that calls `answer`. In serial mode there is no other process."""
-    if settings.mode == "serial":
-        return _examine_here(settings)
+class Resolution(msgspec.Struct):
+    values: dict[str, Any]  # Of every setting.
+    description: str  # Of the environment.
+    own_flags: list[str]  # The settings that the request's own flags named.
+    fixed: list[str]  # Those that a resume cannot change.
+    unused: dict[str, str]  # Those with no effect on this run, and why.
+
+
+def ask(request: Request) -> Resolution:
+    settings = Settings.parse(request.values)
+    if settings.run.mode == "serial":  # It has no other process.
+        return _resolve(request)
     # Files, not pipes: a subprocess that the environment leaves behind would hold a pipe open.
     with tempfile.TemporaryFile() as reply, tempfile.TemporaryFile() as output:
         process = subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=reply, stderr=output, start_new_session=True
+            processes.a3c_command("_probe"),
+            stdin=subprocess.PIPE,
+            stdout=reply,
+            stderr=output,
+            start_new_session=True,
         )
         try:
-            process.communicate(json.dumps(dataclasses.asdict(settings)).encode())
+            process.communicate(json.dumps(msgspec.to_builtins(request)).encode())
         finally:
             with contextlib.suppress(OSError):
                 os.killpg(process.pid, signal.SIGKILL)
         reply.seek(0)
         output.seek(0)
-        found = json.loads(reply.read() or "{}")
-        if "refusal" in found:
-            raise UsageError(found["refusal"])
+        found = json.loads(reply.read() or "null")
+        if isinstance(found, str):
+            raise UsageError(found)
         if not found:
             sys.stderr.write(output.read().decode(errors="replace"))
-            raise RunError(f"{settings.env_id} crashed or hung while it was being tried")
-    return Environment(**found)
+            raise RunError(f"{settings.env.env_id} crashed or hung while it was being tried")
+    return msgspec.convert(found, Resolution)
 
 
 def answer() -> NoReturn:
-    settings = Settings.from_dict(json.load(sys.stdin))
+    request = msgspec.convert(json.load(sys.stdin), Request)
     with open(os.dup(1), "w") as reply:
         os.dup2(2, 1)  # What the environment prints is no part of the answer.
         faulthandler.enable()
-        faulthandler.dump_traceback_later(settings.hang_timeout + EXTRA_SECONDS, exit=True)
+        patience = Settings.parse(request.values).run.hang_timeout + EXTRA_SECONDS
+        faulthandler.dump_traceback_later(patience, exit=True)
         try:
-            found = dataclasses.asdict(_examine_here(settings))
+            json.dump(msgspec.to_builtins(_resolve(request)), reply)
         except UsageError as error:
-            found = {"refusal": str(error)}
-        json.dump(found, reply)
+            json.dump(str(error), reply)
     os._exit(0)  # Without waiting for the environment's threads.
 
 
-def _examine_here(settings: Settings) -> Environment:
-    # Here, so that only this process pays for the imports.
-    from gymnasium.spaces import Box, Discrete
+def _resolve(request: Request) -> Resolution:
+    from a3c_trainer.launch.resolve import resolve  # Only this process pays for its imports.
 
-    from a3c_trainer import envs
-    from a3c_trainer.environments import checker as contract
-    from a3c_trainer.environments import ids
-    from a3c_trainer.system import imports, tensorflow_setup
-
-    env = envs.make_raw(settings)
-    try:
-        encoder = contract.check(env, settings)
-    finally:
-        contract.close(env)
-    settings.require_algorithm_fit(isinstance(env.action_space, Discrete))
-    if settings.model:
-        tensorflow_setup.load(quietly=True)  # Before the user's module imports it.
-        imports.model_factory(settings)
-    elif encoder.images and settings.preset != "classic":
-        settings.require_convolutions_fit()
-    spaces = contract.describe_spaces(encoder, env.action_space)
-    is_atari = bool(envs.game_of(env))
-    if settings.is_remote:
-        env_id, description = settings.env_id, env.get_wrapper_attr("game").describe()
-    else:
-        assert env.spec
-        module, colon, _ = settings.env_id.rpartition(":")
-        env_id = f"{module}{colon}{env.spec.id}"
-        description = ids.describe(env.spec) + ("" if is_atari else f" It has {spaces}.")
-    return Environment(
-        env_id=env_id,
-        description=description,
-        spaces=spaces,
-        is_atari=is_atari,
-        has_images=bool(encoder.images),
-        is_continuous=isinstance(env.action_space, Box),
-    )
+    return resolve(request)

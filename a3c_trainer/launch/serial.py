@@ -16,6 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from a3c_trainer import worker
+from a3c_trainer.algorithms import registry
 from a3c_trainer.logdir.rundir import Launch, RunDir
 from a3c_trainer.ps.client import Client
 from a3c_trainer.ps.server import Server
@@ -53,28 +54,34 @@ def train(run: RunDir, lock: int) -> None:
 
 def _serve_and_work(run: RunDir, launch: Launch, desk: "Desk") -> None:
     tensorflow_setup.load(quietly=True)
-    from a3c_trainer import a3c
-    from a3c_trainer.algorithms import loops as experience
+    from a3c_trainer.algorithms import loops
 
     def require_server() -> None:
         if serving.done():
             raise _Ended
 
-    settings = dataclasses.replace(run.read_settings(), num_workers=1)
+    settings = run.read_settings().replace(num_workers=1)
     with contextlib.closing(Heartbeat.create()) as unwatched, ThreadPoolExecutor(1) as thread:
         server = Server(run, launch, unwatched, desk.tell, cpus=1)
         serving = thread.submit(server.serve, until=desk.stopping.is_set)
         try:
-            batch, client, rng = worker.equip(
-                settings, launch, "w-0", 0, require_server, require_server
-            )
-            with contextlib.closing(batch), contextlib.closing(client):
-                if not settings.traits.has_learner:
-                    a3c.train(batch, client, settings, rng)
+            with contextlib.ExitStack() as closing:
+                envs, client, rng = worker.equip(settings, launch, "w-0", 0, require_server)
+                closing.callback(envs.close)
+                closing.callback(client.close)
+                if not settings.run.has_learner:
+                    algorithm = registry.build(settings, envs, rng.spawn(1)[0], worker=0)
+                    loops.train(algorithm, envs, client, rng, in_turn=lambda: None)
                 line = Client(launch.server_address, launch.run_id, "learner", require_server)
-                with contextlib.closing(line):
-                    learning = experience.Learning(line, settings, rng.spawn(1)[0])
-                    experience.act(batch, client, settings, rng, 0, learning.take_rollout)
+                closing.callback(line.close)
+                learner = loops.Learner(registry.build(settings, envs, rng.spawn(1)[0]), line)
+
+                def learn() -> None:
+                    learner.take_trajectory()
+                    line.pull()  # Its push must land before the worker's next pull.
+
+                algorithm = registry.build(settings, envs, rng.spawn(1)[0], worker=0)
+                loops.train(algorithm, envs, client, rng, in_turn=learn)
         except _Ended:
             pass
         finally:

@@ -5,71 +5,52 @@ import os
 import tomllib
 from typing import Any
 
-from a3c_trainer.errors import UsageError
+from a3c_trainer.algorithms import registry
+from a3c_trainer.errors import UsageError, suggest
 from a3c_trainer.logdir import formats
-from a3c_trainer.settings import groups as config
+from a3c_trainer.settings.groups import FIELDS, OF_ONE_LAUNCH
 
 MAX_BYTES = 2**20
 
 
 def read(path: str) -> dict[str, Any]:
-    """The settings that the file names, and perhaps "log_dir"."""
+    """Its keys are flags, with - or _ between the words. Here they all get _."""
     try:
         with open(os.path.expanduser(path), "rb") as file:
-            return parse(file.read(MAX_BYTES + 1))
+            if len(data := file.read(MAX_BYTES + 1)) > MAX_BYTES:
+                raise ValueError(f"it is larger than {MAX_BYTES >> 20} MiB")
+        text = data.decode(json.detect_encoding(data))
+        values = json.loads(text) if text.lstrip().startswith("{") else tomllib.loads(text)
+        for key in values:
+            if "-" in key and key.replace("-", "_") in values:
+                raise ValueError(f"{key} is set twice")
     except OSError as error:
         raise UsageError(f"cannot read --config {path}: {error.strerror}") from None
-    except (UsageError, ValueError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         raise UsageError(f"--config {path}: {error}") from None
+    return {key.replace("-", "_"): value for key, value in values.items()}
 
 
-def parse(data: bytes) -> dict[str, Any]:
-    if len(data) > MAX_BYTES:
-        raise UsageError(f"it is larger than {MAX_BYTES >> 20} MiB")
-    text = data.decode(json.detect_encoding(data))
-    values = json.loads(text) if text.lstrip().startswith("{") else tomllib.loads(text)
-    if "format_version" not in values:
-        return checked(values)
-    # These describe the run that wrote the file, or one launch of it.
-    skipped = ("spaces", "old_scaling", *config.OF_ONE_LAUNCH)
-    values = {
-        name: value for name, value in formats.upgraded(values).items() if name not in skipped
-    }
-    paths = values.pop("import_paths", [])
-    config.check("import_paths", paths)
-    return {**checked(values), "import_paths": paths}
-
-
-def checked(values: dict[str, Any]) -> dict[str, Any]:
-    """Keys are flags, with - or _ between the words."""
-    known = ["log_dir", *(name for name, field in config.FIELDS.items() if field.metadata["group"])]
-    settings: dict[str, Any] = {}
-    for key, value in values.items():
-        name = key.replace("-", "_")
-        if name not in known:
-            hint = config.suggest(name, known)
-            if isinstance(value, dict) and not hint:
-                hint = "; settings go outside any table"
-            raise UsageError(f"{key!r:.80} is not a setting{hint}")
-        if name in settings:
-            raise UsageError(f"{name} is set twice")
-        settings[name] = _value_of(name, value)
-    return settings
-
-
-def _value_of(name: str, value: Any) -> Any:
-    if name == "log_dir":
-        if not isinstance(value, str):
-            raise UsageError(f"log_dir must be a path, not {value!r:.80}")
-        return value
-    kind, optional = config.type_of(name)
-    if optional and value == "none":  # TOML has no null.
-        return None
-    if kind is int and type(value) is float and value % 1 == 0:  # 1e6 is whole.
-        value = int(value)
-    config.check(name, value)
+def checked(values: dict[str, Any], algo: str, source: str = "") -> dict[str, Any]:
+    """The settings, and perhaps "log_dir". Those of a user's algorithm are checked by the probe."""
+    is_ours = algo in registry.BUILT_IN
+    own = registry.built_in_fields(first=algo) if is_ours else {}
+    fields = {name: field for name, field in FIELDS.items() if field.has_flag} | own
     try:
-        json.dumps(value)
-    except (TypeError, ValueError) as error:
-        raise UsageError(f"{name} must be fit for JSON: {error}") from None
-    return value
+        if "format_version" in values:  # Leave out what describes that run, or one launch of it.
+            fields["import_paths"] = FIELDS["import_paths"]
+            skipped = {*FIELDS.keys() - fields.keys(), *OF_ONE_LAUNCH}
+            values = {n: v for n, v in formats.upgraded(values).items() if n not in skipped}
+        if not isinstance(values.get("log_dir", ""), str):
+            raise UsageError(f"log_dir must be a path, not {values['log_dir']!r:.80}")
+        for name in values.keys() - {"log_dir", *fields}:
+            if is_ours or name in FIELDS:
+                hint = "; settings go outside any table" * isinstance(values[name], dict)
+                raise UsageError(f"{name!r:.80} is not a setting{suggest(name, fields) or hint}")
+        values = {n: fields[n].parse(v) if n in fields else v for n, v in values.items()}
+        json.dumps(values)
+    except UsageError as error:
+        raise UsageError(f"{source}{error}") from None
+    except (TypeError, ValueError, RecursionError) as error:
+        raise UsageError(f"{source}settings must be fit for JSON: {error}") from None
+    return values

@@ -1,10 +1,22 @@
 """The log directory's format versions, and how older settings become today's."""
 
+import re
 from typing import Any
 
 from a3c_trainer.errors import UsageError
+from a3c_trainer.settings.groups import Settings
 
 VERSION = 4
+# How formats 1 and 2 read spaces. Their runs keep it, and format 3 marks those as "old_scaling".
+OLD_SCALING = {
+    "variance_floor": 1e-8,
+    "scaling": {
+        "pixel_range": (0, 255),
+        "sides_apart": False,
+        "infinity": None,
+        "centre_in_bounds": False,
+    },
+}
 
 
 def upgraded(stored: dict[str, Any]) -> dict[str, Any]:
@@ -23,24 +35,23 @@ def upgraded(stored: dict[str, Any]) -> dict[str, Any]:
             "hidden_size": 256,
             "priority": 0.0,
             "halving_updates": None,
-            "final_rate": 0.1,
         }
-    if version < 3:
-        values |= {
-            "total_envs": 8,
-            "init_from": None,
-            "visualise": False,
-            "flatten": False,
-            "colour": False,
-            "normalise_rewards": False,
-            "model": None,
-            "lstm": False,
-            "old_scaling": True,
-        }
-        if not str(values.get("spaces")).startswith("images"):
-            values |= {"flatten": True, "hidden_size": 64}  # Whatever size was stored.
-    if version < 4:
-        values |= {"remotes": None, "listen": None, "ray_address": None, "max_push_rate": 300.0}
-        values |= {"algo": "a3c", "exploration": 0.4, "n_step": 8}
-        values |= {"target_updates": 100, "replay_start": 4000}
+    if version < 3 and not str(values.get("spaces")).startswith("images"):
+        values |= {"flatten": True, "hidden_size": 64}  # Whatever size was stored.
+    if values.pop("old_scaling", version < 3):
+        values |= OLD_SCALING
+    values.setdefault("has_learner", values.get("algo") in ("impala", "apex"))
+    values.setdefault("grey_emulator", values.get("preset") != "classic")
     return values
+
+
+def ignored_flags(stored: Settings) -> list[str]:
+    """On vectors, formats 1 and 2 took a --hidden-size but never used it."""
+    return ["hidden_size"] if stored.env.scaling.pixel_range and stored.env.flatten else []
+
+
+def recorded_alike(stored: Settings, spaces: str) -> bool:
+    """The first release recorded the size of a flattened Atari frame in grey, but used colour."""
+    in_grey = re.sub(r"\d+", lambda size: str(int(size[0]) // 3), spaces, count=1)
+    may_be_grey = stored.env.flatten and stored.env.colour and not stored.env.unwrap
+    return stored.env.spaces in (spaces, "unknown", *[in_grey] * may_be_grey)

@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 from tensorboard.compat.proto.event_pb2 import Event
@@ -35,10 +36,13 @@ class Mark:
     @classmethod
     def read(cls, run: RunDir) -> "Mark":
         try:
-            values = read_json(run.logged)
-            return cls(int(values["steps"]), int(values["episodes"]), float(values["seconds"]))
-        except (UsageError, KeyError, TypeError, ValueError, OverflowError):
+            return msgspec.convert(read_json(run.logged), cls)
+        except (UsageError, msgspec.ValidationError):
             return cls()
+
+    def at_least(self, saved: dict[str, Any]) -> "Mark":
+        """`saved` is a checkpoint's state, which may be further on."""
+        return Mark(**{name: max(value, saved.get(name, 0)) for name, value in vars(self).items()})
 
 
 class Metrics:

@@ -9,10 +9,13 @@ import time
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from a3c_trainer.errors import UsageError
 from a3c_trainer.logdir import formats
 from a3c_trainer.settings.groups import Settings
 
+DEFAULT_LOG_DIR = "/tmp/pong"
 MAX_JSON_BYTES = 16 * 2**20
 
 
@@ -97,18 +100,18 @@ class RunDir:
         if values.get("format_version") is None:
             raise UsageError(f"{self} holds no run: its config.json is some other program's")
         try:
-            return Settings.from_dict(formats.upgraded(values))
+            return Settings.parse(formats.upgraded(values))
         except UsageError as error:
             raise UsageError(f"{self.config}: {error}") from None
 
     def write_settings(self, settings: Settings) -> None:
-        values = {"format_version": formats.VERSION, **dataclasses.asdict(settings)}
+        values = {"format_version": formats.VERSION, **settings.flat()}
         write_json(self.config, values, durable=True)
 
     def read_launch(self) -> Launch | None:
         try:
-            return Launch(**read_json(self.launch))
-        except (UsageError, TypeError):
+            return msgspec.convert(read_json(self.launch), Launch)
+        except (UsageError, msgspec.ValidationError):
             return None
 
     def own_launch(self) -> Launch | None:

@@ -49,7 +49,7 @@ class Gate:
         self._outside.setsockopt(zmq.SNDHWM, 4)  # Replies to a frozen worker are dropped.
         self._outside.setsockopt(zmq.RCVHWM, 16)
         joinkey.notice_dead_peers(self._outside)
-        listen = run.read_settings().listen
+        listen = run.read_settings().run.listen
         assert listen
         host, port = addresses.host_and_port(listen, "--listen")
         try:

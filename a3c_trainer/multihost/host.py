@@ -7,15 +7,15 @@ import time
 from typing import Any
 
 from a3c_trainer.errors import INTERRUPTED, RunError
-from a3c_trainer.launch import lifecycle as launch
 from a3c_trainer.logdir.rundir import Launch, RunDir, write_json
 from a3c_trainer.multihost.uplink import Uplink
 from a3c_trainer.settings.groups import MAX_WORKERS, Settings
 from a3c_trainer.supervisor import guests, processes
-from a3c_trainer.supervisor.group import Crew
+from a3c_trainer.supervisor.group import ProcessGroup
 from a3c_trainer.supervisor.launchers import Local
 from a3c_trainer.supervisor.link import Link, Message
 from a3c_trainer.supervisor.view import View
+from a3c_trainer.system import machine
 
 REPORT_SECONDS = 0.5
 TRACEBACK_BUDGET = 2**17  # Characters in one report.
@@ -27,16 +27,16 @@ class Host:
     ) -> None:
         """It `wants` a count of workers, or on Ray one worker by name."""
         self._uplink, self._wants, self._run_id = uplink, wants, invitation["run"]
-        self._hang_timeout = settings.hang_timeout
-        self._patience = guests.patience(settings.hang_timeout)
+        self._hang_timeout = settings.run.hang_timeout
+        self._patience = guests.patience(settings.run.hang_timeout)
         self._orders = uplink.ask("report", guests.LOST_SECONDS, **self._report([]))
         self._signals: list[int] = []
         self._view = View(is_plain=True)
 
         # Keepers and workers find all that they need in this, as in a log directory.
-        self._run = run = RunDir(launch.private_directory())
+        self._run = run = RunDir(machine.private_directory())
         everybody = min(MAX_WORKERS, self._orders.get("num_workers", 1))
-        run.write_settings(dataclasses.replace(settings, num_workers=everybody))
+        run.write_settings(settings.replace(num_workers=everybody))
         uplink.key.write(run.join_key)
         here = Launch(
             run_id=self._run_id,
@@ -49,7 +49,7 @@ class Host:
             gate=uplink.address,
         )
         write_json(run.launch, dataclasses.asdict(here))
-        self._crew = Crew(run, here, Local(run), self._tell, self._answer)
+        self._group = ProcessGroup(run, here, Local(run), self._tell, self._answer)
 
     def run(self) -> int:
         processes.handle_endings(lambda signum, _: self._signals.append(signum))
@@ -57,14 +57,16 @@ class Host:
             return self._keep_workers()
         finally:
             self._uplink.send("report", **self._report(self._described(), is_leaving=True))
-            self._crew.disband("stopped")
+            self._group.shut_down("stopped")
             self._view.close()
             shutil.rmtree(self._run.path, ignore_errors=True)
 
     def _keep_workers(self) -> int:
-        crew, address = self._crew, self._uplink.address
-        crew.enlist(list(self._orders.get("workers", [])))
-        self._tell(f"joined {address} as {', '.join(crew.members)}; their output is in {self._run}")
+        group, address = self._group, self._uplink.address
+        group.set_members(list(self._orders.get("workers", [])))
+        self._tell(
+            f"joined {address} as {', '.join(group.members)}; their output is in {self._run}"
+        )
         heard_at, reported_at, is_cut_off = time.monotonic(), 0.0, False
         while not self._signals:
             if "ended" in self._orders:
@@ -76,10 +78,10 @@ class Host:
             if not self._orders["workers"]:
                 raise RunError("the run has no more place for this machine's workers")
             # On Ray we stay, for `a3c restart`.
-            if isinstance(self._wants, int) and all(w.state == "failed" for w in crew.workers):
-                raise RunError(f"every worker here has failed: {crew.workers[0].last_error}")
+            if isinstance(self._wants, int) and all(w.state == "failed" for w in group.workers):
+                raise RunError(f"every worker here has failed: {group.workers[0].last_error}")
 
-            if crew.turn(self._hang_timeout):
+            if group.turn(self._hang_timeout):
                 heard_at = time.monotonic()
             if time.monotonic() - reported_at > REPORT_SECONDS:
                 reported_at = time.monotonic()
@@ -99,11 +101,11 @@ class Host:
         for name, count in orders.get("workers", {}).items():
             if count > self._orders["workers"][name]:
                 self._tell(f"restarting {name} on request")
-                self._crew.members[name].restart()
+                self._group.members[name].restart()
         self._orders = orders
 
     def _described(self) -> list[dict[str, Any]]:
-        described = [dataclasses.asdict(worker.describe()) for worker in self._crew.workers]
+        described = [dataclasses.asdict(worker.describe()) for worker in self._group.workers]
         for death in filter(None, (worker["last_death"] for worker in described)):
             death["traceback"] = death["traceback"][-TRACEBACK_BUDGET // len(described) :]
         return described
@@ -118,7 +120,7 @@ class Host:
 
     def _answer(self, link: Link, message: Message) -> None:
         if message["kind"] == "hello":
-            self._crew.attach(self._crew.members[message["name"]], link, message)
+            self._group.attach(self._group.members[message["name"]], link, message)
 
     def _tell(self, text: str, traceback: str = "") -> None:
         self._view.say(f"{time.strftime('%Y-%m-%d %H:%M:%S')}  {text}\n{traceback}".rstrip())

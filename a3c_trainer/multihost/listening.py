@@ -1,20 +1,19 @@
 """Where a run listens for other machines, settled before it starts."""
 
-import dataclasses
 import shlex
 import socket
 
 from a3c_trainer.errors import UsageError
 from a3c_trainer.logdir.rundir import RunDir
 from a3c_trainer.settings import addresses
-from a3c_trainer.settings.groups import Settings
+from a3c_trainer.settings.groups import Run
 from a3c_trainer.system import imports
 
 EVERY_ADDRESS = "0.0.0.0"
 
 
-def with_address(settings: Settings) -> Settings:
-    """`listen` becomes an address that is free, with a port that a restarted gate will keep."""
+def address_for(settings: Run) -> str | None:
+    """An address to listen on that is free, with a port that a restarted gate will keep."""
     listen = settings.listen
     if (settings.mode == "ray") != bool(settings.ray_address):
         raise UsageError("--mode ray and --ray-address HOST:PORT go together")
@@ -23,12 +22,12 @@ def with_address(settings: Settings) -> Settings:
         own_address = address_towards_ray(settings.ray_address)
         listen = listen or f"{own_address}:0"
     if listen is None:
-        return settings
+        return None
     if settings.mode == "serial":
         raise UsageError("--mode serial has one worker and no other, so it cannot --listen")
     host, port = addresses.host_and_port(listen, "--listen")
     with addresses.listener(host, port) as trial:
-        return dataclasses.replace(settings, listen=f"{host}:{trial.getsockname()[1]}")
+        return f"{host}:{trial.getsockname()[1]}"
 
 
 def address_towards_ray(ray_address: str) -> str:

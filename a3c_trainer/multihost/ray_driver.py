@@ -121,28 +121,29 @@ def keep(orders: dict[str, Any]) -> tuple[int, str]:
 
 
 def users_modules(settings: Settings) -> list[str]:
-    """The files or packages that the environment and the model come from, unless installed."""
-    names = [settings.env_id.rpartition(":")[0], (settings.model or "").partition(":")[0]]
+    """The files or packages of the environment, the model and the algorithm, unless installed."""
+    named = settings.env.env_id, settings.model.model or "", settings.run.algo
+    names = [name.rpartition(":")[0] for name in named]
     paths = []
     for name in dict.fromkeys(name.partition(".")[0] for name in names if name):
-        if spec := importlib.machinery.PathFinder.find_spec(name, settings.import_paths):
+        if spec := importlib.machinery.PathFinder.find_spec(name, settings.env.import_paths):
             paths += [next(iter(spec.submodule_search_locations or []), None) or str(spec.origin)]
     return paths
 
 
 def serve(run: RunDir, launch: Launch, heartbeat: Heartbeat) -> NoReturn:
     settings = run.read_settings()
-    assert settings.ray_address and settings.listen
-    own_address = listening.address_towards_ray(settings.ray_address)
+    assert settings.run.ray_address and settings.run.listen
+    own_address = listening.address_towards_ray(settings.run.ray_address)
     ray.init(
-        address=settings.ray_address,
+        address=settings.run.ray_address,
         runtime_env={"py_modules": modules} if (modules := users_modules(settings)) else None,
         log_to_driver=False,
         logging_level=logging.WARNING,
     )
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # Ray's handler would wait for a lost head.
-    print(f"connected to Ray at {settings.ray_address}")
-    gate = listening.as_seen_from(settings.listen, own_address)
+    print(f"connected to Ray at {settings.run.ray_address}")
+    gate = listening.as_seen_from(settings.run.listen, own_address)
     supervisor = Link.connect(launch.supervisor_socket)
     placements = Placements(supervisor, {"gate": gate, "key": JoinKey.read(run.join_key)})
     while not supervisor.closed:

@@ -4,12 +4,12 @@ import math
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 from gymnasium.spaces import Discrete, MultiBinary, MultiDiscrete, flatdim
 from numpy.typing import NDArray
 
 from a3c_trainer.environments.spaces import Space, choices_of
 from a3c_trainer.rl.trajectory import Floats
+from a3c_trainer.system.lazy import Tensor, tf
 
 _HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 _LOG_STD_RANGE = (-5.0, 2.0)
@@ -27,37 +27,18 @@ class Categorical:
         chosen = outputs[np.arange(len(actions)), actions]
         return actions.astype(np.int32), chosen - np.logaddexp.reduce(outputs, axis=1)
 
-    def draw(self, outputs: tf.Tensor, is_greedy: bool) -> tf.Tensor:
+    def draw(self, outputs: Tensor, is_greedy: bool) -> Tensor:
         """As `sample`, but inside a graph; or else the likeliest actions."""
         if not is_greedy:
             outputs -= tf.math.log(-tf.math.log(tf.random.uniform(outputs.shape, 1e-30)))
         return tf.argmax(outputs, axis=-1)
 
-    def log_prob(self, outputs: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
+    def log_prob(self, outputs: Tensor, actions: Tensor) -> Tensor:
         return tf.reduce_sum(tf.nn.log_softmax(outputs) * tf.one_hot(actions, self.size), -1)
 
-    def entropy(self, outputs: tf.Tensor) -> tf.Tensor:
+    def entropy(self, outputs: Tensor) -> Tensor:
         log_probs = tf.nn.log_softmax(outputs)
         return -tf.reduce_sum(tf.exp(log_probs) * log_probs, -1)
-
-
-class EpsilonGreedy(Categorical):
-    """The action with the highest output, or now and then any."""
-
-    rates: Any = 0.001  # Of random actions: one, or one for each environment.
-
-    def sample(self, outputs: Floats, rng: np.random.Generator) -> tuple[NDArray[Any], Floats]:
-        best, is_random = outputs.argmax(axis=1), rng.random(len(outputs)) < self.rates
-        actions = np.where(is_random, rng.integers(self.size, size=len(outputs)), best)
-        chances = self.rates / self.size + (1 - self.rates) * (actions == best)
-        return actions.astype(np.int32), np.log(chances, dtype=np.float32)
-
-    def draw(self, outputs: tf.Tensor, is_greedy: bool) -> tf.Tensor:
-        best = tf.argmax(outputs, axis=-1)
-        if is_greedy:
-            return best
-        anything = tf.random.uniform(best.shape, 0, self.size, best.dtype)
-        return tf.where(tf.random.uniform(best.shape) < self.rates, anything, best)
 
 
 class MultiCategorical:
@@ -73,16 +54,16 @@ class MultiCategorical:
         actions, log_probs = self._one.sample(logits.reshape(-1, self._one.size), rng)
         return actions.reshape(len(outputs), -1), log_probs.reshape(len(outputs), -1).sum(axis=1)
 
-    def draw(self, outputs: tf.Tensor, is_greedy: bool) -> tf.Tensor:
+    def draw(self, outputs: Tensor, is_greedy: bool) -> Tensor:
         return self._one.draw(self._logits(outputs), is_greedy)
 
-    def log_prob(self, outputs: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
+    def log_prob(self, outputs: Tensor, actions: Tensor) -> Tensor:
         return tf.reduce_sum(self._one.log_prob(self._logits(outputs), actions), -1)
 
-    def entropy(self, outputs: tf.Tensor) -> tf.Tensor:
+    def entropy(self, outputs: Tensor) -> Tensor:
         return tf.reduce_sum(self._one.entropy(self._logits(outputs)), -1)
 
-    def _logits(self, outputs: tf.Tensor) -> tf.Tensor:
+    def _logits(self, outputs: Tensor) -> Tensor:
         return tf.reshape(outputs, [*outputs.shape[:-1], *self._mask.shape]) + self._mask
 
 
@@ -99,19 +80,19 @@ class Gaussian:
         log_probs = -(0.5 * noise**2 + log_std + _HALF_LOG_TWO_PI).sum(axis=1)
         return mean + noise * np.exp(log_std), log_probs
 
-    def draw(self, outputs: tf.Tensor, is_greedy: bool) -> tf.Tensor:
+    def draw(self, outputs: Tensor, is_greedy: bool) -> Tensor:
         mean, log_std = self._split(outputs)
         return mean if is_greedy else mean + tf.random.normal(mean.shape) * tf.exp(log_std)
 
-    def log_prob(self, outputs: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
+    def log_prob(self, outputs: Tensor, actions: Tensor) -> Tensor:
         mean, log_std = self._split(outputs)
         noise = (actions - mean) * tf.exp(-log_std)
         return -tf.reduce_sum(0.5 * noise**2 + log_std + _HALF_LOG_TWO_PI, -1)
 
-    def entropy(self, outputs: tf.Tensor) -> tf.Tensor:
+    def entropy(self, outputs: Tensor) -> Tensor:
         return tf.reduce_sum(0.5 + self._split(outputs)[1] + _HALF_LOG_TWO_PI, -1)
 
-    def _split(self, outputs: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    def _split(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
         mean, log_std = tf.split(outputs, 2, axis=-1)
         return mean, tf.clip_by_value(log_std, *_LOG_STD_RANGE)
 
@@ -119,9 +100,9 @@ class Gaussian:
 Distribution = Categorical | MultiCategorical | Gaussian
 
 
-def distribution_for(actions: Space, acts_on_values: bool = False) -> Distribution:
+def distribution_for(actions: Space) -> Distribution:
     if isinstance(actions, Discrete):
-        return (EpsilonGreedy if acts_on_values else Categorical)(int(actions.n))
+        return Categorical(int(actions.n))
     if isinstance(actions, MultiDiscrete | MultiBinary):
         return MultiCategorical(choices_of(actions))
     return Gaussian(flatdim(actions))

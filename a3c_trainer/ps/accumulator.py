@@ -5,51 +5,44 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from a3c_trainer.ps.wire import Arrays, Header
 from a3c_trainer.rl.normaliser import Normaliser, moments_of
-from a3c_trainer.rl.trajectory import Episode, Floats, Rollout
+from a3c_trainer.rl.trajectory import Arrays, Episode, Floats, Rollout
 
 
-class Parcel:
+class GradientAccumulator:
     def __init__(self) -> None:
         self.gradients = 0
         self.steps = self.dropped_steps = 0
         self.oldest_version: int | None = None  # That acted in a rollout, if it has any.
         self.observation: NDArray[Any] | None = None  # The latest.
         self._sum: Any = None
-        self._losses: dict[str, float] = {}
-        self._episodes: list[Episode] = []
+        self.scalars: dict[str, float] = {}
+        self.episodes: list[Episode] = []
         self._moments: dict[str, Normaliser] = {}
 
-    def add_gradient(self, gradient: Floats, losses: dict[str, float]) -> None:
+    def add_gradient(self, gradient: Floats, scalars: dict[str, float]) -> None:
         self._sum = self._sum + gradient if self.gradients else gradient
         self.gradients += 1
-        self._losses = losses
+        self.scalars |= scalars
 
     def add_counts(self, fresh: Rollout) -> None:
         if self.oldest_version is None:
             self.oldest_version = fresh.version
         self.steps += fresh.steps
         self.dropped_steps += fresh.dropped_steps
-        self._episodes += fresh.episodes
-        steps = fresh.sequences
+        self.episodes += fresh.episodes
+        steps = fresh.trajectory
         observations = steps.observations[1:]
         self.observation = observations[-1, 0]
         if fresh.steps:
-            outcomes = np.stack([steps.rewards, steps.terminated], axis=-1)[steps.acted > 0]
+            outcomes = np.stack([steps.rewards, steps.terminated], axis=-1)[steps.valid > 0]
             samples = observations.reshape(-1, *observations.shape[2:])
             for name, values in (("moments", samples), ("reward_moments", outcomes)):
                 merged = self._moments.setdefault(name, Normaliser(values.shape[1:]))
                 merged.add(moments_of(values), fresh.steps)
 
-    def packed(self) -> tuple[Header, Arrays]:
-        header = {
-            "scalars": dict(self._losses),
-            "steps": self.steps,
-            "dropped_steps": self.dropped_steps,
-            "episodes": self._episodes,
-        }
+    def arrays(self) -> Arrays:
         arrays: Arrays = {n: np.stack([m.mean, m.variance]) for n, m in self._moments.items()}
         if self.gradients:
             arrays["gradient"] = self._sum / self.gradients if self.gradients > 1 else self._sum
-        return header, arrays
+        return arrays

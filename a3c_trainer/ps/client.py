@@ -6,15 +6,16 @@ import uuid
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 import zmq
 
 from a3c_trainer.errors import RunError
 from a3c_trainer.logdir.joinkey import JoinKey
-from a3c_trainer.ps import wire
-from a3c_trainer.ps.accumulator import Parcel
-from a3c_trainer.ps.messages import FOR_LEARNER
-from a3c_trainer.rl.trajectory import Floats, Rollout, Weights
+from a3c_trainer.ps import messages, wire
+from a3c_trainer.ps.accumulator import GradientAccumulator
+from a3c_trainer.ps.messages import FOR_LEARNER, STATE, Reply, Request
+from a3c_trainer.rl.trajectory import Arrays, Floats, Params, Rollout, prefixed, unprefixed
 
 RETRY_SECONDS = 0.5
 NETWORK_RETRY_SECONDS = 2.0  # A repeat while the weights are on their way would fetch them twice.
@@ -40,7 +41,8 @@ class Client:
         on_progress: Callable[[], None] = lambda: None,
         guest: Guest | None = None,
     ) -> None:
-        self._sender: wire.Header = {"run": run_id, "name": name, "token": uuid.uuid4().hex}
+        self._sender = {"run": run_id, "name": name, "token": uuid.uuid4().hex}
+        self._host = (guest.host, guest.cpus) if guest else (None, 0)
         self._retry_seconds = RETRY_SECONDS
         self._on_progress = on_progress
         self._socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.DEALER)
@@ -49,97 +51,108 @@ class Client:
         self._socket.setsockopt(zmq.LINGER, 0)
         if guest:
             guest.key.unlock(self._socket)
-            self._sender |= {"host": guest.host, "cpus": guest.cpus}
             self._retry_seconds = NETWORK_RETRY_SECONDS
         self._socket.connect(address)
-        self._parcel = Parcel()
+        self._unsent = GradientAccumulator()
         self._pace = self._pushed_at = 0.0  # The server says how far apart pushes must be.
         self._serial = 0
-        self._offer: tuple[wire.Header, wire.Arrays] = ({}, {})
-        self._epoch = ""  # Names one life of the server.
-        self._weights: Weights | None = None
+        self._params: Params | None = None
+        self._unsent_state: Arrays = {}
         self._warnings: list[str] = []
         self._logged: dict[str, float] = {}
         self._image_due = 0.0
         self._fresh_at = time.monotonic()
-        self.has_contributed = False  # Whether the server has taken a gradient of ours.
+        self.state: Arrays = {}  # The algorithm's own, which the server puts in checkpoints.
+        self.has_contributed = False  # Whether the server has taken a push of ours.
 
     @property
     def is_summing(self) -> bool:
-        return self._parcel.gradients > 0
+        return self._unsent.gradients > 0
 
-    def join(self, initial: Sequence[Floats], observation_shape: tuple[int, ...]) -> Weights:
-        """The global weights. A server that has none yet takes the first `initial` offered."""
-        shapes = {"weights": [w.shape for w in initial], "observation": observation_shape}
+    @property
+    def has_unsent_counts(self) -> bool:
+        """And no gradient that will take them along."""
+        return self._unsent.oldest_version is not None and not self.is_summing
+
+    def join(self, initial: Sequence[Floats], observation_shape: tuple[int, ...]) -> Params:
+        """The global parameters. A server that has none yet takes the first `initial` offered."""
         count, limit = sum(w.size for w in initial), wire.MAX_FRAME_BYTES // 4
         if count > limit:  # The server would drop the connection, and we would ask for ever.
             raise RunError(f"the network has {count:,} weights, and the limit is {limit:,}")
-        self._offer = {"shapes": shapes}, {"flat": np.concatenate([w.ravel() for w in initial])}
+        shapes = messages.Shapes([list(w.shape) for w in initial], list(observation_shape))
+        flat = np.concatenate([w.ravel() for w in initial])
+        self._offer = messages.Join(shapes, *self._host), {"flat": flat}
         return self.pull()
 
-    def pull(self) -> Weights:
-        """The current global weights. It waits for as long as the server is away."""
-        if self._weights and self.is_summing:  # A sum must be all of the same weights.
-            return self._weights
-        held = self._weights.version if self._weights else 0
-        header, arrays = self._request({"kind": "pull", "epoch": self._epoch, "version": held})
-        while header["kind"] == "unknown":  # A new server: it checks that our model is its own.
-            header, arrays = self._request({"kind": "join", **self._offer[0]}, self._offer[1])
-        if header["kind"] == "refused":
-            raise RunError(f"the parameter server refused this worker: {header['reason']}")
-        if header["kind"] == "weights":
-            self._epoch = header["epoch"]
-            self._weights = Weights(**arrays, version=header["version"])
-        self.has_contributed |= header["contributed"]
-        self._pace = header["pace"]
-        assert self._weights
-        return self._weights
+    def pull(self) -> Params:
+        """The current global parameters. It waits for as long as the server is away."""
+        if self._params and self.is_summing:  # A sum must be all of the same parameters.
+            return self._params
+        reply, arrays = self._request(messages.Pull(self._params.version if self._params else 0))
+        while reply.kind == "unknown":  # A new server: it checks that our model is its own.
+            reply, arrays = self._request(*self._offer)
+            self.state.clear()
+            self.state |= unprefixed(STATE, arrays) | self._unsent_state
+        if reply.kind == "refused":
+            raise RunError(f"the parameter server refused this worker: {reply.reason}")
+        if reply.kind == "params":
+            self._sender["epoch"], self._params = reply.epoch, _params_in(reply, arrays)
+        self.has_contributed |= reply.contributed
+        self._pace = reply.pace
+        assert self._params
+        return self._params
 
-    def peek(self) -> Weights | None:
-        """The global weights, if there are any yet, for one who only watches."""
-        header, arrays = self._request({"kind": "peek"})
-        return Weights(**arrays, version=header["version"]) if arrays else None
-
-    def push(self, gradient: Floats, losses: dict[str, float], fresh: Rollout | None) -> None:
-        """Send a gradient of the weights last pulled, and the rollout's counts if it is new.
-
-        If that is too soon for the server, they go with a later one.
-        """
-        self._parcel.add_gradient(gradient, losses)
-        if fresh:
-            self._parcel.add_counts(fresh)
+    def push(self, gradient: Floats, scalars: dict[str, float]) -> None:
+        """Send a gradient of the parameters last pulled. If it is too soon, sum it for later."""
+        self._unsent.add_gradient(gradient, scalars)
         if time.monotonic() - self._pushed_at >= self._pace:
-            self._send_parcel({})
+            self.send({})
 
-    def send(self, fresh: Rollout, for_learner: wire.Arrays) -> None:
-        """In place of a gradient."""
-        self._parcel.add_counts(fresh)
-        self._send_parcel({f"{FOR_LEARNER}{name}": array for name, array in for_learner.items()})
+    def count(self, fresh: Rollout) -> None:
+        """Its steps, episodes and moments go with the next push."""
+        self._unsent.add_counts(fresh)
 
-    def fetch(self) -> wire.Arrays:
-        """The next rollout that a worker has sent, whenever that is."""
-        while not (arrays := self._request({"kind": "fetch", "epoch": self._epoch})[1]):
+    def keep(self, state: Arrays) -> None:
+        self.state |= state
+        self._unsent_state |= state
+
+    def send(self, for_learner: Arrays) -> None:
+        """Push all that is unsent now."""
+        assert self._params
+        now, version = time.monotonic(), self._params.version
+        unsent, self._unsent, self._pushed_at = self._unsent, GradientAccumulator(), now
+        arrays, scalars = unsent.arrays() | prefixed(FOR_LEARNER, for_learner), unsent.scalars
+        if unsent.gradients:
+            arrays, self._unsent_state = arrays | prefixed(STATE, self._unsent_state), {}
+        if self._pace and unsent.gradients:
+            scalars["diagnostics/gradients_per_push"] = unsent.gradients
+        if unsent.oldest_version is not None:
+            lag = max(0, version - unsent.oldest_version)
+            speed = (unsent.steps + unsent.dropped_steps) / max(now - self._fresh_at, 1e-6)
+            logged, self._logged, self._fresh_at = self._logged, {}, now
+            scalars |= {"diagnostics/policy_lag": lag, "diagnostics/fps": speed, **logged}
+            arrays |= self._occasional_image(unsent.observation)
+        push = messages.Push(
+            version=version,
+            steps=unsent.steps,
+            dropped_steps=unsent.dropped_steps,
+            episodes=[*unsent.episodes],
+            scalars={t: float(x) for t, x in scalars.items() if abs(x) <= messages.MAX_NUMBER},
+            warnings=[ascii(self._warnings.pop(0))[1:-1] for _ in range(len(self._warnings))],
+        )
+        self._serial += 1
+        self._send(push, arrays)
+
+    def fetch(self) -> Arrays:
+        """The next trajectory that a worker has sent, whenever that is."""
+        while not (arrays := self._request(messages.Fetch())[1]):
             self.pull()  # A new server, which we must join first.
         return arrays
 
-    def _send_parcel(self, more: wire.Arrays) -> None:
-        assert self._weights
-        now = time.monotonic()
-        parcel, self._parcel, self._pushed_at = self._parcel, Parcel(), now
-        header, arrays = parcel.packed()
-        arrays |= more
-        header |= {"kind": "push", "epoch": self._epoch, "version": self._weights.version}
-        header["warnings"] = [self._warnings.pop(0) for _ in range(len(self._warnings))]
-        if self._pace and parcel.gradients:
-            header["scalars"]["diagnostics/gradients_per_push"] = parcel.gradients
-        if parcel.oldest_version is not None:
-            lag = max(0, self._weights.version - parcel.oldest_version)
-            speed = (parcel.steps + parcel.dropped_steps) / max(now - self._fresh_at, 1e-6)
-            logged, self._logged, self._fresh_at = self._logged, {}, now
-            header["scalars"] |= {"diagnostics/policy_lag": lag, "diagnostics/fps": speed, **logged}
-            arrays |= self._occasional_image(parcel.observation)
-        self._serial += 1
-        self._send(header, arrays)
+    def peek(self) -> Params | None:
+        """The global parameters, if there are any yet, for one who only watches."""
+        reply, arrays = self._request(messages.Peek())
+        return _params_in(reply, arrays) if arrays else None
 
     def warn(self, text: str) -> None:
         """Tell the user, by way of the next push. Any thread may call this."""
@@ -153,28 +166,30 @@ class Client:
     def close(self) -> None:
         self._socket.close()
 
-    def _occasional_image(self, observation: Any) -> wire.Arrays:
+    def _occasional_image(self, observation: Any) -> Arrays:
         is_image = observation.dtype == np.uint8 and observation.ndim == 3
         if not is_image or time.monotonic() < self._image_due:
             return {}
         self._image_due = time.monotonic() + IMAGE_SECONDS
         return {"image": observation[..., -1]}
 
-    def _request(
-        self, header: wire.Header, arrays: wire.Arrays | None = None
-    ) -> tuple[wire.Header, wire.Arrays]:
+    def _request(self, request: Request, arrays: Arrays | None = None) -> tuple[Reply, Arrays]:
         self._serial += 1
         while True:
             self._on_progress()  # Waiting for the server is no hang of ours.
             if not self._socket.poll(100, zmq.POLLOUT):
                 continue
-            self._send(header, arrays)
+            self._send(request, arrays)
             while self._socket.poll(int(self._retry_seconds * 1000)):
-                reply, contents = wire.decode(self._socket.recv_multipart(copy=False))
-                if reply["serial"] == self._serial:  # Else it answers a repeat of an old request.
-                    return reply, contents
+                header, contents = wire.decode(self._socket.recv_multipart(copy=False))
+                if header["serial"] == self._serial:  # Else it answers a repeat of an old request.
+                    return wire.read(header, Reply), contents
 
-    def _send(self, header: wire.Header, arrays: wire.Arrays | None) -> None:
-        frames = wire.encode({**header, **self._sender, "serial": self._serial}, arrays)
+    def _send(self, request: Request, arrays: Arrays | None) -> None:
+        signed = msgspec.structs.replace(request, **self._sender, serial=self._serial)
         with contextlib.suppress(zmq.Again):  # The server is away, and the message is lost.
-            self._socket.send_multipart(frames, zmq.NOBLOCK, copy=False)
+            self._socket.send_multipart(wire.encode(signed, arrays), zmq.NOBLOCK, copy=False)
+
+
+def _params_in(reply: Reply, arrays: Arrays) -> Params:
+    return Params(**unprefixed("params/", arrays), version=reply.version)

@@ -3,7 +3,7 @@
 import collections
 from typing import Generic, TypeVar
 
-from a3c_trainer.ps.wire import Arrays
+from a3c_trainer.rl.trajectory import Arrays
 
 ENOUGH = 2  # Then workers must wait for their next turn. Those that have one may still add theirs.
 MAX_ROLLOUTS = 4096

@@ -1,119 +1,113 @@
-"""What workers may send the server, checked in full before any of it is used."""
+"""The messages between workers and the server, and the checks of the arrays that they carry."""
 
-import dataclasses
 import math
-import re
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
+from msgspec import Meta, Struct
 from numpy.typing import NDArray
 
 from a3c_trainer.ps import wire
-from a3c_trainer.ps.store import Shapes, Store
-from a3c_trainer.ps.wire import Arrays, BadMessage, Header
-from a3c_trainer.rl.normaliser import Doubles, Normaliser
-from a3c_trainer.rl.trajectory import Episode, Floats
+from a3c_trainer.ps.wire import BadMessage, Count
+from a3c_trainer.rl.normaliser import Doubles
+from a3c_trainer.rl.trajectory import Arrays, Floats
 
-MAX_STEPS = 10**8
 MAX_IMAGE_SIDE = 1024
+MAX_NUMBER = 1e30
 MAX_VARIANCE = 1e32
-FOR_LEARNER = "rollout/"  # Arrays whose names begin so are passed on.
+MAX_SCALARS = 64
+TAG = r"\A[A-Za-z0-9_/]{1,64}\Z"
+FOR_LEARNER, STATE = "trajectory/", "state/"  # Arrays whose names begin so are passed on, or kept.
+
+Number = Annotated[float, Meta(ge=-MAX_NUMBER, le=MAX_NUMBER)]
+Steps = Annotated[int, Meta(ge=0, le=10**8)]
+Shape = Annotated[list[Annotated[int, Meta(gt=0)]], Meta(max_length=8)]
 
 
-@dataclasses.dataclass(frozen=True)
-class Offer:
-    """A joining worker's initial weights."""
+class Shapes(Struct):
+    weights: list[Shape]
+    observation: Shape
+
+
+class Request(Struct, tag_field="kind", tag=str.lower, kw_only=True):
+    """The client fills these in."""
+
+    run: str = ""
+    name: Annotated[str, Meta(pattern=r"\A(w-[0-9]{1,4}|learner|view)\Z")] = "view"
+    token: str = ""  # Names one process.
+    epoch: str = ""  # Names one life of the server.
+    serial: int = 0
+
+
+class Peek(Request):
+    """For one who only watches."""
+
+
+class Join(Request):
+    """It offers initial weights, as the array "flat"."""
 
     shapes: Shapes
-    flat: Floats
-
-    @classmethod
-    def read(cls, header: Header, arrays: Arrays) -> "Offer":
-        shapes = wire.field(header, "shapes", dict)
-        weights = [_shape(shape) for shape in wire.field(shapes, "weights", list)]
-        observation = _shape(shapes.get("observation"))
-        flat = wire.array(arrays, "flat", np.float32, (sum(map(math.prod, weights)),))
-        if not flat.size or not np.isfinite(flat).all():
-            raise BadMessage("its weights are missing or not finite")
-        return cls({"weights": weights, "observation": observation}, flat)
+    host: Count | None = None  # The same for all that take turns on another machine's CPUs.
+    cpus: Count = 0
 
 
-@dataclasses.dataclass(frozen=True)
-class Push:
-    serial: int
-    version: int  # Of the weights that the gradient belongs to.
-    gradient: Floats | None  # A push has either this,
-    rollout: Arrays  # or this.
-    is_finite: bool
-    steps: int  # New ones: replayed steps are not counted again.
-    dropped_steps: int
-    episodes: list[Episode]
-    moments: Doubles | None
-    reward_moments: Doubles | None
-    scalars: dict[str, float]
+class Pull(Request):
+    version: Count  # Of the parameters that it holds.
+
+
+class Fetch(Request):
+    """The learner asks for a trajectory."""
+
+
+class Push(Request):
+    """Its arrays may be a gradient, a trajectory, moments, an image and state."""
+
+    version: Count  # Of the parameters that the gradient belongs to.
+    steps: Steps  # New ones: replayed steps are not counted again.
+    dropped_steps: Steps
+    episodes: list[tuple[Number, Count, Number]]
+    scalars: Annotated[
+        dict[Annotated[str, Meta(pattern=TAG)], Number], Meta(max_length=MAX_SCALARS)
+    ]
     warnings: list[str]
-    image: NDArray[np.uint8] | None
-
-    @classmethod
-    def read(cls, header: Header, arrays: Arrays, store: Store) -> "Push":
-        version, steps = wire.count(header, "version"), wire.count(header, "steps")
-        dropped_steps = wire.count(header, "dropped_steps")
-        if version > store.version or steps + dropped_steps > MAX_STEPS:
-            raise BadMessage("its version or its count of steps is impossible")
-        names = [n for n in arrays if isinstance(n, str) and n.startswith(FOR_LEARNER)]
-        rollout = {name.removeprefix(FOR_LEARNER): arrays[name] for name in names}
-        gradient, is_finite = None, True
-        if not rollout:
-            gradient = wire.array(arrays, "gradient", np.float32, store.weights.shape)
-            with np.errstate(all="ignore"):  # One pass finds NaN, infinity and overflow alike.
-                is_finite = bool(np.isfinite(gradient @ gradient))
-        scalars = wire.field(header, "scalars", dict)
-        if len(scalars) > 32 or not all(re.fullmatch(r"[\w/]{1,64}", t, re.A) for t in scalars):
-            raise BadMessage("its scalars are too many, or badly named")
-        return cls(
-            serial=wire.count(header, "serial"),
-            version=version,
-            gradient=gradient,
-            rollout=rollout,
-            is_finite=is_finite,
-            steps=steps,
-            dropped_steps=dropped_steps,
-            episodes=[_episode(episode) for episode in wire.field(header, "episodes", list)],
-            moments=_moments(arrays, "moments", store.normaliser),
-            reward_moments=_moments(arrays, "reward_moments", store.rewards),
-            scalars={tag: value for tag, value in scalars.items() if wire.is_number(value)},
-            warnings=[ascii(w)[1:-1][:300] for w in wire.field(header, "warnings", list)[:10]],
-            image=_image(arrays["image"]) if "image" in arrays else None,
-        )
 
 
-def _shape(shape: Any) -> list[int]:
-    is_shape = type(shape) is list and len(shape) <= 8
-    if not is_shape or not all(type(n) is int and n > 0 for n in shape):
-        raise BadMessage("one of its shapes is not a short list of positive numbers")
-    if 4 * math.prod(shape) > wire.MAX_FRAME_BYTES:
-        raise BadMessage(f"one of its arrays is larger than {wire.MAX_FRAME_BYTES} bytes")
-    return list(shape)
+AnyRequest: Any = Peek | Join | Pull | Fetch | Push
 
 
-def _episode(episode: Any) -> Episode:
-    if type(episode) is not list or len(episode) != 3 or not all(map(wire.is_number, episode)):
-        raise BadMessage("one of its episodes is not three finite numbers")
-    return Episode(float(episode[0]), int(episode[1]), float(episode[2]))
+class Reply(Struct):
+    kind: Literal["params", "unchanged", "trajectory", "unknown", "refused"]
+    serial: Any = None  # The request's.
+    epoch: str = ""
+    version: int = 0
+    contributed: bool = False  # Whether the server has taken a push of this process.
+    pace: float = 0.0  # The seconds that it must leave between two pushes.
+    reason: str = ""
 
 
-def _moments(arrays: Arrays, name: str, normaliser: Normaliser) -> Doubles | None:
+def offered(join: Join, arrays: Arrays) -> Floats:
+    if 4 * math.prod(join.shapes.observation) > wire.MAX_FRAME_BYTES:
+        raise BadMessage(f"its observations are larger than {wire.MAX_FRAME_BYTES} bytes")
+    flat = wire.array(arrays, "flat", np.float32, (sum(map(math.prod, join.shapes.weights)),))
+    if not flat.size or not np.isfinite(flat).all():
+        raise BadMessage("its weights are missing or not finite")
+    return flat
+
+
+def moments(arrays: Arrays, name: str, shape: tuple[int, ...]) -> Doubles | None:
     if name not in arrays:
         return None
-    moments = wire.array(arrays, name, np.float64, (2, *normaliser.mean.shape))
+    mean, variance = found = wire.array(arrays, name, np.float64, (2, *shape))
     # Comparisons with NaN are false, so it fails these too.
-    is_sound = np.abs(moments[0]).max() <= MAX_VARIANCE**0.5 and moments[1].max() <= MAX_VARIANCE
-    if not is_sound or moments[1].min() < 0:
+    is_sound = np.abs(mean).max() <= MAX_VARIANCE**0.5 and variance.max() <= MAX_VARIANCE
+    if not is_sound or variance.min() < 0:
         raise BadMessage(f"its {name} are not finite, or impossible")
-    return moments
+    return found
 
 
-def _image(image: NDArray[Any]) -> NDArray[np.uint8]:
-    if image.dtype != np.uint8 or image.ndim != 2 or not image.size:
+def image(arrays: Arrays) -> NDArray[np.uint8] | None:
+    if (pixels := arrays.get("image")) is None:
+        return None
+    if pixels.dtype != np.uint8 or pixels.ndim != 2 or not pixels.size:
         raise BadMessage("its image is not a grid of bytes")
-    return image[:MAX_IMAGE_SIDE, :MAX_IMAGE_SIDE]
+    return pixels[:MAX_IMAGE_SIDE, :MAX_IMAGE_SIDE].copy()

@@ -7,29 +7,28 @@ from typing import Any
 from a3c_trainer.logdir.metrics import Mark, Metrics
 from a3c_trainer.logdir.rundir import Launch
 from a3c_trainer.rl.trajectory import Episode
-from a3c_trainer.settings.groups import SCORE_EPISODES, Settings
+from a3c_trainer.settings.groups import SCORE_EPISODES, Limits
 
 RATE_SECONDS = 10.0
 
 
-class Tally:
+class Progress:
     def __init__(
         self,
-        settings: Settings,
+        limits: Limits,
         launch: Launch,
         metrics: Metrics,
         saved: dict[str, Any],
         mark: Mark,
     ) -> None:
         """`saved` is an earlier `state()`, or empty. `mark` may be further on, after a crash."""
-        self._settings, self._launch, self._metrics = settings, launch, metrics
-        self.steps: int = max(saved.get("steps", 0), mark.steps)
-        self.episodes: int = max(saved.get("episodes", 0), mark.episodes)
+        self._limits, self._launch, self._metrics = limits, launch, metrics
+        self.steps, self.episodes = mark.at_least(saved).steps, mark.at_least(saved).episodes
         self.workers: dict[str, dict[str, int]] = saved.get("workers", {})
         self._scores = collections.deque[float](saved.get("scores", []), SCORE_EPISODES)
         self._history = collections.deque[tuple[float, int]]()  # Of time and steps.
         self._logged_steps = self.steps
-        self.limit_met = settings.limit_met(self.steps, self._scores)
+        self.limit_met = limits.met(self.steps, self._scores)
         self._ended_at: float | None = None
 
     @property
@@ -49,9 +48,9 @@ class Tally:
         self.of_worker(worker)["steps"] += steps
         for episode in episodes:
             self._log_episode(worker, episode)
-            if self._settings.target_met(self._scores):
+            if self._limits.target_met(self._scores):
                 break  # The score stays where it met the target.
-        self._end_if(self._settings.limit_met(self.steps, self._scores))
+        self._end_if(self._limits.met(self.steps, self._scores))
 
     def count_dropped(self, worker: str, steps: int) -> None:
         counts = self.of_worker(worker)
@@ -59,7 +58,7 @@ class Tally:
         self._metrics.scalar("diagnostics/dropped_steps", steps)
 
     def check_clock(self) -> None:
-        limit = self._settings.max_seconds
+        limit = self._limits.max_seconds
         if limit is not None and self._launch.elapsed() >= limit:
             self._end_if(f"--max-seconds {limit:g} was reached")
 

@@ -1,4 +1,4 @@
-"""The global weights, and all else that a resume needs to go on learning exactly as before."""
+"""The global parameters, and all else that a resume needs to go on learning exactly as before."""
 
 import math
 from typing import Any
@@ -6,18 +6,17 @@ from typing import Any
 import numpy as np
 
 from a3c_trainer.logdir.checkpoint import Checkpoint
-from a3c_trainer.ps.adam import Adam
-from a3c_trainer.ps.wire import Arrays
 from a3c_trainer.rl.normaliser import Normaliser
-from a3c_trainer.rl.returns import critic_units
-from a3c_trainer.rl.trajectory import Floats, Weights
-from a3c_trainer.settings.groups import Settings
+from a3c_trainer.rl.returns import value_units
+from a3c_trainer.rl.trajectory import Arrays, Floats, Params, prefixed, unprefixed
+from a3c_trainer.settings.groups import Learning, Optimiser
 
 Shapes = dict[str, Any]  # "weights": a list of shapes; "observation": one shape.
 LATENESS_RATE = 0.02
+_FLUSH_EVERY, _TINY = 50, 1e-30
 MISFIT = (
-    "the model does not fit the run's weights: if model.py, the --model or the environment has "
-    "changed, change it back"
+    "the model does not fit the run's weights: if model.py, the --model, the algorithm's heads or "
+    "the environment has changed, change it back"
 )
 
 
@@ -29,13 +28,16 @@ class Store:
     settings allow. Any worker's pushes count, so a dead or slow one is never waited for.
     """
 
-    def __init__(self, shapes: Shapes, weights: Floats, settings: Settings) -> None:
+    def __init__(
+        self, shapes: Shapes, weights: Floats, settings: Optimiser, learning: Learning
+    ) -> None:
         self.shapes = shapes
         self.weights = weights
         self.version = 0
         self.normaliser = Normaliser(tuple(shapes["observation"]))
         self.rewards = Normaliser((2,))  # Of a step's reward, and of whether its return ends there.
-        self._settings = settings
+        self.state: Arrays = {}  # The algorithm's own.
+        self._settings, self._learning = settings, learning
         self._adam = Adam(weights.size, settings)
         self._sum = np.zeros_like(weights)
         self._summed = 0
@@ -75,13 +77,15 @@ class Store:
             "observations/variance": self.normaliser.variance,
             "rewards/mean": self.rewards.mean,
             "rewards/variance": self.rewards.variance,
+            **prefixed("algorithm/", self.state),
         }
         state = {"updates": self.version, "observed": self.normaliser.count, "shapes": self.shapes}
         return Checkpoint(arrays, {**counts, **state, "rewarded": self.rewards.count})
 
     @classmethod
-    def restore(cls, saved: Checkpoint, settings: Settings) -> "Store":
-        store = cls(saved.state["shapes"], saved.arrays["weights"], settings)
+    def restore(cls, saved: Checkpoint, settings: Optimiser, learning: Learning) -> "Store":
+        store = cls(saved.state["shapes"], saved.arrays["weights"], settings, learning)
+        store.state = unprefixed("algorithm/", saved.arrays)
         store.version = saved.state["updates"]
         store._adam.first_moment[:] = saved.arrays["adam/first_moment"]
         store._adam.second_moment[:] = saved.arrays["adam/second_moment"]
@@ -97,7 +101,7 @@ class Store:
 
     def _publish(self) -> None:
         offset, scale = self._value_units()
-        self.published = Weights(
+        self.published = Params(
             flat=self.weights,
             observation_mean=self.normaliser.mean.astype(np.float32),
             observation_variance=self.normaliser.variance.astype(np.float32),
@@ -107,9 +111,43 @@ class Store:
         )
 
     def _value_units(self) -> tuple[float, float]:
-        if not self._settings.normalise_rewards:
+        if not self._learning.normalise_rewards:
             return 0.0, 1.0
         if not self.rewards.count:
             return 0.0, 0.0
         (reward, endings), (variance, _) = self.rewards.mean, self.rewards.variance
-        return critic_units(reward, variance, min(max(endings, 0), 1), self._settings.gamma)
+        return value_units(reward, variance, min(max(endings, 0), 1), self._learning.gamma)
+
+
+class Adam:
+    """Kingma and Ba (2015), algorithm 1, on one flat array."""
+
+    def __init__(self, size: int, settings: Optimiser) -> None:
+        self.first_moment = np.zeros(size, np.float32)
+        self.second_moment = np.zeros(size, np.float32)
+        self._settings = settings
+        self._scratch = np.zeros(size, np.float32)
+
+    def step(self, gradient: Floats, number: int) -> Floats:
+        """What update `number`, from 1, takes off the weights. Valid until the next call."""
+        beta1, beta2 = self._settings.adam_beta1, self._settings.adam_beta2
+        first, second, scratch = self.first_moment, self.second_moment, self._scratch
+        # All in place: allocating arrays of this size costs as much as the arithmetic.
+        first *= beta1
+        first += np.multiply(gradient, 1 - beta1, out=scratch)
+        second *= beta2
+        np.square(gradient, out=scratch)
+        scratch *= 1 - beta2
+        second += scratch
+        if number % _FLUSH_EVERY == 0:
+            # A dead unit's moments decay to subnormal numbers, on which processors are slow.
+            first[np.abs(first) < _TINY] = 0
+            second[second < _TINY] = 0
+        correction = (1 - beta2**number) ** 0.5
+        np.sqrt(second, out=scratch)
+        scratch += self._settings.adam_epsilon * correction
+        np.divide(first, scratch, out=scratch)
+        schedule = self._settings.schedule
+        rate = self._settings.learning_rate * schedule.warmup(number) * schedule.decay(number)
+        scratch *= rate * correction / (1 - beta1**number)
+        return scratch

@@ -1,19 +1,18 @@
 """The format between workers and the server: a JSON header, then raw arrays. No pickle."""
 
-import json
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from a3c_trainer.rl.trajectory import Arrays
+
 MAX_FRAME_BYTES = 2**29  # 134M weights. ZeroMQ drops the connection of whoever sends more.
 MAX_HEADER_BYTES = 2**22
-MAX_NUMBER = 1e30
 
-Header = dict[str, Any]
-Arrays = dict[str, NDArray[Any]]
-_DTYPES = ("float32", "float64", "uint8", "int32")
+Count = Annotated[int, msgspec.Meta(ge=0, lt=2**48)]
 T = TypeVar("T")
 
 
@@ -21,45 +20,38 @@ class BadMessage(Exception):
     pass
 
 
-def encode(header: Header, arrays: Arrays | None = None) -> list[Any]:
+class _Layout(msgspec.Struct):
+    arrays: list[
+        tuple[str, Literal["float32", "float64", "uint8", "int32", "int64", "bool"], list[Count]]
+    ]
+
+
+def encode(header: Any, arrays: Arrays | None = None) -> list[Any]:
     arrays = arrays or {}
     layout = [[name, array.dtype.name, array.shape] for name, array in arrays.items()]
-    text = json.dumps({**header, "arrays": layout}).encode()
+    text = msgspec.json.encode({**msgspec.to_builtins(header), "arrays": layout})
     return [text, *(np.ascontiguousarray(array) for array in arrays.values())]
 
 
-def decode(frames: Sequence[Any]) -> tuple[Header, Arrays]:
+def decode(frames: Sequence[Any]) -> tuple[dict[str, Any], Arrays]:
     """The arrays are views of `frames`, which may be any buffers."""
     if not frames or len(frames[0]) > MAX_HEADER_BYTES:
         raise BadMessage(f"the header is missing, or longer than {MAX_HEADER_BYTES} bytes")
     try:
-        header = json.loads(bytes(frames[0]))
-        arrays = {}
-        for (name, dtype, shape), frame in zip(header.pop("arrays"), frames[1:], strict=True):
-            if dtype not in _DTYPES or min(shape, default=0) < 0:
-                raise ValueError(f"an array of {dtype!r:.40} with shape {shape!r:.40}")
-            arrays[name] = np.frombuffer(frame, dtype).reshape(shape)
-    except (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError) as e:
-        raise BadMessage(f"it is malformed ({type(e).__name__}: {e!s:.100})") from None
-    return header, arrays
+        header = msgspec.json.decode(frames[0])
+        pairs = zip(read(header, _Layout).arrays, frames[1:], strict=True)
+        return header, {
+            n: np.frombuffer(data, kind).reshape(shape) for (n, kind, shape), data in pairs
+        }
+    except (msgspec.DecodeError, ValueError, RecursionError) as error:
+        raise BadMessage(f"it is malformed ({error!s:.100})") from None
 
 
-def field(header: Header, name: str, kind: type[T]) -> T:
-    value = header.get(name)
-    if type(value) is not kind:
-        raise BadMessage(f"its {name!r} is not of type {kind.__name__}")
-    return value
-
-
-def count(header: Header, name: str) -> int:
-    value = field(header, name, int)
-    if not 0 <= value < 2**48:
-        raise BadMessage(f"its {name!r} is out of range")
-    return value
-
-
-def is_number(value: object) -> bool:
-    return isinstance(value, int | float) and abs(value) <= MAX_NUMBER  # NaN fails this too.
+def read(header: Any, kind: type[T]) -> T:
+    try:
+        return msgspec.convert(header, kind)
+    except msgspec.ValidationError as error:
+        raise BadMessage(f"it is malformed ({error!a:.150})") from None
 
 
 def array(arrays: Arrays, name: str, dtype: type, shape: tuple[int, ...]) -> NDArray[Any]:

@@ -11,16 +11,16 @@ OPTIMISM = 5.0  # In deviations of a return.
 
 
 def generalised_advantages(
-    rewards: Floats, discounts: Floats, values: Floats, acted: Floats, lambda_: float
+    rewards: Floats, discounts: Floats, values: Floats, valid: Floats, lambda_: float
 ) -> Floats:
     """GAE (Schulman et al., 2016, equation 16). `values` is [T + 1, B], and the rest [T, B].
 
-    A discount of 0 ends a return. A step with `acted` 0 has no advantage and passes none back,
+    A discount of 0 ends a return. A step with `valid` 0 has no advantage and passes none back,
     so the step before it is bootstrapped from the value of the observation that it reached.
     """
     advantages = rewards + discounts * values[1:] - values[:-1]
-    advantages *= acted
-    decays = acted * discounts * lambda_
+    advantages *= valid
+    decays = valid * discounts * lambda_
     # Each pass doubles how many errors a step has summed, so a long replay takes few passes.
     summed = 1
     while summed < len(advantages) and decays.any():
@@ -32,7 +32,7 @@ def generalised_advantages(
 
 
 def n_step_returns(
-    rewards: Floats, discounts: Floats, acted: Floats, n: int
+    rewards: Floats, discounts: Floats, valid: Floats, n: int
 ) -> tuple[Floats, Floats, NDArray[np.int32]]:
     """For each step: the discounted sum of up to `n` rewards, and the discount and the time of the
     observation to bootstrap from. All are [T, B]. A sum stops at a reset, and at the last step.
@@ -43,7 +43,7 @@ def n_step_returns(
     goes_on = np.ones(rewards.shape, bool)
     for ahead in range(min(n, length)):
         now = slice(length - ahead)
-        goes_on[now] &= acted[ahead:] > 0
+        goes_on[now] &= valid[ahead:] > 0
         sums[now] += goes_on[now] * shares[now] * rewards[ahead:]
         shares[now] *= np.where(goes_on[now], discounts[ahead:], 1)
         ends[now] += goes_on[now]
@@ -60,7 +60,7 @@ def typical_value(
     return mean, math.sqrt(surprise / max(1 - gamma**2 * going_on, 1e-4))
 
 
-def critic_units(
+def value_units(
     reward_mean: float, reward_variance: float, ending_rate: float, gamma: float
 ) -> tuple[float, float]:
     """An offset and a scale in which a critic has the same task, whatever those of the rewards.

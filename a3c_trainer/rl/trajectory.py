@@ -1,32 +1,72 @@
 """What acting produces and learning consumes."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float32]
+Arrays = dict[str, NDArray[Any]]
 MAX_MAGNITUDE = 1e15  # Of what an environment gives. Squared, it still fits in single precision.
 
 
-class Sequences(NamedTuple):
-    """T steps of B environments, time-major.
+class Trajectory(NamedTuple):
+    """T steps of B environments, time-major. Build it by keyword.
 
     `observations[t + 1]` is always what action t led to, even if that ended the episode. So a
     time limit has its own last observation to bootstrap from. The step after an ending only
-    resets the environment: it has `acted` 0, and is neither counted nor trained on.
+    resets the environment: it has `valid` 0, and is neither counted nor trained on.
     """
 
     observations: NDArray[Any]  # [T + 1, B, ...]
-    values: Floats  # [T + 1, B], as the weights that acted saw them
+    is_first: Floats  # [T + 1, B], 1 where the observation starts an episode
+    values: Floats  # [T + 1, B], as the parameters that acted saw them
+    extras: Arrays  # Each [T + 1, B, ...], or [T, B, ...] if an algorithm adds it.
     actions: NDArray[Any]  # [T, B, ...]
     log_probs: Floats  # [T, B], under the policy that acted
     rewards: Floats  # [T, B]
     terminated: Floats  # [T, B], 1 where the return ends
     truncated: Floats  # [T, B], 1 where the episode was cut short but the return goes on
-    acted: Floats  # [T, B]
-    state: Floats  # [1, B, size], the recurrent state before the first step
+    valid: Floats  # [T, B]
+    state: Floats  # [B, size], the recurrent state before the first step
+    after_gap: Floats  # [B], 1 if the steps before these were dropped
+
+    def arrays(self) -> Arrays:
+        fields = self._asdict()
+        return prefixed("extras/", fields.pop("extras")) | fields
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays) -> "Trajectory":
+        fields = {name: arrays[name] for name in cls._fields if name != "extras"}
+        return cls(extras=unprefixed("extras/", arrays), **fields)
+
+    def split(self) -> list["Trajectory"]:
+        """One for each environment."""
+        count = len(self.state)
+        parts = {n: np.split(a, count, _batch_axis(n)) for n, a in self.arrays().items()}
+        return [self.from_arrays({n: parts[n][env] for n in parts}) for env in range(count)]
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["Trajectory"]) -> "Trajectory":
+        """Side by side, as more environments."""
+        each = [part.arrays() for part in parts]
+        joined = {n: np.concatenate([one[n] for one in each], _batch_axis(n)) for n in each[0]}
+        return cls.from_arrays(joined)
+
+
+def _batch_axis(name: str) -> int:
+    return 0 if name in ("state", "after_gap") else 1
+
+
+def prefixed(prefix: str, arrays: Arrays) -> Arrays:
+    return {prefix + name: array for name, array in arrays.items()}
+
+
+def unprefixed(prefix: str, arrays: Arrays) -> Arrays:
+    """Only those that have the prefix."""
+    return {n.removeprefix(prefix): array for n, array in arrays.items() if n.startswith(prefix)}
 
 
 class Episode(NamedTuple):
@@ -37,27 +77,30 @@ class Episode(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Rollout:
-    sequences: Sequences
-    version: int  # Of the oldest weights that acted in it.
+    """A trajectory, and what the run counts of it."""
+
+    trajectory: Trajectory
+    version: int  # Of the oldest parameters that acted in it.
     episodes: list[Episode]  # Those that ended in it.
     dropped_steps: int = 0  # Taken just before it, but never learned from.
 
     @property
     def steps(self) -> int:
-        return int(self.sequences.acted.sum())
+        return int(self.trajectory.valid.sum())
 
     def in_place_of(self, dropped: "Rollout") -> "Rollout":
         """The steps and the episodes of the other still count."""
+        trajectory = self.trajectory._replace(after_gap=np.ones_like(self.trajectory.after_gap))
         steps = dropped.dropped_steps + dropped.steps
-        return Rollout(self.sequences, self.version, dropped.episodes + self.episodes, steps)
+        return Rollout(trajectory, self.version, dropped.episodes + self.episodes, steps)
 
 
-class Weights(NamedTuple):
+class Params(NamedTuple):
     """A copy of the global parameters. Inside a graph, these are tensors."""
 
     flat: Floats
     observation_mean: Floats
     observation_variance: Floats
     value_offset: Floats  # A value is this plus `value_scale` times the network's output.
-    value_scale: Floats
+    value_scale: Floats  # 0 until the server has seen some rewards.
     version: int  # The number of updates behind it.

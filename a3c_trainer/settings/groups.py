@@ -1,227 +1,161 @@
-"""Every setting, declared once: its meaning, its default and the values that make sense."""
+"""Every setting that is not an algorithm's own: its meaning, its default and its range.
 
-import dataclasses
-import difflib
-import functools
-import math
+These defaults are for Atari, and defaults.py has the others. A config.json that lacks a setting
+gets the default here, so the default of a new setting must mean "as before".
+"""
+
 import re
-import types
-import typing
-from collections.abc import Collection
-from typing import Any, Literal, NamedTuple
+from collections.abc import Collection, Mapping
+from functools import partial
+from typing import Annotated, Any, Literal
+
+import msgspec
 
 from a3c_trainer.errors import UsageError
+from a3c_trainer.rl.schedule import Schedule
 from a3c_trainer.settings import addresses
+from a3c_trainer.settings.fields import HUGE, Group, fields_of, flag_of, setting
 
 SCORE_EPISODES = 20
 MAX_WORKERS = 1024
 MAX_EPISODE_STEPS = 27_000  # Of an evaluation: half an hour of Atari.
-HUGE = 10**12
 OF_ONE_LAUNCH = ("mode", "visualise", "listen", "ray_address")  # A resume does not inherit them.
+_NAMED = r"([^\W\d]\w*\.)*[^\W\d]\w*:[^\W\d]\w*"  # module:name
+_LAYER = ":".join(["[1-9][0-9]{0,2}"] * 3)
+
+fixed = partial(setting, fixed=True)
+derived = partial(setting, derived=True)  # It has no flag: the launch finds it out.
+address = partial(setting, metavar="HOST:PORT", wanted="HOST:PORT")
 
 
-def _setting(
-    default: Any,
-    group: str,
-    help: str,
-    *,
-    low: float = 0,
-    high: float = HUGE,
-    alias: str | None = None,
-    fixed: bool = False,
-) -> Any:
-    """`fixed` settings shape the network or its input, so a resume cannot change them."""
-    about = {"group": group, "help": help, "range": (low, high), "alias": alias, "fixed": fixed}
-    if isinstance(default, dict | list):
-        return dataclasses.field(default_factory=type(default), metadata=about)
-    return dataclasses.field(default=default, metadata=about)
+def _check_crop(crop: str) -> None:
+    if ":" in crop and not range(*map(int, crop.split(":"))):
+        raise UsageError(f"--crop must be FIRST:END with FIRST below END, not {crop!r}")
 
 
-_run = functools.partial(_setting, group="the run")
-_machines = functools.partial(_setting, group="workers on other machines")
-_limit = functools.partial(_setting, group="when to end (the first that is met)")
-_care = functools.partial(_setting, group="saving and watching")
-_input = functools.partial(_setting, group="preprocessing")
-_network = functools.partial(_setting, group="the network", fixed=True)
-_apex = functools.partial(_setting, group="learning with --algo apex")
-_learning = functools.partial(_setting, group="learning")
+ALGO = fixed(
+    "a3c, impala, apex, or module:Name of your own",
+    pattern=rf"\A(a3c|impala|apex|{_NAMED})\Z",
+    wanted="a3c, impala, apex, or module:Name such as myalgo:Reinforce",
+)
+LISTEN = address(
+    "also take workers from `a3c join` here; their key is DIR/join.key",
+    check=partial(addresses.host_and_port, what="--listen"),
+)
+RAY_ADDRESS = address(
+    "of the Ray head, for --mode ray", check=partial(addresses.host_and_port, what="--ray-address")
+)
+REMOTES = setting(
+    "vnc://host:5900+15900,... with one for each worker; else each starts its own",
+    alias="-r",
+    metavar="vnc://...",
+    wanted="one text, with commas between the remotes",
+    secret=True,  # It may hold a password.
+    check=lambda text: text.isdecimal() or addresses.remotes_in(text),
+)
+CROP = fixed(
+    "rows to keep, as FIRST:END; auto crops only Pong; all",
+    pattern=r"\A(auto|all|\d{1,5}:\d{1,5})\Z",
+    wanted="auto, all, or rows such as 34:194",
+    check=_check_crop,
+)
+MODEL = fixed(
+    "makes your own Keras network",
+    metavar="MODULE:FACTORY",
+    pattern=rf"\A{_NAMED}\Z",
+    wanted="module:factory, such as mymodel:build",
+)
+CONVOLUTIONS = fixed(
+    "the fast preset's: FILTERS:KERNEL:STRIDE of each, with commas between",
+    pattern=rf"\A{_LAYER}(,{_LAYER})*\Z",
+    wanted="FILTERS:KERNEL:STRIDE, each from 1 to 999, such as 32:6:3,32:3:2",
+)
+HangTimeout = Annotated[float, setting("seconds without progress until a restart", 1, 1e8)]
 
 
-class Cooling(NamedTuple):
-    """The shares of some settings that are left at one point of a run."""
+class Run(Group, frozen=True):
+    """The run: its processes, and how they are watched."""
 
-    heat: float  # Of the step size and the entropy weight.
-    boldness: float  # Of the ratio clip and the reuse. These fall later.
-
-
-class Traits(NamedTuple):
-    """All that the machinery knows of an algorithm. Its code is in the module of its name."""
-
-    has_learner: bool  # Workers send it rollouts. Without one, they compute the gradients.
-    acts_on_values: bool  # It takes the action of the highest value, and learns single steps.
-
-
-ALGORITHMS = {
-    "a3c": Traits(has_learner=False, acts_on_values=False),
-    "impala": Traits(has_learner=True, acts_on_values=False),
-    "apex": Traits(has_learner=True, acts_on_values=True),
-}
-
-
-@dataclasses.dataclass(frozen=True)
-class Settings:
-    """The defaults are the fast recipe for Atari. recipes.py has the other ones."""
-
-    env_id: str = _run(
-        "PongDeterministic-v3",
-        help="a Gymnasium id, an old Atari id, or module:Id",
-        alias="-e",
-        fixed=True,
-    )
-    env_kwargs: dict[str, Any] = _run({}, help="a JSON object for the environment's constructor")
-    num_workers: int = _run(1, help="worker processes", low=1, high=MAX_WORKERS, alias="-w")
-    remotes: str | None = _run(
-        None,
-        help="vnc://host:5900+15900,... with one for each worker; else each starts its own",
-        alias="-r",
-    )
-    total_envs: int = _run(
-        8, help="environments over all workers; each has at least one", low=1, high=1024
-    )
-    envs_per_worker: int | None = _run(
-        None, help="environments that a worker acts on in one batch", low=1, high=1024
-    )
-    mode: Literal["tmux", "nohup", "child", "serial", "ray"] = _run(
-        "tmux",
-        help="in tmux; detached without it; in the foreground; all in one process, repeatably; or "
-        "in the foreground with the workers on Ray",
-        alias="-m",
-    )
-    algo: Literal["a3c", "impala", "apex"] = _run(
-        "a3c", help="in the last two, workers only act, and one process learns", fixed=True
-    )
-    preset: Literal["fast", "classic"] = _run(
-        "fast", help="classic is universe-starter-agent's plain A3C", fixed=True
-    )
-    seed: int = _run(0, help="of the first weights and every worker's streams", high=2**63)
-    init_from: str | None = _run(
-        None, help="a new run starts from the weights in this log directory, or checkpoint of one"
-    )
-
-    listen: str | None = _machines(
-        None, help="also take workers from `a3c join` here; their key is DIR/join.key"
-    )
-    ray_address: str | None = _machines(None, help="of the Ray head, for --mode ray")
-    max_push_rate: float = _machines(
-        300.0, help="pushes a second from all of them together; past it, they sum", low=0.01
-    )
-
-    max_steps: int = _limit(100_000_000, help="steps, over all resumes", low=1)
-    max_seconds: float | None = _limit(None, help="seconds, over this launch", low=0.001)
-    target_score: float | None = _limit(
-        None, help=f"mean return of the last {SCORE_EPISODES} episodes", low=-HUGE
-    )
-
-    checkpoint_every: float = _care(30.0, help="seconds between checkpoints", low=0.01)
-    hang_timeout: float = _care(
-        60.0, help="seconds without progress until a process is replaced", low=1, high=10**8
-    )
-    tensorboard: bool = _care(True, help="run TensorBoard; event files are written either way")
-    tensorboard_port: int = _care(12345, help="if it is taken, a free one is used", high=65535)
-    visualise: bool = _care(False, help="show the newest policy at play, in a window")
-
-    flatten: bool = _input(False, help="take even an image as a plain vector", fixed=True)
-    colour: bool = _input(False, help="keep an image's channels apart", fixed=True)
-    frame_size: int = _input(42, help="side of the resized frame", low=16, high=512, fixed=True)
-    frame_stack: int = _input(2, help="frames in one observation", low=1, high=16, fixed=True)
-    crop: str = _input(
-        "auto", help="rows to keep, as FIRST:END; auto crops only Pong; all", fixed=True
-    )
-    normalise: bool = _input(
-        True, help="scale observations by their running mean and variance", fixed=True
-    )
-    frame_differences: bool = _input(
-        True, help="show older frames as their difference from the newest", fixed=True
-    )
-    clip_rewards: bool = _input(True, help="learn from the sign of a reward; logs have its size")
-    normalise_rewards: bool = _input(
-        False, help="learn values in units of the rewards' running moments", fixed=True
-    )
-    life_ends_return: bool = _input(True, help="in Atari, learn as if a lost life were the end")
-
-    model: str | None = _network(None, help="module:factory, which makes your own Keras network")
-    lstm: bool = _network(False, help="add an LSTM; the classic preset always has one")
-    convolutions: str = _network(
-        "16:6:4", help="the fast preset's: FILTERS:KERNEL:STRIDE of each, with commas between"
-    )
-    hidden_size: int = _network(
-        128, help="units of each dense layer, and of the LSTM that --lstm adds", low=1, high=8192
-    )
-
-    rollout_length: int = _learning(32, help="steps of each environment", low=1, high=10_000)
-    gamma: float = _learning(0.99, help="discount", high=1)
-    gae_lambda: float = _learning(0.92, help="1 gives plain n-step returns", high=1)
-    entropy_weight: float = _learning(0.02, help="of the entropy bonus")
-    value_weight: float = _learning(0.5, help="of the squared value error")
-    ratio_clip: float = _learning(0.5, help="a3c's bound on the policy ratio, as in PPO; 0 is none")
-    normalise_advantages: bool = _learning(True, help="to mean 0 and deviation 1 in each batch")
-    reuse: float = _learning(
-        6, help="how often a step is learned from, on average; 1 is no replay", low=1, high=64
-    )
-    replay_steps: int = _learning(
-        4096, help="recent steps kept for reuse, over all workers", low=1, high=10**6
-    )
-    priority: float = _learning(
-        1.0, help="replay draws a step by its advantage to this power; 0 is evenly", high=1
-    )
-    batch_size: int = _learning(
-        256,
-        help="about how many steps go into one gradient; at least a rollout's length",
-        low=1,
-        high=10**6,
-    )
-    staleness: float | None = _learning(
-        2.0, help="pushes are summed to keep gradients this many updates late", low=0.1
-    )
-    max_staleness: int = _learning(100, help="a gradient more updates late is dropped")
-    learning_rate: float = _learning(3e-3, help="Adam's step size, before it halves", low=1e-12)
-    warmup_updates: int = _learning(100, help="the step size rises from zero over these")
-    halving_updates: int | None = _learning(
-        1500, help="the step size and entropy weight halve over these, then fall more slowly", low=1
-    )
-    final_rate: float = _learning(
-        0.1, help="the share of the step size that stays", low=1e-6, high=1
-    )
-    adam_beta1: float = _learning(0.9, help="decay of Adam's first moment", high=0.999999)
-    adam_beta2: float = _learning(0.99, help="decay of Adam's second moment", high=0.999999)
-    adam_epsilon: float = _learning(1e-6, help="added to Adam's denominator", low=1e-12)
-    max_grad_norm: float = _learning(40.0, help="an update's gradient is clipped to it", low=1e-12)
-
-    exploration: float = _apex(0.4, help="the highest chance of a random action", high=1)
-    n_step: int = _apex(8, help="rewards in a target, before it bootstraps", low=1, high=10_000)
-    target_updates: int = _apex(100, help="between two copies to the target network", low=1)
-    replay_start: int = _apex(4000, help="steps in the replay before the learner starts", low=1)
-
-    # No flags: the launch finds these out.
-    import_paths: list[str] = _setting([], "", "where the user's own modules may be")
-    old_scaling: bool = _setting(False, "", "spaces are scaled as before format 3", fixed=True)
-    spaces: str = _setting("unknown", "", "the environment's observations and actions", fixed=True)
-
-    def __post_init__(self) -> None:
-        for field in dataclasses.fields(self):
-            check(field.name, getattr(self, field.name))
-
-    @classmethod
-    def from_dict(cls, values: dict[str, Any]) -> "Settings":
-        for name in values.keys() - FIELDS.keys():
-            raise UsageError(f"{name!r} is not a setting{suggest(name, FIELDS)}")
-        for name in FIELDS.keys() - values.keys():
-            raise UsageError(f"the setting {name!r} is missing")
-        return cls(**values)
+    algo: Annotated[str, ALGO] = "a3c"
+    num_workers: Annotated[int, setting("worker processes", 1, MAX_WORKERS, alias="-w")] = 1
+    total_envs: Annotated[int, setting("environments, over all workers", 1, 1024)] = 8
+    envs_per_worker: Annotated[int, setting("environments of each worker", 1, 1024)] | None = None
+    mode: Annotated[
+        Literal["tmux", "nohup", "child", "serial", "ray"],
+        setting("in tmux; detached; in the foreground; all in one process; on Ray", alias="-m"),
+    ] = "tmux"
+    seed: Annotated[int, setting("of the first weights and every worker's streams", 0, None)] = 0
+    init_from: (
+        Annotated[str, setting("start from this run's weights, or checkpoint's", metavar="DIR")]
+        | None
+    ) = None
+    checkpoint_every: Annotated[float, setting("seconds between checkpoints", 0.01)] = 30.0
+    hang_timeout: HangTimeout = 60.0
+    tensorboard: Annotated[bool, setting("run TensorBoard; events are written either way")] = True
+    tensorboard_port: Annotated[int, setting("if taken, a free one is used", 0, 65535)] = 12345
+    visualise: Annotated[bool, setting("show the newest policy at play, in a window")] = False
+    listen: Annotated[str, LISTEN] | None = None
+    ray_address: Annotated[str, RAY_ADDRESS] | None = None
+    max_push_rate: Annotated[
+        float, setting("pushes a second from all other machines; past it, they sum", 0.01)
+    ] = 300.0
+    has_learner: Annotated[bool, derived("one learner computes the gradients")] = False
 
     @property
-    def traits(self) -> Traits:
-        return ALGORITHMS[self.algo]
+    def num_envs(self) -> int:
+        """Of one worker. Few in all, so that episodes end often and the score is up to date."""
+        return self.envs_per_worker or max(1, self.total_envs // self.num_workers)
+
+
+class Limits(Group, frozen=True):
+    """When to end: at the first limit that is met."""
+
+    max_steps: Annotated[int, setting("steps, over all resumes", 1)] = 100_000_000
+    max_seconds: Annotated[float, setting("seconds, over this launch", 0.001)] | None = None
+    target_score: Annotated[float, setting("mean return of 20 episodes", -HUGE)] | None = None
+
+    def target_met(self, scores: Collection[float]) -> bool:
+        if self.target_score is None or len(scores) < SCORE_EPISODES:
+            return False
+        return sum(scores) / len(scores) >= self.target_score
+
+    def met(self, steps: int, scores: Collection[float]) -> str | None:
+        if self.target_met(scores):
+            return f"--target-score {self.target_score:g} was reached"
+        return f"--max-steps {self.max_steps} was reached" if steps >= self.max_steps else None
+
+
+class Scaling(msgspec.Struct, frozen=True, omit_defaults=True):
+    """How the bounds of a space are read."""
+
+    pixel_range: tuple[float, float] | None = None  # Black and white, in place of the bounds.
+    sides_apart: bool = True  # Resize in two steps, if one side grows and the other shrinks.
+    infinity: float | None = 1e30  # A larger bound is none: the largest float often stands in.
+    centre_in_bounds: bool = True  # With one bound, an action of 0 may lie far outside.
+
+
+class Environment(Group, frozen=True):
+    """The environment, and its preprocessing."""
+
+    env_id: Annotated[
+        str, fixed("a Gymnasium id, an old Atari id, or module:Id", alias="-e", pattern=r"[\s\S]")
+    ] = "PongDeterministic-v3"
+    env_kwargs: Annotated[dict[str, Any], setting("a JSON object for its constructor")] = {}  # noqa: RUF012
+    remotes: Annotated[str, REMOTES] | None = None
+    flatten: Annotated[bool, fixed("take even an image as a plain vector")] = False
+    colour: Annotated[bool, fixed("keep an image's channels apart")] = False
+    frame_size: Annotated[int, fixed("side of the resized frame", 16, 512)] = 42
+    frame_stack: Annotated[int, fixed("frames in one observation", 1, 16)] = 2
+    crop: Annotated[str, CROP] = "auto"
+    clip_rewards: Annotated[bool, setting("learn from a reward's sign; logs have its size")] = True
+    life_ends_return: Annotated[bool, setting("in Atari, a lost life ends the return")] = True
+
+    hang_timeout: HangTimeout = 60.0  # The run's. A remote gets as long to answer.
+    import_paths: Annotated[list[str], derived("where the user's own modules may be")] = []  # noqa: RUF012
+    spaces: Annotated[str, derived("observations and actions, in words", fixed=True)] = "unknown"
+    scaling: Annotated[Scaling, derived("of observations and actions", fixed=True)] = Scaling()
+    grey_emulator: Annotated[bool, derived("Atari makes the grey frames", fixed=True)] = True
+    unwrap: Annotated[bool, derived("a wrapped Atari game is Atari", fixed=True)] = False
 
     @property
     def is_remote(self) -> bool:
@@ -232,157 +166,112 @@ class Settings:
         """Whether the environment goes on without waiting for an action."""
         return self.is_remote and not re.search(r"gym-core\..*Sync(-v\d+)?$", self.env_id)
 
+
+class Model(Group, frozen=True):
+    """The network."""
+
+    preset: Annotated[
+        Literal["fast", "classic"], fixed("classic is universe-starter-agent's plain A3C")
+    ] = "fast"
+    model: Annotated[str, MODEL] | None = None
+    lstm: Annotated[bool, fixed("add an LSTM; the classic preset always has one")] = False
+    convolutions: Annotated[str, CONVOLUTIONS] = "16:6:4"
+    hidden_size: Annotated[int, fixed("units of each dense layer, and of --lstm", 1, 8192)] = 128
+    normalise: Annotated[bool, fixed("observations, by their running mean and variance")] = True
+    frame_differences: Annotated[bool, fixed("show older frames as the change since then")] = True
+    variance_floor: Annotated[float, derived("of a vector's elements", fixed=True)] = 1e-30
+
     @property
-    def num_envs(self) -> int:
-        """Of one worker. Few in all, so that episodes end often and the score is up to date."""
-        return self.envs_per_worker or max(1, self.total_envs // self.num_workers)
+    def convolution_layers(self) -> list[tuple[int, ...]]:
+        """The filters, kernel and stride of each."""
+        return [tuple(map(int, layer.split(":"))) for layer in self.convolutions.split(",")]
 
-    def gradient_plan(self, span: int = 1) -> tuple[int, int]:
-        """How many gradients a rollout is worth, and on how many pieces of `span` steps each."""
-        steps = self.reuse * self.num_envs * self.rollout_length
-        count = max(1, min(round(steps / self.batch_size), int(steps / self.rollout_length)))
-        return count, math.ceil(steps / span / count)
+
+class Optimiser(Group, frozen=True):
+    """The parameter server's Adam, and its schedule."""
+
+    learning_rate: Annotated[float, setting("Adam's, before it decays", 1e-12)] = 3e-3
+    warmup_updates: Annotated[int, setting("the learning rate rises from 0 over these", 0)] = 100
+    halving_updates: (
+        Annotated[int, setting("the learning rate and entropy weight halve over these", 1)] | None
+    ) = 1500
+    final_rate: Annotated[float, setting("the share of both that stays", 1e-6, 1)] = 0.1
+    adam_beta1: Annotated[float, setting("decay of Adam's first moment", 0, 0.999999)] = 0.9
+    adam_beta2: Annotated[float, setting("decay of Adam's second moment", 0, 0.999999)] = 0.99
+    adam_epsilon: Annotated[float, setting("added to Adam's denominator", 1e-12)] = 1e-6
+    max_grad_norm: Annotated[float, setting("an update's gradient is clipped to it", 1e-12)] = 40.0
+    staleness: (
+        Annotated[float, setting("pushes are averaged to stay this many updates late", 0.1)] | None
+    ) = 2.0
+    max_staleness: Annotated[int, setting("a gradient more updates late is dropped", 0)] = 100
 
     @property
-    def replay_rollouts(self) -> int:
-        """How many a worker keeps."""
-        share = self.replay_steps // (self.rollout_length * self.num_envs * self.num_workers)
-        return max(share, math.ceil(self.reuse)) if self.reuse > 1 else 1
+    def schedule(self) -> Schedule:
+        return Schedule(self.warmup_updates, self.halving_updates, self.final_rate)
 
-    def cooling(self, updates: int) -> Cooling:
-        """Bold updates find a good policy, but then keep shaking it."""
-        if not self.halving_updates:
-            return Cooling(1.0, 1.0)
-        share = max(self.final_rate, 1 / math.sqrt(1 + 3 * updates / self.halving_updates))
-        return Cooling(share, min(1.0, 3 * share))
 
-    def require_convolutions_fit(self) -> None:
-        side = self.frame_size
-        for _, kernel, stride in convolutions_of(self.convolutions):
-            if kernel > side:
-                raise UsageError(
-                    f"--convolutions {self.convolutions} does not fit --frame-size "
-                    f"{self.frame_size}: a kernel of {kernel} meets an input of {side}"
-                )
-            side = (side - kernel) // stride + 1
+class Learning(Group, frozen=True):
+    """Learning, with any algorithm."""
 
-    def require_algorithm_fit(self, has_one_choice: bool) -> None:
-        """`has_one_choice` is whether the actions are Discrete."""
-        if self.traits.has_learner and self.preset == "classic":
-            raise UsageError(f"--preset classic is plain A3C, so it cannot be --algo {self.algo}")
-        if self.traits.acts_on_values and not has_one_choice:
+    rollout_length: Annotated[int, setting("steps of each environment", 1, 10_000)] = 32
+    gamma: Annotated[float, setting("discount", 0, 1)] = 0.99
+    normalise_rewards: Annotated[bool, fixed("learn values in units of a typical return")] = False
+
+
+GROUPS = Run, Limits, Environment, Model, Optimiser, Learning
+FIELDS = {name: field for group in GROUPS for name, field in fields_of(group).items()}
+
+
+def require_same(
+    old: dict[str, Any], new: dict[str, Any], names: list[str], subject: str, advice: str = ""
+) -> None:
+    for name in names:
+        if name in old and old[name] != new[name]:
+            title = name if name in FIELDS and not FIELDS[name].has_flag else flag_of(name)
             raise UsageError(
-                f"--algo {self.algo} picks the best of a list of actions, so it needs Discrete, "
-                f"and {self.env_id} has continuous or combined ones: use a3c or impala"
+                f"{subject} {title} {old[name]}, which cannot become {new[name]}{advice}"
             )
-        if self.traits.acts_on_values and self.lstm:
-            raise UsageError(f"--algo {self.algo} learns from single steps, so it has no --lstm")
+
+
+class Settings(msgspec.Struct, frozen=True):
+    """All the settings of a run. Code below the launch takes only the groups that it needs."""
+
+    run: Run
+    limits: Limits
+    env: Environment
+    model: Model
+    optimiser: Optimiser
+    learning: Learning
+    algorithm: dict[str, Any]  # Checked when the algorithm is loaded, which may take TensorFlow.
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any]) -> "Settings":
+        groups: list[Any] = [group.parse(values) for group in GROUPS]
+        return cls(*groups, algorithm={n: v for n, v in values.items() if n not in FIELDS})  # type: ignore[misc]
+
+    def flat(self) -> dict[str, Any]:
+        """As in config.json."""
+        return {n: v for group in msgspec.to_builtins(self).values() for n, v in group.items()}
+
+    def replace(self, **changes: Any) -> "Settings":
+        return self.parse(self.flat() | changes)
 
     def require_remotes_fit(self) -> None:
-        if self.remotes and not self.is_remote:
+        run, env = self.run, self.env
+        if env.remotes and not env.is_remote:
             raise UsageError(
-                f"--remotes needs a gym-core, browser or flashgames id: try gym-core.{self.env_id}"
+                f"--remotes needs a gym-core, browser or flashgames id: try gym-core.{env.env_id}"
             )
-        if self.remotes and (count := len(addresses.remotes_in(self.remotes))) < self.num_workers:
+        if env.remotes and (count := len(addresses.remotes_in(env.remotes))) < run.num_workers:
             raise UsageError(
-                f"each of {self.num_workers} workers needs a remote, and --remotes has {count}"
+                f"each of {run.num_workers} workers needs a remote, and --remotes has {count}"
             )
-        if self.remotes and self.mode == "ray":
+        if env.remotes and run.mode == "ray":
             raise UsageError("on Ray, each worker starts its own remote: leave --remotes out")
-        if self.is_remote and self.num_envs > 1:
+        if env.is_remote and run.num_envs > 1:
             raise UsageError("a worker plays on one remote, so --envs-per-worker must be 1")
-        if self.is_real_time and self.mode == "serial":
+        if env.is_real_time and run.mode == "serial":
             raise UsageError(
-                f"{self.env_id} does not wait while --mode serial learns: use another mode, or "
+                f"{env.env_id} does not wait while --mode serial learns: use another mode, or "
                 "an id in lock-step such as gym-core.PongDeterministicSync-v3"
             )
-
-    def target_met(self, scores: Collection[float]) -> bool:
-        if self.target_score is None or len(scores) < SCORE_EPISODES:
-            return False
-        return sum(scores) / len(scores) >= self.target_score
-
-    def limit_met(self, steps: int, scores: Collection[float]) -> str | None:
-        if self.target_met(scores):
-            return f"--target-score {self.target_score:g} was reached"
-        return f"--max-steps {self.max_steps} was reached" if steps >= self.max_steps else None
-
-
-FIELDS = {field.name: field for field in dataclasses.fields(Settings)}
-
-
-def flag_of(name: str) -> str:
-    return "--" + name.replace("_", "-")
-
-
-def title_of(name: str) -> str:
-    return flag_of(name) if FIELDS[name].metadata["group"] else name
-
-
-def suggest(word: str, choices: Collection[str]) -> str:
-    close = difflib.get_close_matches(word[:200], choices, n=1)
-    return f"; did you mean {close[0]}?" if close else ""
-
-
-def type_of(name: str) -> tuple[Any, bool]:
-    """A setting's type, and whether it may also be None."""
-    declared = FIELDS[name].type
-    if isinstance(declared, types.UnionType):
-        return typing.get_args(declared)[0], True
-    return declared, False
-
-
-def check(name: str, value: Any) -> None:
-    kind, optional = type_of(name)
-    low, high = FIELDS[name].metadata["range"]
-    if value is None and optional:
-        return
-    if kind in (int, float):
-        fits = type(value) in (int, kind) and low <= value <= high
-        wanted = f"a {'whole ' if kind is int else ''}number from {low:g} to {high:g}"
-    elif typing.get_origin(kind) is Literal:
-        fits, wanted = value in typing.get_args(kind), " or ".join(typing.get_args(kind))
-    elif name == "crop":
-        fits = isinstance(value, str) and (value in ("auto", "all") or bool(crop_rows(value)))
-        wanted = "auto, all, or rows such as 34:194"
-    elif name == "convolutions":
-        fits = isinstance(value, str) and bool(convolutions_of(value))
-        wanted = "FILTERS:KERNEL:STRIDE, each from 1 to 999, such as 32:6:3,32:3:2"
-    elif name == "model":
-        module, _, factory = str(value).partition(":")
-        fits = isinstance(value, str) and is_module_name(module) and factory.isidentifier()
-        wanted = "module:factory, such as mymodel:build"
-    elif name == "remotes":
-        if not isinstance(value, str):  # It may hold a password, so it is not shown.
-            raise UsageError("--remotes must be one text, with commas between the remotes")
-        fits, wanted = value.isdecimal() or bool(addresses.remotes_in(value)), ""
-    elif name in ("listen", "ray_address"):
-        fits, wanted = bool(addresses.host_and_port(str(value), flag_of(name))), ""
-    elif name == "import_paths":
-        fits = isinstance(value, list) and all(isinstance(path, str) for path in value)
-        wanted = "a list of paths"
-    else:
-        kind = typing.get_origin(kind) or kind
-        fits = isinstance(value, kind) and value != ""
-        wanted = {dict: "a JSON object", bool: "true or false", str: "some text"}[kind]
-    if not fits:
-        raise UsageError(f"{flag_of(name)} must be {wanted}, not {value!r:.80}")
-
-
-def is_module_name(text: str) -> bool:
-    return all(part.isidentifier() for part in text.split("."))
-
-
-def crop_rows(crop: str) -> range:
-    """Empty unless `crop` is FIRST:END."""
-    first, _, end = crop.partition(":")
-    is_range = len(crop) < 12 and first.isdecimal() and end.isdecimal()
-    return range(int(first), int(end)) if is_range else range(0)
-
-
-def convolutions_of(text: str) -> list[tuple[int, ...]]:
-    """The filters, kernel and stride of each. Empty unless `text` is well formed."""
-    layers = text.split(",")
-    if not all(re.fullmatch(":".join(["[1-9][0-9]{0,2}"] * 3), layer) for layer in layers):
-        return []
-    return [tuple(map(int, layer.split(":"))) for layer in layers]

@@ -23,7 +23,7 @@ def serve(run: RunDir) -> int:
 
     os.chdir(run.path)  # So that no character of the path means anything to TensorBoard.
     board = program.TensorBoard()
-    port = _free_port(run.read_settings().tensorboard_port)
+    port = _free_port(run.read_settings().run.tensorboard_port)
     board.configure([""], logdir=".", host="127.0.0.1", port=port, reload_interval=5)
     url = board.launch()
     print(f"TensorBoard is at {url}")

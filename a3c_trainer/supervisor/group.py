@@ -18,7 +18,7 @@ TICK_SECONDS = 0.1
 GAP_SECONDS = 1.0  # A longer turn of the loop means that we were frozen or suspended ourselves.
 
 
-class Crew:
+class ProcessGroup:
     def __init__(
         self,
         run: RunDir,
@@ -44,7 +44,7 @@ class Crew:
     def workers(self) -> list[Member]:
         return [member for name, member in self.members.items() if processes.is_worker(name)]
 
-    def enlist(self, names: list[str]) -> None:
+    def set_members(self, names: list[str]) -> None:
         """Make the members exactly these."""
         for name in self.members.keys() - names:
             self._retired[name] = self.members[name]
@@ -81,7 +81,7 @@ class Crew:
             link.flush()
         return was_away
 
-    def disband(self, run_state: str) -> None:
+    def shut_down(self, run_state: str) -> None:
         members = [*self.members.values(), *self._retired.values()]
         identities = [identity for member in members for identity in member.identities()]
         for member in members:

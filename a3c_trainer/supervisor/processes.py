@@ -14,7 +14,7 @@ from types import FrameType
 import psutil
 
 from a3c_trainer.logdir.rundir import RunDir
-from a3c_trainer.settings.groups import Settings
+from a3c_trainer.settings.groups import Run
 
 Identity = tuple[int, float]  # A pid can be reused; a pid and its start time cannot.
 WORKER_GRACE = 3.0  # Seconds from the request to end until SIGKILL.
@@ -36,14 +36,14 @@ def a3c_for_user() -> list[str]:
     return ["a3c" if shutil.which("a3c") == str(installed) else str(installed)]
 
 
-def process_names(settings: Settings) -> list[str]:
+def process_names(settings: Run) -> list[str]:
     """Of those on the run's own machine."""
     workers = ["ray"] if settings.mode == "ray" else worker_names(settings)
     others = {"gate": settings.listen, "tb": settings.tensorboard, "view": settings.visualise}
-    return ["ps", *["learner"] * settings.traits.has_learner, *workers, *filter(others.get, others)]
+    return ["ps", *["learner"] * settings.has_learner, *workers, *filter(others.get, others)]
 
 
-def worker_names(settings: Settings) -> list[str]:
+def worker_names(settings: Run) -> list[str]:
     return [f"w-{task}" for task in range(settings.num_workers)]
 
 

@@ -5,6 +5,8 @@ import json
 import time
 from typing import Any
 
+import msgspec
+
 from a3c_trainer.errors import UsageError
 from a3c_trainer.logdir.rundir import RunDir, read_json, replace_file
 from a3c_trainer.supervisor import link
@@ -67,7 +69,7 @@ class Status:
 
     @classmethod
     def from_dict(cls, values: dict[str, Any]) -> "Status":
-        return cls(**{**values, "processes": [ProcessStatus(**p) for p in values["processes"]]})
+        return msgspec.convert(values, cls)
 
 
 def write(run: RunDir, record: dict[str, Any]) -> None:
@@ -86,7 +88,7 @@ def write(run: RunDir, record: dict[str, Any]) -> None:
 def last_written(run: RunDir) -> Status:
     try:
         return Status.from_dict(read_json(run.status))
-    except (UsageError, TypeError, KeyError):
+    except (UsageError, msgspec.ValidationError):
         return Status()
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from a3c_trainer.errors import INTERRUPTED, RunError, UsageError
 from a3c_trainer.logdir.rundir import Launch, RunDir
 from a3c_trainer.supervisor import processes
-from a3c_trainer.supervisor.group import Crew
+from a3c_trainer.supervisor.group import ProcessGroup
 from a3c_trainer.supervisor.journal import Journal
 from a3c_trainer.supervisor.launchers import Launcher
 from a3c_trainer.supervisor.link import Link, Message
@@ -29,8 +29,8 @@ class Supervisor:
         self._run, self._launch = run, launch
         self._settings = run.read_settings()
         self._journal = Journal(run, launch, session)
-        self._journal.status.listen = self._settings.listen
-        self._crew = Crew(run, launch, launcher, self._journal.tell, self._answer)
+        self._journal.status.listen = self._settings.run.listen
+        self._group = ProcessGroup(run, launch, launcher, self._journal.tell, self._answer)
         self._guests = self._journal.guests
         self._outcome: tuple[str, str] | None = None  # The run's last state, and the reason.
         self._deadline = 0.0  # For all processes to be gone, once the outcome is known.
@@ -40,7 +40,7 @@ class Supervisor:
 
     def run(self) -> Status:
         processes.handle_endings(lambda signum, _: self._signals.append(signum))
-        self._enlist()
+        self._set_members()
         try:
             while not self._outcome:
                 self._turn()
@@ -49,7 +49,7 @@ class Supervisor:
             while self._lingers and self._has_log_dir():
                 self._turn()
         finally:
-            self._crew.disband(self._journal.status.state)
+            self._group.shut_down(self._journal.status.state)
             shutil.rmtree(self._launch.sockets, ignore_errors=True)
             self._journal.close(self._members.values(), self._settings)
         return self._journal.status
@@ -61,19 +61,19 @@ class Supervisor:
 
     @property
     def _members(self) -> dict[str, Member]:
-        return self._crew.members
+        return self._group.members
 
-    def _enlist(self) -> None:
-        self._crew.enlist(processes.process_names(self._settings))
-        if self._settings.mode == "ray":
-            self._guests.reserve(processes.worker_names(self._settings))
+    def _set_members(self) -> None:
+        self._group.set_members(processes.process_names(self._settings.run))
+        if self._settings.run.mode == "ray":
+            self._guests.reserve(processes.worker_names(self._settings.run))
 
     def _turn(self) -> None:
         while self._signals:
             self._on_signal(self._signals.pop(0))
-        if self._crew.turn(self._settings.hang_timeout):
+        if self._group.turn(self._settings.run.hang_timeout):
             self._guests.forgive_silence()
-        self._guests.check(self._settings.hang_timeout)
+        self._guests.check(self._settings.run.hang_timeout)
         self._journal.publish(self._members.values(), self._settings)
 
     def _on_signal(self, signum: int) -> None:
@@ -90,7 +90,7 @@ class Supervisor:
     def _answer(self, link: Link, message: Message) -> None:
         match message["kind"]:
             case "hello":
-                self._crew.attach(self._member(message["name"]), link, message)
+                self._group.attach(self._member(message["name"]), link, message)
             case "report":
                 self._journal.take_report(message["report"])
             case "notice":
@@ -113,7 +113,7 @@ class Supervisor:
                 link.send("guest", peer=message["peer"], reply=reply)
             case "seats":
                 states = {guest.name: guest.state for guest in self._guests.processes}
-                names = processes.worker_names(self._settings)
+                names = processes.worker_names(self._settings.run)
                 link.send("seats", states={name: states[name] for name in names})
             case "placement" if not self._outcome:
                 self._guests.take_placement(message["name"], message["state"], message["cause"])
@@ -126,7 +126,7 @@ class Supervisor:
             if request["kind"] == "knock":
                 self._require_training()
                 reply = {"run": launch.run_id, "launch": launch.number}
-                return {"kind": "knock", "settings": dataclasses.asdict(settings), **reply}
+                return {"kind": "knock", "settings": settings.flat(), **reply}
             if request["run"] != launch.run_id:
                 raise UsageError("the run has been launched anew since this machine joined it")
             if self._outcome:
@@ -136,7 +136,7 @@ class Supervisor:
             orders = self._guests.take_report(request, address)
         except (UsageError, KeyError, TypeError, ValueError) as error:
             return {"refusal": str(error)}
-        everybody = settings.num_workers + self._guests.joined
+        everybody = settings.run.num_workers + self._guests.joined
         return {"kind": "report", "num_workers": everybody, **orders}
 
     def _restart(self, name: str) -> int:
@@ -155,7 +155,7 @@ class Supervisor:
             raise UsageError(f"{name} runs on another machine: use `a3c restart`")
         if name not in self._members:
             raise UsageError(
-                f"the run has no process {name!r}: it has ps and {self._settings.num_workers} "
+                f"the run has no process {name!r}: it has ps and {self._settings.run.num_workers} "
                 "workers, from w-0 up (`a3c scale` adds more)"
             )
         return self._members[name]
@@ -166,23 +166,25 @@ class Supervisor:
 
     def _scale(self, workers: int) -> None:
         self._require_training()
-        settings = dataclasses.replace(self._settings, num_workers=workers)
+        settings = self._settings.replace(num_workers=workers)
         settings.require_remotes_fit()
-        if workers > self._settings.num_workers and settings.mode != "ray":
-            machine.require_memory(workers - self._settings.num_workers, besides=0)
+        if workers > self._settings.run.num_workers and settings.run.mode != "ray":
+            machine.require_memory(workers - self._settings.run.num_workers, besides=0)
         try:
             self._run.write_settings(settings)
         except OSError as error:
             raise RunError(f"cannot write {self._run.config}: {error.strerror}") from None
         self._settings = settings
-        self._enlist()
+        self._set_members()
         self._journal.tell(f"scaled to {workers} workers")
 
     def _judge(self) -> None:
         """Decide whether the run is over."""
-        server, workers = self._members["ps"], self._crew.workers
+        server, workers = self._members["ps"], self._group.workers
         vital: list[str] = [name for name in ("ps", "learner", "ray") if name in self._members]
-        if self._settings.listen and ("ray" in vital or self._journal.status.state == "starting"):
+        if self._settings.run.listen and (
+            "ray" in vital or self._journal.status.state == "starting"
+        ):
             vital.append("gate")  # Otherwise the workers here can go on without it.
         if not self._has_log_dir():
             self._lingers = False
@@ -205,7 +207,7 @@ class Supervisor:
             for member in (*map(self._members.__getitem__, vital), *workers):
                 if member.raised:
                     self._fail_with(member, f"{member.name} failed at start-up")
-            is_late = self._launch.elapsed() > self._settings.hang_timeout
+            is_late = self._launch.elapsed() > self._settings.run.hang_timeout
             if is_late and all(w.is_stranded for w in workers) and not self._guests.may_work:
                 self._fail_with(workers[0], "no worker has a remote that works")
 

@@ -37,12 +37,13 @@ def summary(status: Status) -> str:
 
 def render(status: Status, settings: Settings, compact: bool = False) -> RenderableType:
     # All text goes in as Text: rich would read the brackets in a path or an error as markup.
-    title = Text.assemble((settings.env_id, "bold"), "  ", _state(status.state))
+    title = Text.assemble((settings.env.env_id, "bold"), "  ", _state(status.state))
     parts: list[RenderableType] = [title + (f": {status.reason}" if status.reason else "")]
+    most = settings.limits.max_steps
     progress = Table.grid(padding=(0, 1))
     progress.add_row(
-        ProgressBar(settings.max_steps, status.steps, width=30),
-        Text(f"{min(1, status.steps / settings.max_steps):.1%} of {settings.max_steps:,} steps"),
+        ProgressBar(most, status.steps, width=30),
+        Text(f"{min(1, status.steps / most):.1%} of {most:,} steps"),
     )
     parts += [Text(summary(status)), progress, Text()]
     parts.append(_grid(status) if compact else _table(status))

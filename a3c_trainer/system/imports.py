@@ -1,10 +1,8 @@
 """Importing what may be missing: a user's own module, or an optional dependency."""
 
-import dataclasses
 import importlib
 import importlib.machinery
 import importlib.util
-import os
 import shlex
 import sys
 import warnings
@@ -13,8 +11,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from a3c_trainer.errors import UsageError
-from a3c_trainer.settings.groups import Settings, suggest
+from a3c_trainer.errors import UsageError, suggest
 
 _PACKAGES = {"av": "av", "matplotlib": "matplotlib", "pygame": "pygame-ce", "ray": "ray"}
 _sources: dict[str, bytes] = {}
@@ -47,22 +44,14 @@ def _warn_if_stale(module: ModuleType, paths: list[str]) -> None:
         )
 
 
-def also_from_here(settings: Settings) -> Settings:
-    """The user's modules may have moved, with the run, to where it is now used."""
-    return dataclasses.replace(settings, import_paths=[*settings.import_paths, os.getcwd()])
-
-
-def model_factory(settings: Settings) -> Callable[[Any], Any]:
-    """What `--model module:factory` names."""
-    assert settings.model
-    module_name, name = settings.model.split(":")
-    module = users_module(module_name, settings.import_paths)
-    factory: Callable[[Any], Any] | None = getattr(module, name, None)
-    if not callable(factory):
-        raise UsageError(
-            f"--model: {module_name} has no function {name!r}{suggest(name, dir(module))}"
-        )
-    return factory
+def named(flag: str, name: str, paths: list[str]) -> Callable[..., Any]:
+    """What `flag module:name` means."""
+    module_name, name = name.split(":")
+    module = users_module(module_name, paths)
+    found: Callable[..., Any] | None = getattr(module, name, None)
+    if not callable(found):
+        raise UsageError(f"{flag}: {module_name} has no {name!r}{suggest(name, dir(module))}")
+    return found
 
 
 def require_extra(module: str, purpose: str) -> None:

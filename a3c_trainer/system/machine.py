@@ -1,13 +1,16 @@
 """What this process may use of the machine, within its affinity and control groups."""
 
+import contextlib
 import math
 import os
+import resource
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
 
-from a3c_trainer.errors import UsageError
+from a3c_trainer.errors import RunError, UsageError
 from a3c_trainer.system import imports
 
 WORKER_BYTES = 360 * 2**20  # A worker and its keeper, training on Atari.
@@ -56,11 +59,38 @@ def require_memory(workers: int, besides: int = BASE_BYTES) -> None:
         )
 
 
+def require_replay(size: int) -> None:
+    if size > (free := free_memory()):
+        raise RunError(
+            f"the replay takes {size / 1e9:.1f} GB, and {free / 1e9:.1f} GB is free: "
+            "lower --replay-steps"
+        )
+    print(f"the replay takes up to {size / 1e6:,.0f} MB")
+
+
 def require_display() -> None:
     hints = ("DISPLAY", "WAYLAND_DISPLAY", "SDL_VIDEODRIVER")
     if psutil.LINUX and not any(os.environ.get(name) for name in hints):
         raise UsageError("--visualise needs a display, and there is none (DISPLAY is not set)")
     imports.require_extra("pygame", "--visualise")
+
+
+def private_directory() -> str:
+    """Only its owner can enter it, so only they can reach the sockets there."""
+    temp = tempfile.gettempdir()
+    return tempfile.mkdtemp(prefix="a3c-", dir=temp if len(os.fsencode(temp)) < 60 else "/tmp")
+
+
+def import_paths_here() -> list[str]:
+    paths = [os.getcwd(), *filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))]
+    return list(map(os.path.abspath, paths))
+
+
+def allow_many_files() -> None:
+    """A supervisor, the server and the gate need some for each worker."""
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 8192), most))
 
 
 def oom_kills() -> int | None:

@@ -1,168 +1,150 @@
-"""Ape-X's returns, replay, exploration and targets, each against a naive version."""
+"""Ape-X's loss, targets, priorities and exploration."""
 
 import numpy as np
 import pytest
 import tensorflow as tf
-from hypothesis import given
-from hypothesis import strategies as st
 
 from a3c_trainer.algorithms import apex
+from a3c_trainer.algorithms.apex import ApeX, EpsilonGreedy
 from a3c_trainer.errors import RunError
-from a3c_trainer.nn.distributions import EpsilonGreedy
-from a3c_trainer.rl import replay as transitions
-from a3c_trainer.rl.replay import PrioritisedReplay
-from a3c_trainer.rl.returns import n_step_returns
-from a3c_trainer.rl.trajectory import Sequences
-from a3c_trainer.settings.groups import Settings
+from a3c_trainer.model import Outputs
+from a3c_trainer.rl.replay import Transitions
+from a3c_trainer.rl.trajectory import Params
 from a3c_trainer.system import machine
-from tests.algorithms.test_impala import end_of_episode, trajectories
-from tests.test_a3c import Agent
+from tests.support.agent import Agent
+from tests.support.made import context_of
 
 
-def n_step(rewards, discounts, values, acted, n):
-    fields = (np.float32(field)[:, None] for field in (rewards, discounts, acted))
-    sums, shares, ends = (result[:, 0] for result in n_step_returns(*fields, n))
-    return sums + shares * np.array(values)[ends]
+def tabular(table, scale=1.0):
+    """Parameters whose row for each state has its value, and then each action's advantage."""
+    return Params(tf.Variable(table, dtype=tf.float32), None, None, None, tf.constant([scale]), 0)
 
 
-@given(trajectories(), st.integers(1, 12))
-def test_n_step_returns_are_the_plain_sums(trajectory, n):
-    _, rewards, discounts, values, acted = trajectory
-    found = n_step(rewards, discounts, values, acted, n)
-    for s in np.flatnonzero(acted):
-        plain = values[end := min(s + n, end_of_episode(acted, s))]
-        for t in reversed(range(s, end)):
-            plain = rewards[t] + discounts[t] * plain
-        assert found[s] == pytest.approx(plain, abs=1e-4)
+def loss_and_gradients(scale=1.0):
+    """From state 0 to state 1, by action 0 with a reward of 1, and by action 1 with an ending.
 
+    Q is (3, 1) in state 0. In state 1 it is (4, 6), so action 1 is picked there, of which the
+    target network's (20, 10) gives 10. With a discount of 0.5, the targets are 6 and 2.
+    """
+    algorithm = ApeX(ApeX.Settings(), context_of())
 
-def test_n_step_returns_are_those_that_rlax_publishes():
-    found = n_step([1, 0, -1, 0, 1], [0.5, 0.9, 1, 0.5, 0.8], [0, 3, 1, 5, -5, 3], [1] * 5, 3)
-    assert found == pytest.approx([2.8, -3.15, 0.7, 1.7, 3.4], abs=1e-5)
+    def network(params, states):
+        rows = tf.gather(params.flat, states)
+        return Outputs(rows[..., 1:] / params.value_scale, rows[..., 0], None, None, None)
 
-
-def rows(errors, first=0):
-    """[T, B]. A step's observation is its number, and a NaN error marks a reset."""
-    errors = np.float32(errors)
-    (length, envs), acted = errors.shape, np.float32(~np.isnan(errors))
-    numbers = first + np.arange((length + 1) * envs).reshape(envs, -1).T[..., None]
-    steps = Sequences._make([np.float32(numbers), *[acted] * 8])
-    ends = np.arange(1, length + 1)[:, None] + np.zeros(envs, int)
-    return transitions.packed(steps, acted, acted, ends, errors, frame_stack=2)
-
-
-@given(
-    st.lists(st.sampled_from([np.nan, 0, 1e-3, 1, 50]), min_size=12, max_size=12), st.floats(0, 1)
-)
-def test_a_mark_finds_the_step_that_a_walk_along_the_priorities_does(errors, exponent):
-    errors = np.reshape([*errors[:-1], 1], (4, 3))
-    replay = PrioritisedReplay(20, exponent, np.random.default_rng(0))
-    replay.add(rows(errors.T))
-    priorities = np.where(
-        np.isnan(errors), 0, (errors + transitions.LEAST_ERROR) ** exponent
-    ).ravel()
-    marks = np.random.default_rng(0).random(50)
-    walked = [
-        next(i for i in range(12) if priorities[: i + 1].sum() > m * priorities.sum())
-        for m in marks
-    ]
-    slots, times = replay.find(np.array([*marks, 0, 1]))
-    assert (3 * slots + times)[:-2].tolist() == walked and priorities[3 * slots + times].all()
-
-
-def test_draws_follow_the_priorities_their_weights_undo_it_and_the_oldest_go():
-    replay = PrioritisedReplay(4, 1.0, np.random.default_rng(0))
-    for first, errors in ((0, [100, 100]), (10, [1, 2]), (20, [3, 9])):
-        replay.add(rows(np.array(errors)[:, None], first))
-    replay.reprioritise((np.array([0]), np.array([1])), np.float32([-4]))
-    _, batch = replay.draw(10_000)
-    seen, first, counts = np.unique(batch.observations, return_index=True, return_counts=True)
-    assert (
-        seen.tolist() == [10, 11, 20, 21]
-        and (batch.later_observations == batch.observations + 1).all()
+    algorithm.network = network
+    online, target = (
+        tabular([[2, 8, 6], [5, 0, 2]], scale),
+        tabular([[0, 0, 0], [15, 10, 0]], scale),
     )
-    assert counts == pytest.approx([1000, 2000, 3000, 4000], abs=3)
-    weights = batch.weights[first]
-    assert weights / weights[0] == pytest.approx(np.arange(1, 5) ** -0.4, abs=1e-3)
+    batch = Transitions(
+        observations=np.int32([0, 0]),
+        actions=np.int32([0, 1]),
+        rewards=np.float32([1, 2]),
+        discounts=np.float32([0.5, 0]),
+        next_observations=np.int32([1, 1]),
+        sample_weights=np.float32([1, 2]),
+        extras={},
+        next_extras={},
+    )
+    with tf.GradientTape() as tape:
+        loss, outputs = algorithm.loss(online, batch, target)
+    gradients = tape.gradient(loss, [online.flat, target.flat], unconnected_gradients="zero")
+    return float(loss), outputs, *(tf.convert_to_tensor(g).numpy() for g in gradients)
+
+
+def test_the_loss_is_duelling_double_q_learnings_in_the_units_of_the_value_scale():
+    loss, outputs, _, _ = loss_and_gradients()
+    assert outputs["td_errors"].numpy().tolist() == [3, 1] and float(outputs["q_value"]) == 2
+    assert loss == (9 + 2 * 1) / 2 == 4 * loss_and_gradients(scale=2.0)[0]
+
+
+def test_gradient_reaches_the_state_that_was_left_and_neither_the_next_nor_the_target_network():
+    _, _, by_online, by_target = loss_and_gradients()
+    # By Q, it is -3 and -2. The value gets the sum, and each advantage its part less the mean.
+    assert by_online.tolist() == [[-5, -0.5, 0.5], [0, 0, 0]] and not by_target.any()
+
+
+def watched(agent):
+    """For each step of the optimiser: the places drawn, the batch, the target and the errors."""
+    steps, step, replay = [], agent.optimiser.step, agent.algorithm.replay
+    draw = replay.draw
+
+    def drawing(count):
+        steps.append([*draw(count)])
+        return steps[-1]
+
+    def stepping(batch, target):
+        outputs = step(batch, target)
+        steps[-1] += [target, outputs["td_errors"]]
+        return outputs
+
+    replay.draw, agent.optimiser.step = drawing, stepping
+    return steps
+
+
+def test_the_target_network_is_a_copy_that_lags_and_a_new_learner_takes_it_over():
+    agent = Agent("Acrobot-v1", algo="apex", target_updates=3, batch_size=48, replay_start=1)
+    steps = watched(agent)
+    agent.update()
+    assert [int(target.version) for _, _, target, _ in steps] == [0, 1, 1, 1, 4, 4, 4, 7]
+    assert (steps[1][2].flat == steps[3][2].flat).all() and (
+        steps[3][2].flat != steps[4][2].flat
+    ).any()
+    assert agent.server.state["version"] == 7
+
+
+def test_a_workers_first_priorities_are_the_errors_that_the_learner_finds():
+    options = {"normalise_rewards": True, "batch_size": 64, "reuse": 1, "replay_start": 1}
+    agent = Agent("Acrobot-v1", algo="apex", **options)
+    agent.store.rewards.add(np.array([[-1.0, 0.01], [4.0, 0.01]]), 100)
+    agent.store.add_gradient(np.random.default_rng(0).random(agent.store.weights.size), 0)
+    assert agent.optimiser.pull().value_scale > 10
+    annotated = agent.algorithm.annotate(agent.trajectory(), agent.params())
+    first_errors, steps = annotated.extras["td_errors"], watched(agent)
+    agent.algorithm.learn(annotated, agent.optimiser)
+    [((envs, times), _, _, errors)] = steps
+    assert errors == pytest.approx(first_errors[times, envs], abs=1e-4)
 
 
 def test_a_replay_that_cannot_fit_is_refused(monkeypatch):
     monkeypatch.setattr(machine, "free_memory", lambda: 10**6)
     with pytest.raises(RunError, match="lower --replay-steps"):
-        PrioritisedReplay(10**6, 1.0, np.random.default_rng(0)).add(rows([[1.0]]))
-
-
-def agent_and_parts(env_id, **options):
-    agent = Agent(env_id, algo="apex", **options)
-    actor = apex.Actor(agent.envs, agent.network, agent.settings, 0)
-    return agent, actor, apex.Learner(agent.network, agent.settings, np.random.default_rng(0))
+        Agent("CartPole-v1", algo="apex", replay_steps=10**6).update()
 
 
 @pytest.mark.parametrize("colour", [False, True])
 def test_stacks_come_back_exactly_from_frames_kept_once(colour):
     kwargs = {"max_num_frames_per_episode": 90}
     options = {"frame_stack": 3, "colour": colour, "env_kwargs": kwargs, "rollout_length": 20}
-    agent, actor, _ = agent_and_parts("ALE/Pong-v5", **options)
-    agent.runner.roll_out()
-    steps = agent.runner.roll_out().sequences
-    packed = actor.pack(steps, agent.weights())
-    assert not steps.acted.all() and packed["frames"].shape == (2, 23, 42, 42, 3 if colour else 1)
-    replay = PrioritisedReplay(100, 0.0, np.random.default_rng(0))
-    replay.add(packed)
+    agent = Agent("ALE/Pong-v5", algo="apex", priority=0, replay_steps=100, **options)
+    agent.trajectory()
+    steps, replay = agent.trajectory(), agent.algorithm.replay
+    agent.algorithm.learn(agent.algorithm.annotate(steps, agent.params()), agent.optimiser)
+    assert not steps.valid.all() and replay._ring["frames"].shape == (
+        5,
+        23,
+        42,
+        42,
+        3 if colour else 1,
+    )
     (envs, times), batch = replay.draw(200)
-    assert (
-        steps.acted[times, envs].all()
-        and len(set(zip(envs, times, strict=True))) == steps.acted.sum()
-    )
+    assert steps.valid[times, envs].all()
+    assert len(set(zip(envs, times, strict=True))) == steps.valid.sum()
     assert (batch.observations == steps.observations[times, envs]).all()
-    assert (batch.later_observations == steps.observations[packed["ends"][envs, times], envs]).all()
-
-
-def test_the_errors_are_double_q_learnings_and_the_target_network_lags():
-    agent, actor, learner = agent_and_parts("Acrobot-v1", target_updates=5, batch_size=64)
-    rng, first = np.random.default_rng(1), agent.weights()
-    old, new = (
-        first._replace(
-            flat=rng.normal(0, 0.1, first.flat.shape).astype(np.float32), version=version
-        )
-        for version in (1, 5)
-    )
-    packed = actor.pack(agent.runner.roll_out().sequences, old)
-    learner.add(packed)
-    seen = []
-    draw = learner._replay.draw
-    learner._replay.draw = lambda count: seen.append(draw(count)) or seen[-1]
-    learner._replay.reprioritise = lambda _, errors: seen.append(errors)
-
-    def errors_by_hand(batch, weights, target):
-        def q(weights, observations):
-            return apex.q_values(agent.network, weights, tf.constant(observations)).numpy()
-
-        each, best = np.arange(64), q(weights, batch.later_observations).argmax(axis=1)
-        later = q(target, batch.later_observations)[each, best]
-        return (
-            batch.rewards
-            + batch.discounts * later
-            - q(weights, batch.observations)[each, batch.actions]
-        )
-
-    for weights, target in ((old, old), (new, old), (new._replace(version=6), new)):
-        learner.gradient(weights)
-        (places, batch), errors = seen[-2:]
-        assert errors == pytest.approx(errors_by_hand(batch, weights, target), abs=1e-4)
-        if weights is old:  # So the actor's first priorities are those that the learner would give.
-            assert errors == pytest.approx(packed["errors"][places], abs=1e-4)
+    assert (
+        batch.next_observations == steps.observations[replay._ring["ends"][envs, times], envs]
+    ).all()
 
 
 def test_environments_explore_at_the_papers_rates_and_only_the_greedy_half_is_scored():
-    places = [apex.ladder(Settings(num_workers=2), task) for task in (0, 1)]
-    assert (8 * np.ravel(places)).tolist() == [8, 0, 4, 2, 6, 1, 5, 3]
-    agent, _, _ = agent_and_parts("CartPole-v1", rollout_length=200)
-    assert agent.network.distribution.rates == pytest.approx([0.4**8, 0.4])
+    greed = [apex.greed_of(worker, num_envs=4, num_workers=2) for worker in (0, 1)]
+    assert (8 * np.ravel(greed)).tolist() == [8, 0, 4, 2, 6, 1, 5, 3]
+    agent = Agent("CartPole-v1", algo="apex", rollout_length=200)
+    assert agent.algorithm.distribution.epsilon == pytest.approx([0.4**8, 0.4])
     rollout = agent.runner.roll_out()
-    assert len(rollout.episodes) == rollout.sequences.terminated[:, 0].sum() > 0
+    assert len(rollout.episodes) == rollout.trajectory.terminated[:, 0].sum() > 0
 
-    policy = EpsilonGreedy(4)
-    policy.rates = 0.4
-    actions, _ = policy.sample(np.float32([[0, 1, 0, 0]] * 20_000), np.random.default_rng(0))
+    outputs = np.float32([[0, 1, 0, 0]] * 20_000)
+    actions, _ = EpsilonGreedy(4, 0.4).sample(outputs, np.random.default_rng(0))
     assert np.bincount(actions) / 20_000 == pytest.approx([0.1, 0.7, 0.1, 0.1], abs=0.01)

@@ -1,70 +1,81 @@
-"""Whole runs of the algorithms that have a learner."""
+"""The runner, the optimiser and the worker's loop."""
 
-import signal
-
+import numpy as np
 import pytest
 import tensorflow as tf
 
-import a3c_trainer
-from tests.multihost.test_join import join_command
+from a3c_trainer import UsageError
+from a3c_trainer.algorithms import loops
+from tests.support.agent import Agent
 from tests.support.harness import wait_for
 
 
-def test_the_run_outlasts_its_learner_its_server_and_a_worker_and_keeps_its_ratio(run):
-    flags = ["--algo", "apex", "--replay-start", 500, "--reuse", 2, "--batch-size", 256]
-    run.start(*flags, pause=0)
-    run.signal("learner", signal.SIGINT)
-    run.wait_for_state("learner", "stopped")
-    waiting = run.status()
-    # The first 500 steps earned nothing, and a few rollouts of 512 wait for the learner.
-    assert waiting.steps - 4000 < waiting.updates * 256 / 2 < waiting.steps * 1.1 + 1000
-
-    assert run.a3c("restart", "learner").returncode == 0
-    run.wait_for_restart("learner", 1)
-    assert run.status().updates > waiting.updates
-    run.signal("ps")
-    run.wait_for_restart("ps", 1)
-    run.signal("w-0")
-    assert "SIGKILL" in run.wait_for_restart("w-0", 1)
-    assert run.process("learner").restarts == 1
-    run.stop()
+def test_short_episodes_arrive_whole_and_in_order():
+    runner = Agent("Counter-v0", rollout_length=6).runner
+    first, second = runner.roll_out(), runner.roll_out()
+    assert first.trajectory.observations[:, 1, 0].tolist() == [0, 1, 2, 3, 0, 1, 2]
+    assert second.trajectory.observations[:, 1, 0].tolist() == [2, 3, 0, 1, 2, 3, 0]
+    assert first.trajectory.valid[:, 0].tolist() == [1, 1, 1, 0, 1, 1]
+    assert first.trajectory.is_first[:, 0].tolist() == [1, 0, 0, 0, 1, 0, 0]
+    assert first.trajectory.terminated[:, 0].tolist() == [0, 0, 1, 0, 0, 0]
+    assert (first.steps, second.steps) == (10, 8)
+    assert [episode[:2] for episode in first.episodes + second.episodes] == [(3, 3)] * 6
 
 
-@pytest.mark.slow
-def test_impala_scales_and_takes_joined_workers(run):
-    run.start("--algo", "impala", "--lstm", "--listen", "127.0.0.1:0")
-    guest = run.spawn(join_command(run))
-    assert run.a3c("scale", 2).returncode == 0
-    for name in ("w-1", "w-2000"):
-        run.wait_for_updates(name)
-    run.signal("learner")
-    run.wait_for_restart("learner", 1)
-    wait_for(lambda: run.status().score > 15)
-    run.stop()
-    assert guest.wait(60) == 0
+def test_a_slow_learner_holds_the_runner_back_so_that_lag_is_bounded():
+    agent = Agent("Counter-v0", env_kwargs={"length": 999}, rollout_length=5)
+    agent.runner.start()
+    wait_for(
+        lambda: agent.envs.observe()["observations"][0, 0] == 10
+    )  # One in the queue, one in hand.
+    assert agent.runner.rollouts.get().trajectory.observations[0, 0, 0] == 0
+    wait_for(
+        lambda: agent.envs.observe()["observations"][0, 0] == 15 and agent.runner.rollouts.full()
+    )
 
 
-@pytest.mark.parametrize("algo", ["impala", "apex"])
-def test_it_learns_and_its_policy_plays_and_exports(tmp_path, algo):
-    options = {"algo": algo, "mode": "serial", "target_score": 100, "max_steps": 80_000}
-    run = a3c_trainer.fit("CartPole-v1", tmp_path / "log", **options)
-    policy = a3c_trainer.load(run.log_dir)
-    assert run.score >= 100 and a3c_trainer.evaluate(policy, 5).mean > 50
-    policy.export(tmp_path / "model")
-    model, (seen, _) = tf.saved_model.load(tmp_path / "model"), policy.make_env().reset(seed=0)
-    assert model.greedy(seen, model.initial_state())["action"] == policy.act(seen, greedy=True)
-    assert model.sample(seen, model.initial_state())["action"] in (0, 1)
+def test_the_first_action_follows_the_global_weights_and_not_the_local_ones():
+    agent = Agent("Counter-v0")
+    params = agent.params()
+    sizes = [array.size for array in agent.network.initial]
+    np.split(params.flat, np.cumsum(sizes))[-4][:] = [0, 0, 100]  # The policy's bias.
+    counted = []
+
+    class Server:
+        state = None
+
+        def join(self, *_):
+            assert not agent.envs.observe()["observations"].any()  # Nothing has stepped.
+            return params
+
+        def count(self, fresh):
+            counted.append(fresh)
+            raise StopIteration
+
+    with pytest.raises(StopIteration):
+        loops.train(agent.algorithm, agent.envs, Server(), np.random.default_rng(0))
+    assert (counted[0].trajectory.actions == 2).all()
+
+
+def test_a_step_pushes_the_gradient_over_a_rollout_and_logs_the_single_numbers():
+    agent = Agent("Counter-v0", rollout_length=5)
+    agent.algorithm.loss = lambda params, x: (x * params.flat[0], {"x": x, "a/b": 1.0, "v": [x, x]})
+    assert agent.optimiser.step(3.0)["v"].tolist() == [3, 3]
+    [(gradient, scalars)] = agent.server.pushed
+    assert gradient[0] == 15 and not gradient[1:].any() and scalars == {"model/x": 3, "a/b": 1}
 
 
 @pytest.mark.parametrize(
-    ("env_id", "options", "cause"),
+    ("loss", "words"),
     [
-        ("Pendulum-v1", {"algo": "apex"}, "continuous"),
-        ("CartPole-v1", {"algo": "apex", "lstm": True}, "no --lstm"),
-        ("CartPole-v1", {"algo": "impala", "preset": "classic"}, "plain A3C"),
+        (lambda params: params.flat[0], "one number and a dict"),
+        (lambda params: (params.flat, {}), "one number and a dict"),
+        (lambda params: (tf.constant(1.0), {}), "does not depend on `params`"),
+        (lambda params: (params.flat[0], {"my loss": 1.0}), "named in A-Z"),
     ],
 )
-def test_what_an_algorithm_cannot_do_is_refused(tmp_path, env_id, options, cause):
-    with pytest.raises(a3c_trainer.UsageError, match=cause):
-        a3c_trainer.fit(env_id, tmp_path / "log", mode="serial", **options)
-    assert not (tmp_path / "log").exists()
+def test_a_loss_of_the_wrong_form_is_explained(loss, words):
+    agent = Agent("Counter-v0")
+    agent.algorithm.loss = loss
+    with pytest.raises(UsageError, match=words):
+        agent.optimiser.step()

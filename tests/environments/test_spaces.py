@@ -1,12 +1,8 @@
 """Every kind of space, from the check before a launch to an exported policy."""
 
-import math
-
 import gymnasium as gym
 import numpy as np
 import pytest
-import scipy.signal
-import scipy.stats
 import tensorflow as tf
 import toys
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
@@ -16,9 +12,7 @@ from hypothesis import strategies as st
 import a3c_trainer
 from a3c_trainer import envs
 from a3c_trainer.environments import spaces
-from a3c_trainer.nn.distributions import MultiCategorical
-from a3c_trainer.rl import returns
-from a3c_trainer.settings.groups import Settings
+from a3c_trainer.settings.groups import Environment, Scaling
 from tests.support.harness import ROOT
 
 SIZES = st.integers(1, 4)
@@ -53,7 +47,7 @@ def assert_export_agrees(policy, directory, steps, **tolerance):
         np.testing.assert_allclose(result["action"], action, **tolerance)
         assert env.action_space.contains(exported.sample(observation, state)["action"].numpy())
         state = result["state"]
-        for frames in policy._encode.images:
+        for frames in policy._env.encode.images:
             stack = frames._stack.ravel()
             np.testing.assert_allclose(state[-stack.size :], stack, atol=1)
         observation, _, is_over, _, _ = env.step(action)
@@ -74,13 +68,13 @@ def test_an_exported_policy_sees_atari_as_training_did(tmp_path):
     fit(tmp_path / "log", "PongDeterministic-v3", max_steps=300, envs_per_worker=2)
     policy = a3c_trainer.load(tmp_path / "log")
     state = assert_export_agrees(policy, tmp_path / "model", steps=60)
-    stack = policy._encode.images[0]._stack
+    stack = policy._env.encode.images[0]._stack
     assert np.ptp(stack, axis=-1).any() and (state[1:] == stack.ravel()).all()
 
 
 def test_a_policy_takes_ataris_colour_frames_as_it_does_the_grey_ones():
-    settings = Settings("ALE/Qbert-v5")
-    grey, colour = envs.Preprocessed(envs.make_raw(settings), settings), gym.make("ALE/Qbert-v5")
+    settings = Environment("ALE/Qbert-v5")
+    grey, colour = envs.Preprocessed(envs.make(settings), settings), gym.make("ALE/Qbert-v5")
     seen, (frame, _) = grey.reset(seed=0)[0], colour.reset(seed=0)
     assert frame.shape == (210, 160, 3) and (grey.encode(frame, is_first=True) == seen).all()
 
@@ -97,13 +91,13 @@ def test_any_nesting_is_flattened_as_gymnasium_does_it(space, seed):
 def test_any_output_gives_an_action_inside_the_box(output, low, width):
     space = Box(np.float32([low, -1]), np.float32([low + width, 1]))
     with np.errstate(all="ignore"):
-        assert space.contains(spaces.Actions(space, Settings())(np.float32([output] * 2)))
+        assert space.contains(spaces.Actions(space, Scaling())(np.float32([output] * 2)))
 
 
 def test_the_largest_float_is_no_bound():
     most = np.finfo(np.float32).max
-    assert spaces.Actions(Box(-most, most, (1,)), Settings())([0.5]) == 0.5
-    assert spaces.Actions(Box(100, most, (1,)), Settings())([0.5]) == 100.5
+    assert spaces.Actions(Box(-most, most, (1,)), Scaling())([0.5]) == 0.5
+    assert spaces.Actions(Box(100, most, (1,)), Scaling())([0.5]) == 100.5
 
 
 @pytest.mark.parametrize(
@@ -122,49 +116,6 @@ def test_the_largest_float_is_no_bound():
 )
 def test_what_counts_as_an_image(space, axis):
     assert spaces.channel_axis(space) == axis
-
-
-def test_independent_choices_agree_with_scipy():
-    chances = [0.2, 0.8], [0.5, 0.3, 0.2]
-    logits = np.tile(np.log(np.float32([*chances[0], 99, *chances[1]])), (20_000, 1))
-    distribution = MultiCategorical(np.array([2, 3]))
-    actions, log_probs = distribution.sample(logits, np.random.default_rng(0))
-    joint = np.outer(*chances)
-    for drawn in (actions, distribution.draw(tf.constant(logits), is_greedy=False).numpy()):
-        shares = np.bincount(drawn @ [3, 1]) / len(drawn)
-        np.testing.assert_allclose(shares, joint.ravel(), atol=0.025)
-    for ours in (log_probs, distribution.log_prob(logits, actions)):
-        np.testing.assert_allclose(ours, np.log(joint[*actions.T]), atol=1e-5)
-    entropy = scipy.stats.entropy(joint.ravel())
-    np.testing.assert_allclose(distribution.entropy(logits), entropy, atol=1e-5)
-
-
-@given(st.floats(-100, 100), st.floats(0.1, 10), st.floats(0.5, 0.9))
-def test_the_typical_value_is_that_of_simulated_returns(mean, deviation, gamma):
-    rewards = np.random.default_rng(0).normal(mean, deviation, 100_000)
-    simulated = scipy.signal.lfilter([1], [1, -gamma], rewards)[200:]
-    value, spread = returns.typical_value(mean, deviation**2, 0, gamma)
-    assert value == pytest.approx(simulated.mean(), abs=0.1 * spread)
-    assert spread == pytest.approx(simulated.std(), rel=0.05)
-
-
-def test_with_no_discount_the_typical_value_is_a_geometric_length():
-    length = scipy.stats.geom(0.1)
-    assert returns.typical_value(1, 0, 0.1, 1) == pytest.approx((length.mean(), length.std()))
-    assert all(map(math.isfinite, returns.typical_value(1, 1, 0, 1)))
-
-
-@given(st.floats(-100, 100), st.floats(0.1, 10), st.floats(1e-6, 1e6), st.floats(-1e3, 1e3))
-def test_the_critics_units_move_with_the_rewards(mean, deviation, scale, shift):
-    offset, unit = returns.critic_units(mean, deviation**2, 0, 0.9)
-    moved = returns.critic_units(scale * (mean + shift), (scale * deviation) ** 2, 0, 0.9)
-    assert moved == pytest.approx((scale * (offset + 10 * shift), scale * unit), abs=1e-6 * scale)
-
-
-@pytest.mark.parametrize("reward", [-1, 0, 1])
-def test_the_critic_is_optimistic_even_while_every_reward_is_the_same(reward):
-    offset, unit = returns.critic_units(reward, 0, 0, 0.9)
-    assert unit > 0 and offset > 10 * reward + unit
 
 
 class Rescaled(gym.Wrapper):
@@ -227,7 +178,12 @@ def test_the_wrapper_in_the_docs_trains_an_environment_of_the_old_gym(tmp_path):
             return np.ones(2), action, True, {}
 
     page = (ROOT / "docs" / "environments.md").read_text()
-    exec(page.split("```python")[1].split("```")[0], {"OldEnv": OldEnv})
+    [block] = [
+        part.split("```")[0]
+        for part in page.split("```python")[1:]
+        if "OldEnv()" in part.split("```")[0]
+    ]
+    exec(block, {"OldEnv": OldEnv})
     assert fit(tmp_path, "Wrapped-v0", target_score=1, max_steps=20_000).score == 1
 
 

@@ -12,13 +12,13 @@ from a3c_trainer.commands import results
 from a3c_trainer.errors import UsageError
 from a3c_trainer.evaluation import curves
 from a3c_trainer.logdir.rundir import RunDir
-from a3c_trainer.settings.groups import Settings
+from tests.support.made import settings_of
 
 
 def logged(path, returns, tail="", **settings):
     path.mkdir(exist_ok=True)
     run = RunDir(path)
-    run.write_settings(Settings(**settings))
+    run.write_settings(settings_of(**settings))
     lines = [{"step": 100 * n, "seconds": n, "return": r} for n, r in enumerate(returns, 1)]
     run.episodes.write_text("".join(json.dumps(line) + "\n" for line in lines) + tail)
     return run

@@ -16,8 +16,7 @@ from PIL import Image
 import a3c_trainer
 from a3c_trainer import UsageError
 from a3c_trainer.commands import results
-from a3c_trainer.evaluation import episodes as evaluation
-from a3c_trainer.evaluation import screens
+from a3c_trainer.evaluation import episodes, screens
 from a3c_trainer.logdir import checkpoint
 from a3c_trainer.logdir.rundir import RunDir
 from tests.support.harness import ROOT, wait_for
@@ -32,7 +31,7 @@ def stayer(tmp_path_factory):
 
 
 def test_a_memory_is_learned_and_holds_in_a_new_process_elsewhere_and_in_an_export(run):
-    shutil.copy(ROOT / "tests" / "toys.py", run.home / "mine.py")
+    shutil.copy(ROOT / "tests" / "support" / "toys.py", run.home / "mine.py")
     flags = ["-e", "mine:Recall-v0", "--lstm", "-m", "serial", "--target-score", 1]
     assert run.train_py("-l", run.dir, *flags, "--max-steps", 100_000).returncode == 0
     done = run.a3c("evaluate", "--json", "--greedy", "--episodes", 50)
@@ -67,7 +66,7 @@ def test_an_episode_that_never_ends_is_cut_and_reported(run, stayer):
     flags = ["--greedy", "--episodes", 1, "--max-episode-steps", 50, "--json"]
     result = json.loads(run.a3c("evaluate", *flags).stdout)
     assert (result["returns"], result["cut"], result["interval"]) == ([50], [True], None)
-    words = results._in_words(evaluation.Evaluation(**result), "Stay-v0").splitlines()
+    words = results._in_words(episodes.Evaluation(**result), "Stay-v0").splitlines()
     assert words[2].endswith("50  cut") and words[-1].startswith("1 cut before")
 
 
@@ -133,7 +132,7 @@ def test_a_long_video_takes_flat_memory(stayer, tmp_path, suffix):
             memory[episode.length] = psutil.Process().memory_info().rss
 
     options = {"greedy": True, "seed": 0, "max_episode_steps": 20_000, "video": path}
-    evaluation.evaluate(a3c_trainer.load(stayer), 1, on_step=measure, **options)
+    episodes.evaluate(a3c_trainer.load(stayer), 1, on_step=measure, **options)
     assert memory[20_000] - memory[2000] < 20e6  # The pictures between are 275 MB.
     with av.open(path) as video:
         assert sum(1 for _ in video.decode(video=0)) == 20_000
@@ -166,12 +165,12 @@ def test_closing_the_window_reports_the_episodes_so_far(stayer, monkeypatch):
             pygame.event.post(pygame.event.Event(pygame.QUIT))
 
     options = {"greedy": True, "seed": 0, "max_episode_steps": 3, "video": None, "visualise": True}
-    result = evaluation.evaluate(a3c_trainer.load(stayer), 9, on_step=close_after_two, **options)
+    result = episodes.evaluate(a3c_trainer.load(stayer), 9, on_step=close_after_two, **options)
     assert result.returns == [3, 3]
 
 
 def visualised(run):
-    shutil.copy(ROOT / "tests" / "toys.py", run.home)
+    shutil.copy(ROOT / "tests" / "support" / "toys.py", run.home)
     kwargs = json.dumps({"record": str(run.home / "drawn")})
     run.start("-e", "toys:Stay-v0", "--env-kwargs", kwargs, "--visualise", wait=False)
 

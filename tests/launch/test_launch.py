@@ -114,7 +114,10 @@ def test_a_failed_start_shows_its_error_once_and_leaves_nothing(run, mode, place
 
 def test_resuming_continues_keeps_settings_and_refuses_a_mismatch(run):
     assert run.train("--max-steps", 2000, "--gamma", 0.5).returncode == 0
-    first, rollout = run.saved(), run.settings().num_envs * run.settings().rollout_length
+    first, rollout = (
+        run.saved(),
+        run.settings().run.num_envs * run.settings().learning.rollout_length,
+    )
     assert 2000 <= first.state["steps"] == run.status().steps < 2000 + rollout
 
     again = ["-l", run.dir, "-m", "child"]
@@ -148,7 +151,10 @@ def test_a_directory_of_format_1_resumes_with_its_own_network(run):
     assert run.saved().state["updates"] > old.state["updates"]
     np.testing.assert_allclose(run.saved().arrays["weights"], old.arrays["weights"], atol=1e-7)
     assert run.episodes()[: len(episodes)] == episodes
-    assert not run.settings().frame_differences and run.settings().halving_updates is None
+    assert (
+        not run.settings().model.frame_differences
+        and run.settings().optimiser.halving_updates is None
+    )
     run.assert_sound()
 
 

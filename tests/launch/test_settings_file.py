@@ -1,7 +1,6 @@
 """`--config`, and the flags that `fit` spells out."""
 
 import contextlib
-import dataclasses
 
 import pytest
 from hypothesis import given
@@ -10,9 +9,9 @@ from hypothesis import strategies as st
 from a3c_trainer.errors import UsageError
 from a3c_trainer.launch import flags, settings_file
 from a3c_trainer.logdir.rundir import RunDir
-from a3c_trainer.settings import groups as config
-from a3c_trainer.settings.groups import Settings
+from a3c_trainer.settings.fields import HUGE
 from tests.support.harness import ROOT
+from tests.support.made import settings_of
 
 TOML = """\
 # Café
@@ -36,7 +35,7 @@ READ = {
 
 def parse(tmp_path, data, *more):
     (tmp_path / "settings").write_bytes(data)
-    return flags.parse([*more, "--config", str(tmp_path / "settings")])
+    return flags.parse([*more, "--config", str(tmp_path / "settings")])[:3]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -51,11 +50,13 @@ def test_flags_win(tmp_path):
 
 
 def test_a_runs_config_gives_its_settings_but_not_its_mode(tmp_path):
-    settings = Settings("a:B-v0", gamma=0.5, mode="child", import_paths=["/a"], spaces="images")
+    settings = settings_of(
+        env_id="a:B-v0", gamma=0.5, mode="child", import_paths=["/a"], spaces="images"
+    )
     RunDir(tmp_path).write_settings(settings)
     _, _, typed = parse(tmp_path, (tmp_path / "config.json").read_bytes())
-    assert Settings(**typed) == dataclasses.replace(settings, mode="tmux", spaces="unknown")
-    old = settings_file.read(str(ROOT / "tests" / "logs" / "format-1" / "config.json"))
+    assert settings_of(**typed) == settings.replace(mode="tmux", spaces="unknown")
+    old = parse(tmp_path, (ROOT / "tests" / "logs" / "format-1" / "config.json").read_bytes())[2]
     assert old["convolutions"] == "32:6:3,32:3:2"
 
 
@@ -83,7 +84,7 @@ def test_any_damage_gives_settings_or_a_refusal(tmp_path_factory, where, noise):
     data = TOML.encode()[:where] + noise + TOML.encode()[where:]
     with contextlib.suppress(UsageError):
         typed = parse(tmp_path_factory.mktemp("file"), data)[2]
-        assert dataclasses.asdict(Settings(**typed)).items() >= typed.items()
+        assert settings_of(**typed).flat().items() >= typed.items()
 
 
 @given(
@@ -91,7 +92,7 @@ def test_any_damage_gives_settings_or_a_refusal(tmp_path_factory, where, noise):
         {"env_id": st.text(min_size=1).filter(lambda text: text != "--")},
         optional={
             "env_kwargs": st.dictionaries(st.text(), st.text() | st.integers()),
-            "target_score": st.none() | st.floats(-config.HUGE, config.HUGE),
+            "target_score": st.none() | st.floats(-HUGE, HUGE),
             "seed": st.integers(0, 2**63),
             "model": st.sampled_from([None, "a.b:c"]),
             "normalise": st.booleans(),
@@ -99,4 +100,4 @@ def test_any_damage_gives_settings_or_a_refusal(tmp_path_factory, where, noise):
     )
 )
 def test_settings_that_are_spelt_out_read_back(settings):
-    assert flags.parse(flags.spelt_out(settings))[2] == settings
+    assert flags.parse(flags.spelt_out(settings, "a3c"))[2] == settings

@@ -21,10 +21,10 @@ from a3c_trainer.logdir.rundir import Launch, RunDir
 from a3c_trainer.ps import turns, wire
 from a3c_trainer.ps.client import Client
 from a3c_trainer.ps.server import MAX_NON_FINITE, Server
-from a3c_trainer.rl.trajectory import Episode, Rollout, Sequences
-from a3c_trainer.settings.groups import Settings
+from a3c_trainer.rl.trajectory import Episode, Rollout
 from a3c_trainer.system.heartbeat import Heartbeat
 from tests.support.harness import wait_for
+from tests.support.made import settings_of, trajectory_of
 
 ONES = np.ones(6, np.float32)
 JSON = st.recursive(
@@ -44,7 +44,7 @@ class Rig:
 
     def start(self, cpus=8, **options):
         self.stop()
-        self.run.write_settings(Settings(**options))
+        self.run.write_settings(settings_of(**options))
         self._stopping = threading.Event()
         server = Server(self.run, self.launch, Heartbeat.create(), self._tell, cpus)
         self._thread = threading.Thread(target=self._serve, args=[server], daemon=True)
@@ -119,9 +119,13 @@ def rig(tmp_path):
 
 def rollout(*scores):
     """Ten steps."""
-    column = np.ones((10, 1), np.float32)
-    sequences = Sequences(np.ones((11, 1, 2), np.float32), *[column] * 8)
-    return Rollout(sequences, 0, [Episode(score, 5, 1.0) for score in scores])
+    trajectory = trajectory_of(np.ones((11, 1, 2), np.float32))
+    return Rollout(trajectory, 0, [Episode(score, 5, 1.0) for score in scores])
+
+
+def push_with(client, gradient, fresh, scalars=None):
+    client.count(fresh)
+    client.push(gradient, scalars or {})
 
 
 def test_two_workers_taking_turns_share_one_ordinary_adam(rig):
@@ -131,7 +135,7 @@ def test_two_workers_taking_turns_share_one_ordinary_adam(rig):
     weights, first, second = np.ones(6), 0, 0
     for t, gradient in enumerate(np.random.default_rng(0).normal(size=(10, 6)), start=1):
         workers[t % 2].pull()
-        workers[t % 2].push(gradient.astype(np.float32), {}, None)
+        workers[t % 2].push(gradient.astype(np.float32), {})
         first, second = 0.9 * first + 0.1 * gradient, 0.99 * second + 0.01 * gradient**2
         weights -= 0.1 * first / (1 - 0.9**t) / (np.sqrt(second / (1 - 0.99**t)) + 0.01)
         np.testing.assert_allclose(workers[t % 2].pull().flat, weights, rtol=1e-5)
@@ -146,7 +150,7 @@ def test_workers_take_turns_at_a_cpu_and_a_dead_one_holds_nobody_up(rig, monkeyp
     second.send_multipart(wire.encode({**push, "kind": "pull", "serial": 5}))
     second.send_multipart([b"refused at once, so the pull before it has been seen"])
     assert wire.decode(second.recv_multipart())[0]["kind"] == "refused"
-    first.push(ONES, {}, None)
+    first.push(ONES, {})
     assert wire.decode(second.recv_multipart())[0]["version"] == 1  # It has the first's update.
 
     monkeypatch.setattr(turns, "TURN_SECONDS", 0.1)
@@ -168,7 +172,7 @@ def test_a_large_model_goes_direct_whatever_the_proxy_variables_say(rig, monkeyp
         for name in ("http_proxy", "https_proxy", "all_proxy"):
             monkeypatch.setenv(name, f"http://127.0.0.1:{proxy.getsockname()[1]}")
         client = rig.client(initial=np.zeros(3_000_000, np.float32))
-        client.push(np.ones(3_000_000, np.float32), {}, None)
+        client.push(np.ones(3_000_000, np.float32), {})
         assert (client.pull().flat < 0).all()
         assert not select.select([proxy], [], [], 0)[0]
 
@@ -194,7 +198,7 @@ def test_lost_replies_and_doubled_requests_apply_nothing_twice(rig):
     (thread := threading.Thread(target=relay, daemon=True)).start()
     client = rig.client(address=address)
     for version in range(1, 5):
-        client.push(ONES, {}, rollout())
+        push_with(client, ONES, rollout())
         assert client.pull().version == version
     done.set()
     thread.join()
@@ -203,39 +207,39 @@ def test_lost_replies_and_doubled_requests_apply_nothing_twice(rig):
 
 def test_a_gradient_for_an_earlier_server_or_far_older_weights_is_dropped(rig):
     sleeper, busy = rig.client("w-0"), rig.client("w-1")
-    busy.push(ONES, {}, rollout())
+    push_with(busy, ONES, rollout())
     assert busy.pull().version == 1
     rig.start(max_staleness=2, staleness=None)
     assert busy.pull().version == 1
     wait_for(lambda: sleeper._socket.poll(10, zmq.POLLOUT))
-    sleeper.push(ONES, {}, None)
+    sleeper.push(ONES, {})
     assert sleeper.pull().version == 1
     for _ in range(3):
-        busy.push(ONES, {}, None)
+        busy.push(ONES, {})
         busy.pull()
-    sleeper.push(ONES, {}, None)
+    sleeper.push(ONES, {})
     assert sleeper.pull().version == 4
 
 
 @pytest.mark.parametrize("poison", [np.nan, np.inf, 1e38])
 def test_poison_reaches_nothing_and_ends_the_run_if_it_persists(rig, poison):
     client = rig.client("w-3")
-    client.push(ONES * poison, {"model/entropy": poison}, rollout())
+    push_with(client, ONES * poison, rollout(), {"model/entropy": poison})
     assert client.pull().version == 0 and "w-3" in rig.notices[0]
-    client.push(ONES, {}, None)
+    client.push(ONES, {})
     assert np.isfinite(client.pull().flat).all()
     for _ in range(MAX_NON_FINITE):
         client.pull()
-        client.push(ONES * poison, {}, None)
+        client.push(ONES * poison, {})
     assert "diverged" in str(wait_for(lambda: rig.error))
 
 
 def test_the_score_needs_twenty_episodes_and_freezes_at_the_target(rig):
     rig.start(target_score=5)
     client = rig.client()
-    client.push(ONES, {}, rollout(*[5.0] * 19))
+    push_with(client, ONES, rollout(*[5.0] * 19))
     client.pull()
-    client.push(ONES, {}, rollout(5.0, -100.0))
+    push_with(client, ONES, rollout(5.0, -100.0))
     rig._thread.join()
     state = rig.saved().state
     assert (state["steps"], state["episodes"], state["score"]) == (20, 20, 5)
@@ -246,7 +250,7 @@ def test_the_best_checkpoint_needs_a_full_score_and_outlasts_a_resume(rig):
         rig.start()
         client = rig.client()
         for scores in pushes:
-            client.push(ONES, {}, rollout(*scores))
+            push_with(client, ONES, rollout(*scores))
             client.pull()
         rig.stop()
         return checkpoint.load_named(rig.run, "best").state
@@ -262,7 +266,7 @@ def test_logs_go_on_from_where_they_were_after_a_rollback_and_a_clock_jump(rig):
     client = rig.client()
     for life in range(3):
         client.pull()
-        client.push(ONES, {}, rollout(life))
+        push_with(client, ONES, rollout(life))
         client.pull()
         rig.stop()
         if life == 1:  # As if killed before the save and in mid-write, with the clock far ahead.
@@ -299,7 +303,11 @@ def test_malformed_messages_are_refused_and_training_goes_on(rig):
                 wire.encode(push, {"gradient": ONES.astype(np.float64)}),
                 wire.encode(push, {**good, "moments": np.full((2, 2), np.nan)}),
                 wire.encode(push, {**good, "moments": -np.ones((2, 2))}),
-                wire.encode({**push, "episodes": [[np.inf, 1, 1]]}, good),
+                wire.encode({**push, "episodes": [[1e300, 1, 1]]}, good),
+                [
+                    json.dumps({**json.loads(header), "episodes": [[np.inf, 1, 1]]}).encode(),
+                    *arrays,
+                ],
             ]
         )
     )
@@ -310,7 +318,7 @@ def test_malformed_messages_are_refused_and_training_goes_on(rig):
 
     is_refused()
     assert len(rig.notices) < 5  # The user is told, but not flooded.
-    client.push(ONES, {}, None)
+    client.push(ONES, {})
     assert client.pull().version == 1
 
 
@@ -345,3 +353,25 @@ def test_an_oversized_message_costs_its_sender_the_connection(rig, monkeypatch):
 def test_a_network_too_large_to_send_is_refused_at_once(rig):
     with pytest.raises(RunError, match="134,217,729 weights"):
         rig.client(initial=np.broadcast_to(np.float32(0), 2**27 + 1))
+
+
+def test_an_algorithms_state_outlasts_its_process_and_the_server_unless_it_is_not_finite(rig):
+    client = rig.client()
+    for target in (2 * ONES, np.nan * ONES):
+        client.keep({"target": target})
+        push_with(client, ONES, rollout())
+        client.pull()
+    assert (rig.saved().arrays["algorithm/target"] == 2).all()
+    rig.start()
+    assert (rig.client().state["target"] == 2).all()
+    client.pull()
+    assert (client.state["target"] == 2).all()  # It goes back to the checkpoint, as the weights do.
+
+
+def test_steps_count_even_if_no_gradient_comes_of_them(rig):
+    client = rig.client()
+    client.count(rollout(7.0))
+    assert client.has_unsent_counts
+    client.send({})
+    assert client.pull().version == 0 and not client.has_unsent_counts
+    assert (rig.saved().state["steps"], rig.saved().state["scores"]) == (10, [7])

@@ -14,7 +14,7 @@ from a3c_trainer.environments.vnc.rfb import Pixels
 from a3c_trainer.errors import Refusal, RemoteError, RunError
 from a3c_trainer.logdir import passwords
 from a3c_trainer.settings import addresses
-from a3c_trainer.settings.groups import Settings
+from a3c_trainer.settings.groups import Environment
 
 FIRST_VNC_PORT = 5900
 REPORT_SECONDS = 2.0
@@ -27,7 +27,7 @@ class Attendant(gym.Wrapper[Pixels, Any, Pixels, Any]):
 
     def __init__(
         self,
-        settings: Settings,
+        settings: Environment,
         task: int,
         scratch: str,
         on_wait: Callable[[], None],

@@ -1,11 +1,11 @@
 """A remote as a Gymnasium environment."""
 
 import contextlib
-import dataclasses
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import gymnasium as gym
+import msgspec
 import numpy as np
 
 from a3c_trainer.environments.vnc import games
@@ -15,7 +15,7 @@ from a3c_trainer.environments.vnc.session import Session
 from a3c_trainer.errors import RemoteError
 from a3c_trainer.settings import addresses
 from a3c_trainer.settings.addresses import Remote
-from a3c_trainer.settings.groups import Settings
+from a3c_trainer.settings.groups import Environment
 
 
 class RemoteEnv(gym.Env[Pixels, Any]):
@@ -26,7 +26,7 @@ class RemoteEnv(gym.Env[Pixels, Any]):
 
     def __init__(
         self,
-        settings: Settings,
+        settings: Environment,
         remote: Remote | None,
         server: OwnServer | None = None,
         on_wait: Callable[[], None] = lambda: None,
@@ -85,8 +85,8 @@ class RemoteEnv(gym.Env[Pixels, Any]):
             raise type(cause)(f"{name}: {cause}") from None
 
 
-def for_run(settings: Settings, more_kwargs: dict[str, Any]) -> RemoteEnv:
+def for_run(settings: Environment, more_kwargs: dict[str, Any]) -> RemoteEnv:
     """To try or to evaluate a run: on its first remote, if it was given any."""
     remote = next(iter(addresses.remotes_in(settings.remotes))) if settings.remotes else None
     kwargs = {**settings.env_kwargs, **more_kwargs}
-    return RemoteEnv(dataclasses.replace(settings, env_kwargs=kwargs), remote)
+    return RemoteEnv(msgspec.structs.replace(settings, env_kwargs=kwargs), remote)

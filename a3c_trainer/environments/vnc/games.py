@@ -14,8 +14,8 @@ from a3c_trainer.environments.vnc.keys import Press, press_of
 from a3c_trainer.environments.vnc.rfb import MAX_SIDE, Region
 from a3c_trainer.errors import UsageError
 from a3c_trainer.logdir import passwords
-from a3c_trainer.settings import groups as config
-from a3c_trainer.settings.groups import Settings
+from a3c_trainer.settings.fields import HUGE
+from a3c_trainer.settings.groups import Environment
 
 MAX_FPS = 1000
 LOCKSTEP_KEY = ord("c")
@@ -51,7 +51,7 @@ class Game:
     region: Region
     keys: list[str]  # For each action.
     fps: float  # Steps a second.
-    max_steps: int = config.HUGE
+    max_steps: int = HUGE
     is_lockstep: bool = False
     atari: str = ""  # Its ROM's name.
     page: Page | None = None
@@ -70,7 +70,7 @@ class Game:
         return f"{self.env_id}: over VNC {pace}, {size} pixels, {len(self.keys)} actions."
 
 
-def game_of(settings: Settings) -> Game:
+def game_of(settings: Environment) -> Game:
     env_id = settings.env_id.rpartition(":")[2]
     if env_id.startswith("gym-core."):
         game, hosted = gym_core(settings)
@@ -79,7 +79,7 @@ def game_of(settings: Settings) -> Game:
     return _flash(env_id, settings) if env_id.startswith("flash") else _browser(env_id, settings)
 
 
-def gym_core(settings: Settings) -> tuple[Game, Hosted]:
+def gym_core(settings: Environment) -> tuple[Game, Hosted]:
     match = re.fullmatch(r"(.*:|)gym-core\.(.*?)(30FPS|Slow|Sync|)(-v\d+|)", settings.env_id, re.S)
     assert match
     module, name, pace, version = match.groups()
@@ -97,7 +97,7 @@ def gym_core(settings: Settings) -> tuple[Game, Hosted]:
         region=Region(0, 0, width, height),
         keys=hosted.keys,
         fps=_number("fps", fps, MAX_FPS),
-        max_steps=max_steps if atari else config.HUGE,
+        max_steps=max_steps if atari else HUGE,
         is_lockstep=pace == "Sync",
         atari=atari,
     )
@@ -119,7 +119,7 @@ def require_own_server(game: Game) -> None:
         )
 
 
-def _flash(env_id: str, settings: Settings) -> Game:
+def _flash(env_id: str, settings: Environment) -> Game:
     defaults = {
         "region": [18, 84, *FLASH_SIZES.get(env_id, [640, 480])],
         "keys": RACING_KEYS if env_id.startswith("flashgames.NeonRace") else FLASH_KEYS,
@@ -128,7 +128,7 @@ def _flash(env_id: str, settings: Settings) -> Game:
     return _on_desktop(env_id, _options(settings, defaults), max_steps=20_000)
 
 
-def _browser(env_id: str, settings: Settings) -> Game:
+def _browser(env_id: str, settings: Environment) -> Game:
     pages = {"browser.Racer-v0": RACER, "browser.Page-v0": dict.fromkeys(["url", "keys", "score"])}
     if env_id not in pages:
         raise UsageError(f"there is no environment {env_id!r}; there are {' and '.join(pages)}")
@@ -139,12 +139,12 @@ def _browser(env_id: str, settings: Settings) -> Game:
     page = Page(
         _url_of(options["url"], settings),
         *(options["score"], options["done"], options["reset"]),
-        _number("seconds", options["seconds"], config.HUGE),
+        _number("seconds", options["seconds"], HUGE),
     )
     return _on_desktop(env_id, options, page=page)
 
 
-def _url_of(place: str, settings: Settings) -> str:
+def _url_of(place: str, settings: Environment) -> str:
     """A file is looked for where the user's modules are."""
     if re.match("(https?|file)://", place):
         return place
@@ -157,7 +157,7 @@ def _url_of(place: str, settings: Settings) -> str:
     raise UsageError(f"--env-kwargs: 'url' is neither an http(s) address nor a file: {place!r:.80}")
 
 
-def _options(settings: Settings, defaults: dict[str, Any]) -> dict[str, Any]:
+def _options(settings: Environment, defaults: dict[str, Any]) -> dict[str, Any]:
     for name in settings.env_kwargs.keys() - defaults.keys():
         raise UsageError(
             f"--env-kwargs: {settings.env_id} takes no {name!r}, only {', '.join(defaults)}"

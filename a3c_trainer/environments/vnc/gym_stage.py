@@ -14,7 +14,7 @@ from a3c_trainer.environments.vnc.hosted import Hosted
 from a3c_trainer.environments.vnc.rfb import Pixels
 from a3c_trainer.environments.vnc.vnc_server import VncServer
 from a3c_trainer.logdir import passwords
-from a3c_trainer.settings.groups import Settings
+from a3c_trainer.settings.groups import Environment
 
 PROBE_KEYS = set(games.PROBE_KEYS.values())
 
@@ -31,7 +31,7 @@ class GymStage:
 
     @classmethod
     async def open(
-        cls, settings: Settings, listener: socket.socket, on_step_owed: Callable[[], None]
+        cls, settings: Environment, listener: socket.socket, on_step_owed: Callable[[], None]
     ) -> "GymStage":
         stage = cls(*await asyncio.to_thread(games.gym_core, settings), on_step_owed)
         await asyncio.start_server(stage._vnc.attend, sock=listener)

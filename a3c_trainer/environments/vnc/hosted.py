@@ -1,16 +1,16 @@
 """A Gymnasium environment as a game for a screen and a keyboard."""
 
-import dataclasses
 from typing import Any
 
 import gymnasium as gym
+import msgspec
 import numpy as np
 from gymnasium.spaces import Discrete
 
 from a3c_trainer.environments import ids, spaces
 from a3c_trainer.environments.vnc.rfb import MAX_SIDE, Pixels
 from a3c_trainer.errors import UsageError
-from a3c_trainer.settings.groups import Settings
+from a3c_trainer.settings.groups import Environment
 
 ATARI_KEYS = {"UP": "up", "DOWN": "down", "LEFT": "left", "RIGHT": "right", "FIRE": "z"}
 OTHER_KEYS = ["", *"123456789abdefghijklmnopqrstuvwxyz"]  # Universe keeps c for lock-step.
@@ -19,8 +19,8 @@ OTHER_KEYS = ["", *"123456789abdefghijklmnopqrstuvwxyz"]  # Universe keeps c for
 class Hosted:
     """`picture` is what it observes, if that is an image, and else what it renders."""
 
-    def __init__(self, settings: Settings, env_id: str, kwargs: dict[str, Any]) -> None:
-        self.spec = ids.find_spec(dataclasses.replace(settings, env_id=env_id))
+    def __init__(self, settings: Environment, env_id: str, kwargs: dict[str, Any]) -> None:
+        self.spec = ids.find_spec(msgspec.structs.replace(settings, env_id=env_id))
         self.env = ids.make(self.spec, kwargs)
         seen, actions = self.env.observation_space, self.env.action_space
         if not isinstance(actions, Discrete) or actions.n > len(OTHER_KEYS):

@@ -1,7 +1,6 @@
 """A server that an environment starts for itself, as a child that ends when we do."""
 
 import contextlib
-import dataclasses
 import json
 import os
 import select
@@ -13,16 +12,20 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+import msgspec
+
 from a3c_trainer.errors import Refusal, RemoteError
 from a3c_trainer.settings.addresses import Remote
-from a3c_trainer.settings.groups import Settings
+from a3c_trainer.settings.groups import Environment
 from a3c_trainer.supervisor import deaths, processes
 
 START_SECONDS = 30.0  # On top of the hang timeout.
 
 
 class OwnServer:
-    def __init__(self, settings: Settings, vnc_port: int = 0, scratch: str | None = None) -> None:
+    def __init__(
+        self, settings: Environment, vnc_port: int = 0, scratch: str | None = None
+    ) -> None:
         """If `vnc_port` is taken, a free one is used. Its files go under `scratch`."""
         self.process: subprocess.Popen[bytes] | None = None
         self._settings, self._vnc_port, self._scratch = settings, vnc_port, scratch
@@ -40,7 +43,7 @@ class OwnServer:
         )
         assert process.stdin and process.stdout
         with contextlib.suppress(BrokenPipeError):
-            process.stdin.write(json.dumps(dataclasses.asdict(self._settings)).encode() + b"\n")
+            process.stdin.write(json.dumps(msgspec.to_builtins(self._settings)).encode() + b"\n")
         until = time.monotonic() + self._settings.hang_timeout + START_SECONDS
         while not select.select([process.stdout], [], [], 0.1)[0]:
             on_wait()

@@ -17,7 +17,7 @@ from a3c_trainer.errors import UsageError
 from a3c_trainer.logdir import passwords
 from a3c_trainer.settings import addresses
 from a3c_trainer.settings.addresses import Remote
-from a3c_trainer.settings.groups import Settings
+from a3c_trainer.settings.groups import Environment
 
 QUIET_SECONDS = 0.25  # Then a reward of 0 is sent, which tells the agent that the game lives.
 
@@ -59,7 +59,7 @@ def require_fit_password(host: str) -> None:
 
 
 async def serve(
-    settings: Settings,
+    settings: Environment,
     vnc: socket.socket,
     rewarder_listener: socket.socket,
     scratch: str,

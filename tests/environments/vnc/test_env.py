@@ -18,7 +18,7 @@ from a3c_trainer import envs
 from a3c_trainer.environments.vnc import games, rfb
 from a3c_trainer.environments.vnc.vnc_server import in_format
 from a3c_trainer.errors import Refusal, RemoteError, UsageError
-from a3c_trainer.settings.groups import Settings
+from a3c_trainer.settings.groups import Environment
 from tests.support.harness import wait_for
 from tests.support.remotes import DOTS, describe, free_port, message, scripted_rewarder, serve
 
@@ -34,7 +34,7 @@ def play(env, action=0):
 
 
 def test_pong_in_lock_step_is_the_local_game():
-    local = envs.make_raw(Settings("PongDeterministic-v3", colour=True))
+    local = envs.make(Environment("PongDeterministic-v3", colour=True))
     with a3c_trainer.connect("gym-core.PongDeterministicSync-v3") as remote:
         assert (remote.reset(seed=5)[0] == local.reset(seed=5)[0]).all()
         score = 0
@@ -178,7 +178,7 @@ def test_serve_refuses(run, arguments, cause):
 
 def test_ids_have_universes_paces_limits_and_keys():
     def game(name):
-        return games.game_of(Settings(f"gym-core.{name}"))
+        return games.game_of(Environment(f"gym-core.{name}"))
 
     names = ("Pong30FPS-v0", "PongDeterministicSlow-v3", "PongNoFrameskip-v3")
     paces = [(game(name).fps, game(name).max_steps) for name in names]
@@ -188,7 +188,9 @@ def test_ids_have_universes_paces_limits_and_keys():
         ["left", ""],
         (0, 0, 600, 400),
     )
-    [frames] = envs.Encoder(envs.make_raw(Settings("gym-core.Pong-v3")), Settings()).images
+    [frames] = envs.Preprocessed(
+        envs.make(Environment("gym-core.Pong-v3")), Environment()
+    ).encode.images
     assert frames.rows == slice(34, 194)
 
 
@@ -207,4 +209,4 @@ def test_ids_have_universes_paces_limits_and_keys():
 def test_a_pages_options_are_checked(options, cause):
     options = {"url": "http://localhost/", "keys": [""], "score": "x", **options}
     with pytest.raises(UsageError, match=cause):
-        games.game_of(Settings("browser.Page-v0", options))
+        games.game_of(Environment("browser.Page-v0", options))

@@ -120,7 +120,7 @@ def test_vncdotool_watches_and_plays_on_our_server(run):
 @pytest.mark.skipif("UNIVERSE_PYTHON" not in os.environ, reason="see docs/remotes.md")
 def test_universes_own_client_plays_on_our_server(run):
     _, remote = serve(run, "gym-core.PongDeterministic-v3")
-    script = ROOT / "tests" / "universe_peer.py"
+    script = ROOT / "tests" / "support" / "universe_peer.py"
     done = run.call([os.environ["UNIVERSE_PYTHON"], script, remote.rewarder_port])
     # With no keys pressed, Pong is lost 21 to 0.
     assert done.stdout.splitlines()[-2:] == ["episode -21.0"] * 2, done.stderr

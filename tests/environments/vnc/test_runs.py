@@ -26,7 +26,7 @@ TAGS = {
 
 
 def command(run, *flags):
-    shutil.copy(ROOT / "tests" / "arcade.py", run.home)
+    shutil.copy(ROOT / "tests" / "support" / "arcade.py", run.home)
     common = ["-l", run.dir, "--no-tensorboard", "-e", DOTS, "--env-kwargs", '{"fps": 40}']
     return [sys.executable, ROOT / "train.py", *common, *flags]
 

@@ -1,0 +1,70 @@
+"""What an algorithm declares, and what it is given. This is public: see docs/extending.md."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from a3c_trainer.environments.spaces import Space
+from a3c_trainer.nn.distributions import distribution_for
+from a3c_trainer.rl.trajectory import Params, Trajectory
+from a3c_trainer.settings.defaults import Defaults
+from a3c_trainer.settings.groups import Learning
+from a3c_trainer.system.lazy import Tensor
+
+if TYPE_CHECKING:
+    from a3c_trainer.algorithms.loops import Optimiser
+    from a3c_trainer.model import Network
+
+Loss = tuple[Tensor, dict[str, Tensor]]
+
+
+class Context(NamedTuple):
+    """What an algorithm may know of its run, and of the process that it is in."""
+
+    action_space: Space
+    observation_shape: tuple[int, ...]  # After preprocessing.
+    frame_stack: int
+    is_recurrent: bool
+    num_workers: int
+    num_envs: int  # Of each worker.
+    worker: int | None  # Its number. None in the learner, and in evaluation.
+    decay: Callable[[int], float]  # The share of the learning rate left after so many updates.
+    rng: np.random.Generator
+
+
+class Algorithm:
+    """Each process makes its own. Only `loss` must be written."""
+
+    class Settings(Learning, frozen=True):
+        """Each field that a subclass adds becomes a flag."""
+
+    defaults: ClassVar[Defaults] = {}  # Of any setting, by kind of environment.
+    has_learner: ClassVar[bool] = False  # If so, workers only act, and one process calls `learn`.
+    extras: ClassVar[dict[str, Any]] = {}  # Entries of `info` to keep, with their defaults.
+    network: "Network"  # It is there once `heads` has been called.
+
+    def __init__(self, settings: Any, context: Context) -> None:
+        """Raise UsageError for a run that does not suit the algorithm."""
+        self.settings, self.context = settings, context
+        self.distribution: Any = distribution_for(context.action_space)  # It picks the actions.
+        self.scored = np.ones(context.num_envs, bool)  # The environments that make the score.
+
+    def heads(self) -> dict[str, Any]:
+        """Each is a count of linear outputs, or a Keras layer. There must be a "policy"."""
+        return {"policy": self.distribution.size, "value": 1}
+
+    def annotate(self, trajectory: Trajectory, params: Params) -> Trajectory:
+        """With a learner: what a worker adds to a trajectory's extras, before it sends it."""
+        return trajectory
+
+    def learn(self, trajectory: Trajectory, optimiser: "Optimiser") -> None:
+        """Keep what is worth keeping, and call `optimiser.step` once for each gradient."""
+        optimiser.step(trajectory)
+
+    def loss(self, params: Params, *batch: Any) -> Loss:
+        """The loss of an average step, and named outputs. `batch` is what `step` was given.
+
+        `step` returns the outputs, and those that are single numbers also go to TensorBoard.
+        """
+        raise NotImplementedError(f"{type(self).__name__} has no loss")

@@ -1,0 +1,37 @@
+"""What kind of environment a run has. It is decided here, once, and handed down as a value."""
+
+from typing import NamedTuple
+
+from ale_py.env import AtariEnv
+from gymnasium.spaces import Box
+
+from a3c_trainer.environments import ids, spaces
+from a3c_trainer.settings.groups import Environment
+
+
+class Kind(NamedTuple):
+    game: str  # The ROM's name. It is empty unless this is Atari, here or on a remote.
+    has_images: bool
+    is_continuous: bool
+    is_remote: bool
+
+    @classmethod
+    def of(cls, env: spaces.Env, settings: Environment) -> "Kind":
+        """From the unwrapped environment, and the wrapped one's spaces."""
+        game = ids.game_of(env.spec) or str(env.metadata.get("atari_game", ""))
+        if settings.unwrap and isinstance(env.unwrapped, AtariEnv):
+            game = game or env.unwrapped._game
+        has_images = any(part.is_image for part in spaces.parts_of(env.observation_space))
+        return cls(
+            game=game,
+            has_images=has_images and not settings.flatten,
+            is_continuous=isinstance(env.action_space, Box),
+            is_remote=settings.is_remote,
+        )
+
+    def rows(self, preset: str) -> list[str]:
+        """Those that apply, in a table of defaults."""
+        if preset == "classic":
+            return ["any", "classic", *["classic atari"] * bool(self.game)]
+        sees = "vector" if not self.has_images else "atari" if self.game else "image"
+        return ["any", sees, *["continuous"] * self.is_continuous, *["remote"] * self.is_remote]

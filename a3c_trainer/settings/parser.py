@@ -1,0 +1,82 @@
+"""Command lines, with a flag made from each field of a group of settings."""
+
+import argparse
+import contextlib
+import json
+import re
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NoReturn
+
+from msgspec import inspect
+
+from a3c_trainer.errors import UsageError, suggest
+from a3c_trainer.settings.fields import HUGE, Field, Group, fields_of, flag_of
+
+_DERIVED = {"num_workers": "the usable CPUs", "envs_per_worker": "its share of --total-envs"}
+
+
+class Parser(argparse.ArgumentParser):
+    """Its errors are one line, with no page of usage around them."""
+
+    def error(self, message: str) -> NoReturn:
+        if unknown := re.match(r"unrecognized arguments: (-[^\s=]+)", message):
+            message += suggest(unknown[1], self._option_string_actions)
+        raise UsageError(f"{message} (see --help)")
+
+    def add_settings(self, group: type[Group], title: str = "") -> None:
+        """Only the flags that are typed get a value, since a resume must know which they are."""
+        section = self.add_argument_group(title or str(group.__doc__).rstrip("."))
+        for name, field in fields_of(group).items():
+            if field.has_flag and flag_of(name) not in self._option_string_actions:
+                default = _DERIVED.get(name, "none" if field.default is None else field.default)
+                section.add_argument(
+                    *filter(None, [field.about.get("alias"), flag_of(name)]),
+                    default=argparse.SUPPRESS,
+                    help=f"{field.about.get('help', '')} (default: {default})".replace("%", "%%"),
+                    **_reader_of(field),
+                )
+
+
+def whole_number(least: int) -> Callable[[str], int]:
+    def read(text: str) -> int:
+        number = _number(text)
+        if isinstance(number, str) or not least <= number <= HUGE or number % 1:
+            raise argparse.ArgumentTypeError(f"must be a whole number from {least}, not {text!r}")
+        return int(number)
+
+    return read
+
+
+def read_json(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise argparse.ArgumentTypeError(
+            f"""not valid JSON ({error}); write it as '{{"name": 1}}'"""
+        ) from None
+
+
+def _reader_of(field: Field) -> dict[str, Any]:
+    def parsed(read: Callable[[str], Any], text: str) -> Any:
+        return field.parse(read(text))
+
+    match field.type:
+        case inspect.BoolType():
+            return {"action": argparse.BooleanOptionalAction}
+        case inspect.IntType() | inspect.FloatType():
+            is_whole = isinstance(field.type, inspect.IntType)
+            return {"type": partial(parsed, _number), "metavar": "N" if is_whole else "X"}
+        case inspect.LiteralType(values=values):
+            return {"type": field.parse, "choices": values}
+        case inspect.StrType():
+            return {"type": field.parse, "metavar": field.about.get("metavar")}
+    return {"type": partial(parsed, read_json), "metavar": "JSON"}
+
+
+def _number(text: str) -> float | str:
+    """As Python spells it, so 1_000 and .5 will do. Other text stays, to be refused by name."""
+    for read in (int, float):
+        with contextlib.suppress(ValueError):
+            return read(text)
+    return "none" if text.lower() == "none" else text

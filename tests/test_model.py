@@ -1,0 +1,53 @@
+"""The networks."""
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from a3c_trainer import model
+from a3c_trainer.environments.spaces import Layout
+from a3c_trainer.rl.trajectory import Params
+from a3c_trainer.settings.groups import Model
+from tests.support.agent import Agent
+
+
+def test_the_classic_network_is_the_originals():
+    agent = Agent("PongDeterministic-v3", ["classic", "classic atari"], preset="classic")
+    convs = (9 * 32 + 32) + 3 * (9 * 32 * 32 + 32)
+    assert agent.store.weights.size == convs + (288 + 256 + 1) * 4 * 256 + 257 * 6 + 257
+    *_, lstm_bias, policy, _, value, _ = agent.network.initial
+    assert lstm_bias.reshape(4, 256).mean(axis=1).tolist() == [0, 1, 0, 0]
+    np.testing.assert_allclose(np.linalg.norm(policy, axis=0), 0.01, rtol=1e-5)
+    np.testing.assert_allclose(np.linalg.norm(value, axis=0), 1, rtol=1e-5)
+    assert (agent.algorithm.replay.gradients, agent.algorithm.replay.pieces) == (1, 1)
+
+
+def test_the_network_sees_the_newest_frame_and_the_changes_since_the_others():
+    assert model.differences(tf.constant([[1.0, 3.0, 7.0]])).numpy().tolist() == [[6, 4, 7]]
+
+
+def test_one_image_alone_is_valued_as_it_is_in_a_batch():
+    agent = Agent("PongDeterministic-v3", envs_per_worker=1, normalise=False)
+    trajectory = agent.trajectory()
+    values = agent.network(agent.params(), trajectory.observations).values
+    assert np.ptp(values) > 1e-3
+    np.testing.assert_allclose(trajectory.values, values, atol=1e-5)
+
+
+def test_another_head_takes_any_input_and_reads_its_weights_from_the_parameters():
+    def heads():
+        critic = keras.Sequential([keras.Input([5]), keras.layers.Dense(1)])
+        return {"policy": 2, "guess": 3, "q": critic}
+
+    network = model.Network(Layout([], 4, 1), Model(hidden_size=8, normalise=False), heads, seed=0)
+    # With no value head, there is only one body.
+    assert [w.shape for w in network.initial[::2]] == [(4, 8), (8, 8), (8, 2), (8, 3), (5, 1)]
+    flat = tf.concat([tf.zeros(sum(w.size for w in network.initial) - 6), tf.range(6.0)], 0)
+    params = Params(flat, None, None, None, None, 0)
+    outputs = network(params, tf.fill([1, 1, 4], 2.0))
+    assert network.head(params, "guess", outputs.features).shape == (1, 1, 3)
+    q = network.head(params, "q", tf.concat([outputs.inputs[0], [[10.0]]], 1))
+    assert (
+        q.numpy().tolist() == [[2 * (0 + 1 + 2 + 3) + 10 * 4 + 5]]
+        and not outputs.values.numpy().any()
+    )
