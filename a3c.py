@@ -5,20 +5,18 @@ of each to the parameter server. In plain A3C, the one minibatch is the trajecto
 """
 
 import math
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple
+from typing import Annotated, Any, ClassVar, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from a3c_trainer.algorithms.base import Algorithm, Context, Loss
+from a3c_trainer.algorithms.loops import Optimiser
 from a3c_trainer.rl.returns import generalised_advantages
 from a3c_trainer.rl.trajectory import Arrays, Floats, Params, Trajectory, unprefixed
 from a3c_trainer.settings.defaults import Defaults
 from a3c_trainer.settings.fields import setting
 from a3c_trainer.system.lazy import Tensor, tf
-
-if TYPE_CHECKING:
-    from a3c_trainer.algorithms.loops import Optimiser
 
 PRIORITY_FLOOR = 0.2  # Of the mean advantage, so that every step has a chance.
 PRIORITY_CORRECTION = 0.5  # Beta in Schaul et al. (2016): 1 would undo all of the bias.
@@ -78,7 +76,7 @@ class A3C(Algorithm):
         super().__init__(settings, context)
         self.replay = Replay(settings, context)
 
-    def learn(self, trajectory: Trajectory, optimiser: "Optimiser") -> None:
+    def learn(self, trajectory: Trajectory, optimiser: Optimiser) -> None:
         for draw in self.replay.add(trajectory, self._late_decay(optimiser.params.version)):
             batch = self.replay.minibatch(draw)
             params = optimiser.pull()

@@ -28,6 +28,11 @@ def main(arguments: list[str]) -> int:
     return launch_with(arguments)
 
 
+def for_fit(arguments: list[str]) -> int:
+    processes.signal_when_parent_dies(signal.SIGTERM)  # A notebook's kernel may be restarted.
+    return main(arguments)
+
+
 def launch_with(arguments: list[str]) -> int:
     started = time.monotonic()
     command = flags.parse(arguments)

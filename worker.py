@@ -4,6 +4,7 @@ python worker.py --log-dir /tmp/pong --job-name worker --task 1
 """
 
 import faulthandler
+import importlib
 import os
 import random
 import signal
@@ -36,10 +37,19 @@ _dying = threading.RLock()
 def main(arguments: list[str]) -> int:
     passwords.hide(arguments)
     run, name = parse(arguments)
-    heartbeat = Heartbeat.inherited()
-    if heartbeat is None:  # The user started us: become a keeper, which runs this command again.
-        return Keeper(run, name, by_hand=True).run()
+    if heartbeat := Heartbeat.inherited():
+        carry_out(run, name, heartbeat)
+    # The user started us: become a keeper, which runs this command again.
+    return Keeper(run, name, by_hand=True).run()
 
+
+def helper(arguments: list[str]) -> NoReturn:
+    heartbeat = Heartbeat.inherited()
+    assert heartbeat
+    carry_out(RunDir(arguments[0]), arguments[1], heartbeat)
+
+
+def carry_out(run: RunDir, name: str, heartbeat: Heartbeat) -> NoReturn:
     prepare_to_die(signal.SIGTERM if name == "ps" else signal.SIGKILL)
     machine.limit_blas_threads()
     try:
@@ -49,6 +59,8 @@ def main(arguments: list[str]) -> int:
             serve_parameters(run, launch, heartbeat)
         elif name == "learner":
             learn(run, launch, heartbeat)
+        elif module := processes.HELPERS.get(name):
+            importlib.import_module(f"a3c_trainer.{module}").serve(run, launch, heartbeat)
         else:
             work(run, launch, name, heartbeat)
     except BaseException as error:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from a3c_trainer.errors import INTERRUPTED, RunError, UsageError
 from a3c_trainer.logdir import passwords
 from a3c_trainer.logdir.rundir import RunDir
-from a3c_trainer.settings.groups import MAX_EPISODE_STEPS, Environment
+from a3c_trainer.settings.groups import Environment, Playing
 from a3c_trainer.system import tensorflow_setup
 
 if TYPE_CHECKING:
@@ -75,16 +75,8 @@ def fit(env_id: str, log_dir: Place, **settings: Any) -> Result:
 
 def load(log_dir: Place, checkpoint: Place | int = "latest") -> "Policy":
     """The policy of a live or an ended run. `checkpoint` is latest, best, a step, or a file."""
-    from a3c_trainer.logdir.checkpoint import load_named
-
-    run = RunDir(os.fspath(log_dir))
-    settings, saved = run.read_settings(), load_named(run, str(checkpoint))
-    passwords.recall(run)
     tensorflow_setup.be_a_guest()
-    tensorflow_setup.load()
-    from a3c_trainer.evaluation.policy import Policy
-
-    return Policy(settings, saved)
+    return policy_of(RunDir(os.fspath(log_dir)), str(checkpoint))
 
 
 def evaluate(
@@ -93,35 +85,19 @@ def evaluate(
     *,
     greedy: bool = False,
     seed: int = 0,
-    max_episode_steps: int = MAX_EPISODE_STEPS,
+    max_episode_steps: int = Playing().max_episode_steps,
     video: Place | None = None,
 ) -> "Evaluation":
     """Play whole episodes with a policy, or with the latest one in a log directory."""
-    counts = (
-        ("episodes", episodes, 1),
-        ("seed", seed, 0),
-        ("max_episode_steps", max_episode_steps, 1),
-    )
-    for name, value, least in counts:
-        if not hasattr(value, "__index__") or value < least:
-            raise UsageError(f"{name} must be a whole number from {least}, not {value!r}")
     from a3c_trainer.evaluation import screens
 
-    path = None if video is None else Path(video).expanduser()
-    if path:
-        screens.require_video(path)
-    if isinstance(policy, str | os.PathLike):
-        policy = load(policy)
+    counts = {"episodes": episodes, "seed": seed, "max_episode_steps": max_episode_steps}
+    how = Playing.parse({**counts, "greedy": bool(greedy), "video": video})
+    screens.require(how)
+    policy = load(policy) if isinstance(policy, str | os.PathLike) else policy
     from a3c_trainer.evaluation import episodes as playing
 
-    return playing.evaluate(
-        policy,
-        episodes,
-        greedy=greedy,
-        seed=int(seed),
-        max_episode_steps=max_episode_steps,
-        video=path,
-    )
+    return playing.evaluate(policy, how)
 
 
 def connect(
@@ -136,6 +112,21 @@ def connect(
     if not settings.is_remote or "," in (remote or ""):
         raise UsageError("connect takes a gym-core, browser or flashgames id, and one remote")
     return env.for_run(settings, {})
+
+
+def policy_of(run: RunDir, checkpoint: str, working_dir: str | None = None) -> "Policy":
+    from a3c_trainer.logdir.checkpoint import load_named
+
+    settings, saved = run.read_settings(), load_named(run, checkpoint)  # First, to refuse quickly.
+    # The user's modules may have moved, with the run, to where it is now used.
+    settings = settings.replace(import_paths=[*settings.env.import_paths, os.getcwd()])
+    passwords.recall(run)
+    if working_dir and os.access(working_dir, os.X_OK):
+        os.chdir(working_dir)
+    tensorflow_setup.load(quietly=True)
+    from a3c_trainer.evaluation.policy import Policy
+
+    return Policy(settings, saved)
 
 
 def _own_import_paths() -> list[Path]:

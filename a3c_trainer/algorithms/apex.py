@@ -4,13 +4,14 @@ The learner draws from that by priority, and does n-step double Q-learning with 
 The network is A3C's, read as a duelling one: its policy's head gives the actions' advantages.
 """
 
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 from gymnasium.spaces import Discrete
 from numpy.typing import NDArray
 
 from a3c_trainer.algorithms.base import Algorithm, Context, Loss
+from a3c_trainer.algorithms.loops import Optimiser
 from a3c_trainer.errors import UsageError
 from a3c_trainer.nn.compiled import Compiled
 from a3c_trainer.rl.replay import PrioritisedReplay, Transitions
@@ -20,9 +21,6 @@ from a3c_trainer.settings.defaults import Defaults
 from a3c_trainer.settings.fields import setting
 from a3c_trainer.system import machine
 from a3c_trainer.system.lazy import Tensor, tf
-
-if TYPE_CHECKING:
-    from a3c_trainer.algorithms.loops import Optimiser
 
 EXPLORATION_SPREAD = 7  # The paper's alpha.
 EVALUATION_EPSILON = 0.001
@@ -82,7 +80,7 @@ class ApeX(Algorithm):
         errors /= params.value_scale if params.value_scale else 1
         return trajectory._replace(extras={**trajectory.extras, "td_errors": errors})
 
-    def learn(self, trajectory: Trajectory, optimiser: "Optimiser") -> None:
+    def learn(self, trajectory: Trajectory, optimiser: Optimiser) -> None:
         settings, replay = self.settings, self.replay
         errors = trajectory.extras.pop("td_errors")
         replay.add(

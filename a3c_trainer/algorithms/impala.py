@@ -5,19 +5,17 @@ as well for trajectories that are replayed, so each is learned from `--reuse` ti
 """
 
 import collections
-from typing import TYPE_CHECKING, Annotated, ClassVar
+from typing import Annotated, ClassVar
 
 import numpy as np
 
 from a3c_trainer.a3c import standardised
 from a3c_trainer.algorithms.base import Algorithm, Context, Loss
+from a3c_trainer.algorithms.loops import Optimiser
 from a3c_trainer.rl.trajectory import Params, Trajectory
 from a3c_trainer.settings.defaults import Defaults
 from a3c_trainer.settings.fields import setting
 from a3c_trainer.system.lazy import Tensor, tf
-
-if TYPE_CHECKING:
-    from a3c_trainer.algorithms.loops import Optimiser
 
 
 class Impala(Algorithm):
@@ -55,7 +53,7 @@ class Impala(Algorithm):
         self._replay = collections.deque[Trajectory](maxlen=capacity)
         self._owed = 0.0  # Gradients.
 
-    def learn(self, trajectory: Trajectory, optimiser: "Optimiser") -> None:
+    def learn(self, trajectory: Trajectory, optimiser: Optimiser) -> None:
         self._unseen.extend(trajectory.split())
         self._owed += self.settings.reuse * (len(trajectory.state) / self._width)
         while self._owed >= 1:

@@ -16,7 +16,6 @@ from collections.abc import Callable
 from typing import Any, NoReturn
 
 import numpy as np
-import tensorflow as tf
 
 from a3c_trainer.algorithms.base import Algorithm
 from a3c_trainer.environments.vector import VectorEnv
@@ -25,6 +24,7 @@ from a3c_trainer.nn.compiled import Compiled
 from a3c_trainer.ps.client import Client
 from a3c_trainer.ps.messages import MAX_SCALARS, TAG
 from a3c_trainer.rl.trajectory import Arrays, Params, Rollout, Trajectory
+from a3c_trainer.system.lazy import Tensor, tf
 
 
 class Optimiser:
@@ -54,7 +54,7 @@ class Optimiser:
         """Put arrays in `state`. They go to the server with the next step, for its checkpoints."""
         self._server.keep({name: np.array(array) for name, array in arrays.items()})
 
-    def _differentiate(self, params: Params, batch: Any) -> tuple[tf.Tensor, dict[str, tf.Tensor]]:
+    def _differentiate(self, params: Params, batch: Any) -> tuple[Tensor, dict[str, Tensor]]:
         with tf.GradientTape() as tape:
             tape.watch(params.flat)
             match self._algorithm.loss(params, *batch):
@@ -119,7 +119,7 @@ class Runner(threading.Thread):
         arrays |= {"state": first_state, "after_gap": np.zeros(len(first_state), np.float32)}
         return Rollout(Trajectory.from_arrays(arrays), version, envs.take_episodes())
 
-    def _one_step(self, params: Params, observations: tf.Tensor, state: tf.Tensor) -> list[Any]:
+    def _one_step(self, params: Params, observations: Tensor, state: Tensor) -> list[Any]:
         outputs = self._algorithm.network(params, observations[None], state)
         return [outputs.policy[0], outputs.values[0], outputs.state]
 

@@ -1,15 +1,18 @@
 """From `--algo` to an algorithm and its network. Ours are loaded in the same way as a user's."""
 
-from typing import Protocol
+from typing import TYPE_CHECKING
 
-import numpy as np
+from numpy.random import Generator
 
 from a3c_trainer.algorithms.base import Algorithm, Context
-from a3c_trainer.environments.spaces import Layout, Space
 from a3c_trainer.errors import UsageError, suggest
 from a3c_trainer.settings.fields import Field, fields_of
 from a3c_trainer.settings.groups import FIELDS, Settings
 from a3c_trainer.system import imports
+
+if TYPE_CHECKING:
+    from a3c_trainer.environments.vector import VectorEnv
+    from a3c_trainer.envs import Preprocessed
 
 BUILT_IN = {
     "a3c": "a3c_trainer.a3c:A3C",
@@ -35,15 +38,8 @@ def built_in_fields(first: str = "a3c") -> dict[str, Field]:
     return {name: field for group in groups for name, field in fields_of(group).items()}
 
 
-class Spaces(Protocol):
-    """A preprocessed environment has these, and so does a vector of them."""
-
-    layout: Layout
-    action_space: Space
-
-
 def create(
-    settings: Settings, env: Spaces, rng: np.random.Generator, worker: int | None = None
+    settings: Settings, env: "Preprocessed | VectorEnv", rng: Generator, worker: int | None = None
 ) -> Algorithm:
     """Without its network, so without TensorFlow."""
     run, algorithm = settings.run, load(settings.run.algo, settings.env.import_paths)
@@ -67,7 +63,7 @@ def create(
 
 
 def build(
-    settings: Settings, env: Spaces, rng: np.random.Generator, worker: int | None = None
+    settings: Settings, env: "Preprocessed | VectorEnv", rng: Generator, worker: int | None = None
 ) -> Algorithm:
     from a3c_trainer.model import Network
 

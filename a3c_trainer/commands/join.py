@@ -5,6 +5,7 @@ import json
 import os
 import signal
 import sys
+from typing import Annotated
 
 from a3c_trainer.errors import UsageError
 from a3c_trainer.launch import probe
@@ -12,12 +13,18 @@ from a3c_trainer.logdir.joinkey import JoinKey
 from a3c_trainer.multihost.host import Host
 from a3c_trainer.multihost.uplink import Uplink
 from a3c_trainer.settings import addresses
+from a3c_trainer.settings.fields import Group, setting
 from a3c_trainer.settings.groups import MAX_WORKERS, Settings
-from a3c_trainer.settings.parser import Parser, whole_number
+from a3c_trainer.settings.parser import Parser
 from a3c_trainer.supervisor import processes
 from a3c_trainer.system import machine
 
-WAIT_SECONDS = 10
+
+class Joining(Group, frozen=True):
+    """This machine's part."""
+
+    num_workers: Annotated[int, setting("its workers", 1, MAX_WORKERS, alias="-w")] | None = None
+    wait: Annotated[int, setting("seconds to wait for the run's first answer", 1)] = 10
 
 
 def main(arguments: list[str]) -> int:
@@ -27,35 +34,20 @@ def main(arguments: list[str]) -> int:
     )
     parser.add_argument("address", metavar="HOST:PORT")
     parser.add_argument("--key-file", required=True, metavar="FILE", help="the run's join.key")
-    parser.add_argument(
-        "-w",
-        "--num-workers",
-        type=whole_number(1),
-        metavar="N",
-        help="(default: the usable CPUs)",
-    )
-    parser.add_argument(
-        "--wait",
-        type=whole_number(1),
-        default=WAIT_SECONDS,
-        metavar="S",
-        help=f"seconds to wait for the run's first answer (default: {WAIT_SECONDS})",
-    )
+    parser.add_settings(Joining)
     given = parser.parse_args(arguments)
+    how = Joining.parse(vars(given))
     addresses.host_and_port(given.address, "the run's address")
     key = JoinKey.read(given.key_file)
     if os.stat(os.path.expanduser(given.key_file)).st_mode & 0o077:
         print(f"warning: other users can read {given.key_file}: chmod it to 600", file=sys.stderr)
-    workers = given.num_workers or machine.default_workers()
-    if workers > MAX_WORKERS:
-        raise UsageError(f"--num-workers must be from 1 to {MAX_WORKERS}, not {workers}")
-    machine.require_memory(workers)
-    return _join(given.address, key, workers, given.wait)
+    machine.require_memory(workers := how.num_workers or machine.default_workers())
+    return _join(given.address, key, workers, how.wait)
 
 
 def from_ray(_: list[str]) -> int:
     orders = json.load(sys.stdin)
-    return _join(orders["gate"], JoinKey(*orders["key"]), orders["name"], WAIT_SECONDS)
+    return _join(orders["gate"], JoinKey(*orders["key"]), orders["name"], Joining().wait)
 
 
 def _join(address: str, key: JoinKey, wants: int | str, wait: float) -> int:
@@ -64,11 +56,8 @@ def _join(address: str, key: JoinKey, wants: int | str, wait: float) -> int:
     with contextlib.closing(Uplink(address, key)) as uplink:
         invitation = uplink.knock(wait)
         # The run's paths and remotes are its own. Here, a worker starts a remote for itself.
-        values = invitation["settings"] | {
-            "import_paths": machine.import_paths_here(),
-            "remotes": None,
-        }
-        settings = Settings.parse(values)
+        here = {"import_paths": machine.import_paths_here(), "remotes": None}
+        settings = Settings.parse(values := invitation["settings"] | here)
         env_id, theirs = settings.env.env_id, settings.env.spaces
         try:
             ours = probe.ask(probe.Request(values, is_new=False)).values["spaces"]

@@ -19,16 +19,13 @@ COMMANDS = {
     "join": ("commands.join", "main", "add this machine's workers to a run elsewhere"),
     "serve": ("commands.serve", "main", "host an environment in real time, over VNC"),
     "worker": ("worker", "main", "run one process in this shell; the same as worker.py"),
-    "_supervise": ("commands.internal", "supervise", ""),
-    "_keep": ("commands.internal", "keep", ""),
-    "_tensorboard": ("commands.internal", "tensorboard", ""),
-    "_view": ("commands.internal", "view", ""),
+    "_fit": ("train", "for_fit", ""),
+    "_probe": ("launch.probe", "answer", ""),
+    "_supervise": ("launch.lifecycle", "supervise_detached", ""),
+    "_keep": ("supervisor.keeper", "main", ""),
+    "_helper": ("worker", "helper", ""),
     "_remote": ("commands.serve", "for_worker", ""),
-    "_gate": ("commands.internal", "gate", ""),
-    "_ray": ("commands.internal", "ray", ""),
     "_join_from_ray": ("commands.join", "from_ray", ""),
-    "_fit": ("commands.internal", "fit", ""),
-    "_probe": ("commands.internal", "probe", ""),
 }
 
 

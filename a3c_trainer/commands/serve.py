@@ -13,15 +13,16 @@ import tempfile
 import threading
 import traceback
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import msgspec
 
 from a3c_trainer.errors import INTERRUPTED, RunError, UsageError
 from a3c_trainer.logdir import passwords
 from a3c_trainer.settings.addresses import Remote
+from a3c_trainer.settings.fields import Group, setting
 from a3c_trainer.settings.groups import Environment
-from a3c_trainer.settings.parser import Parser, read_json, whole_number
+from a3c_trainer.settings.parser import Parser
 from a3c_trainer.supervisor import processes
 from a3c_trainer.system import machine
 
@@ -31,6 +32,15 @@ if TYPE_CHECKING:
 LOOPBACK = "127.0.0.1"
 
 
+class Serving(Group, frozen=True):
+    """The server."""
+
+    env_kwargs: Annotated[dict[str, Any], setting("for the environment's constructor")] = {}  # noqa: RUF012
+    host: Annotated[str, setting("to listen on")] = LOOPBACK
+    vnc_port: Annotated[int, setting("0 takes a free one", 0, 65535)] = 5900
+    rewarder_port: Annotated[int, setting("0 takes a free one", 0, 65535)] = 15900
+
+
 def main(arguments: list[str]) -> int:
     parser = Parser(
         prog="a3c serve",
@@ -38,12 +48,9 @@ def main(arguments: list[str]) -> int:
         f"password is that in ${passwords.VARIABLE}, or else {passwords.WELL_KNOWN}.",
     )
     parser.add_argument("env_id", metavar="ENV_ID", help="a Gymnasium, gym-core or browser id")
-    parser.add_argument("--env-kwargs", type=read_json, default={}, metavar="JSON")
-    parser.add_argument("--host", default=LOOPBACK, help=f"to listen on (default: {LOOPBACK})")
-    for name, port in (("--vnc-port", 5900), ("--rewarder-port", 15900)):
-        about = f"0 takes a free one (default: {port})"
-        parser.add_argument(name, type=whole_number(0), default=port, metavar="P", help=about)
+    parser.add_settings(Serving)
     given = parser.parse_args(arguments)
+    how = Serving.parse(vars(given))
     settings = Environment.parse({**vars(given), "import_paths": [os.getcwd()]})
     if not settings.is_remote:
         module, colon, name = settings.env_id.rpartition(":")
@@ -58,12 +65,12 @@ def main(arguments: list[str]) -> int:
         print(
             f"  watch:   a VNC viewer at {remote.host}:{remote.vnc_port}, with {passwords.hint()}"
         )
-        kwargs = ["--env-kwargs", json.dumps(given.env_kwargs)] if given.env_kwargs else []
+        kwargs = ["--env-kwargs", json.dumps(how.env_kwargs)] if how.env_kwargs else []
         words = ["--env-id", settings.env_id, *kwargs, "--remotes", str(remote)]
         print(f"  train:   {shlex.join(words)}")
 
-    serve.require_fit_password(given.host)
-    listeners = [serve.listen(given.host, port) for port in (given.vnc_port, given.rewarder_port)]
+    serve.require_fit_password(how.host)
+    listeners = [serve.listen(how.host, port) for port in (how.vnc_port, how.rewarder_port)]
     scratch = tempfile.mkdtemp(prefix="a3c-")
     _serve(settings, listeners, scratch, announce, lambda e: print(f"error: {e}", file=sys.stderr))
 

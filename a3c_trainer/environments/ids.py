@@ -59,6 +59,13 @@ def make(spec: EnvSpec, users_kwargs: dict[str, Any], **more: Any) -> gym.Env[An
         raise
 
 
+def render(env: gym.Env[Any, Any]) -> Any:
+    try:
+        return env.render()
+    except gym.error.DependencyNotInstalled as error:
+        raise UsageError(str(error)) from None
+
+
 def _unversioned(spec: EnvSpec) -> str:
     return get_env_id(spec.namespace, spec.name, None)
 

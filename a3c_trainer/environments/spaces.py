@@ -112,6 +112,11 @@ def pixel_range(space: Box) -> tuple[float, float]:
     return (black, white) if black < white else (0.0, 255.0)
 
 
+def as_rgb(pixels: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    pixels = np.atleast_3d(pixels)
+    return pixels[..., :3] if pixels.shape[2] >= 3 else pixels[..., [-1] * 3]
+
+
 def choices_of(space: Discrete[Any] | MultiDiscrete | MultiBinary) -> NDArray[np.int64]:
     """How many values each element can take."""
     if isinstance(space, MultiBinary):

@@ -11,6 +11,7 @@ from a3c_trainer.environments.vector import checked_reward
 from a3c_trainer.errors import EnvError, RunError
 from a3c_trainer.evaluation import screens
 from a3c_trainer.evaluation.policy import Policy
+from a3c_trainer.settings.groups import Playing
 from a3c_trainer.system.seeding import seeded
 
 
@@ -25,7 +26,7 @@ class Evaluation:
 
 
 @dataclasses.dataclass
-class Playing:
+class Episode:
     """An episode so far."""
 
     score: float = 0.0
@@ -34,16 +35,9 @@ class Playing:
     is_cut: bool = False
 
 
-def play(
-    policy: Policy,
-    *,
-    seed: int | None,
-    max_episode_steps: int,
-    greedy: bool = False,
-    video: Path | None = None,
-    visualise: bool = False,
-) -> Generator[Playing, None, None]:
+def play(policy: Policy, how: Playing) -> Generator[Episode, None, None]:
     """The episode in progress, after each step, for ever."""
+    video, visualise = how.video and Path(how.video).expanduser(), how.visualise
     can_render = "rgb_array" in policy.render_modes
     shows_itself = visualise and not video and not can_render and "human" in policy.render_modes
     kwargs = {}
@@ -52,6 +46,7 @@ def play(
     with contextlib.ExitStack() as closing:
         env = closing.enter_context(policy.make_env(**kwargs))
         fps, shown_on = screens.frames_per_second(env), []
+        seed: int | None = how.seed
         if video:
             shown_on.append(closing.enter_context(screens.video(video, fps)))
         if visualise and not shows_itself:
@@ -59,12 +54,12 @@ def play(
         while True:
             observation, _ = env.reset(seed=seed)
             policy.reset(seed)
-            episode, seed = Playing(), None  # The streams go on from the first seed.
+            episode, seed = Episode(), None  # The streams go on from the first seed.
             while not episode.has_ended:
-                observation, reward, *endings, _ = env.step(policy.act(observation, greedy))
+                observation, reward, *endings, _ = env.step(policy.act(observation, how.greedy))
                 episode.score += checked_reward(reward)
                 episode.length += 1
-                episode.is_cut = episode.length >= max_episode_steps and not any(endings)
+                episode.is_cut = episode.length >= how.max_episode_steps and not any(endings)
                 episode.has_ended = episode.is_cut or any(endings)
                 if shows_itself:
                     env.render()
@@ -75,34 +70,18 @@ def play(
 
 
 def evaluate(
-    policy: Policy,
-    episodes: int,
-    *,
-    greedy: bool,
-    seed: int,
-    max_episode_steps: int,
-    video: Path | None,
-    visualise: bool = False,
-    on_step: Callable[[int, Playing], None] = lambda done, episode: None,
+    policy: Policy, how: Playing, on_step: Callable[[int, Episode], None] = lambda *_: None
 ) -> Evaluation:
-    steps = play(
-        policy,
-        seed=seed,
-        max_episode_steps=max_episode_steps,
-        greedy=greedy,
-        video=video,
-        visualise=visualise,
-    )
-    played: list[Playing] = []
-    try:
-        with seeded(seed), contextlib.closing(steps):  # An environment may use global generators.
-            while len(played) < episodes:
+    played: list[Episode] = []
+    try:  # An environment may use the global generators, so they are seeded too.
+        with seeded(how.seed), contextlib.closing(play(policy, how)) as steps:
+            while len(played) < how.episodes:
                 episode = next(steps)
                 if episode.has_ended:
                     played.append(episode)
                 on_step(len(played), episode)
     except KeyboardInterrupt:
-        if not (visualise and played):  # Closing the window is a way to say "enough".
+        if not (how.visualise and played):  # Closing the window is a way to say "enough".
             raise
     except EnvError as error:
         raise RunError(f"{policy.env_id}, in episode {len(played) + 1}: {error}") from None

@@ -24,8 +24,6 @@ class Policy:
 
     def __init__(self, settings: Settings, saved: Checkpoint | None = None) -> None:
         """Without a checkpoint, it must be given `params` before it acts."""
-        # The user's modules may have moved, with the run, to where it is now used.
-        settings = settings.replace(import_paths=[*settings.env.import_paths, os.getcwd()])
         self._settings, self.env_id = settings.env, settings.env.env_id
         self._rng = np.random.default_rng()
         with self.make_env() as raw:

@@ -7,7 +7,6 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
 from PIL import Image
 
@@ -15,8 +14,8 @@ from a3c_trainer.environments import ids, spaces
 from a3c_trainer.environments.spaces import Env
 from a3c_trainer.envs import Frames, Pixels
 from a3c_trainer.errors import EnvError, UsageError
-from a3c_trainer.settings.groups import Environment
-from a3c_trainer.system import imports
+from a3c_trainer.settings.groups import Environment, Playing
+from a3c_trainer.system import imports, machine
 
 CODECS = {".mp4": ("libx264", "yuv420p"), ".gif": ("gif", "pal8")}
 MAX_GIF_FPS = 50  # Browsers slow a faster one down to 10.
@@ -34,11 +33,7 @@ def frames_per_second(env: Env) -> float:
 def picture_of(env: Env, observation: Any, can_render: bool) -> Pixels:
     """What the environment draws, or else an image that it observes."""
     if can_render:
-        try:
-            drawn = env.render()
-        except gym.error.DependencyNotInstalled as error:
-            raise UsageError(str(error)) from None
-        pixels = np.asarray(drawn)
+        pixels = np.asarray(ids.render(env))
         if pixels.ndim not in (2, 3) or np.atleast_3d(pixels).shape[2] > spaces.MAX_CHANNELS:
             raise EnvError(f"render() gave shape {pixels.shape}, not height x width x colours")
         if pixels.dtype.kind == "f" and pixels.max() <= 1:
@@ -53,8 +48,7 @@ def picture_of(env: Env, observation: Any, can_render: bool) -> Pixels:
                 "'rgb_array' in metadata['render_modes']"
             )
         pixels = Frames(images[0], Environment(), game="").as_bytes(images[0].of(observation))
-    pixels = np.atleast_3d(pixels)
-    return pixels[..., :3] if pixels.shape[2] >= 3 else pixels[..., [-1] * 3]
+    return spaces.as_rgb(pixels)
 
 
 @contextlib.contextmanager
@@ -86,7 +80,12 @@ def video(path: Path, fps: float) -> Iterator[Screen]:
         yield add
 
 
-def require_video(path: Path) -> None:
+def require(how: Playing) -> None:
+    if how.visualise:
+        machine.require_display()
+    if how.video is None:
+        return
+    path = Path(how.video).expanduser()
     if path.suffix.lower() not in CODECS:
         raise UsageError(f"the name of a video must end in .mp4 or .gif, and {path.name} does not")
     if path.is_dir() or not os.access(path if path.exists() else path.parent, os.W_OK):

@@ -3,26 +3,34 @@
 It has an environment of its own, so drawing can neither slow a worker down nor kill one.
 """
 
+import signal
 import time
 
-from a3c_trainer.evaluation import episodes
-from a3c_trainer.evaluation.policy import Policy
-from a3c_trainer.logdir.rundir import RunDir
+from a3c_trainer.logdir.rundir import Launch, RunDir
 from a3c_trainer.ps.client import Client
-from a3c_trainer.settings.groups import MAX_EPISODE_STEPS
+from a3c_trainer.settings.groups import Playing
+from a3c_trainer.supervisor import processes
+from a3c_trainer.system import tensorflow_setup
 from a3c_trainer.system.heartbeat import Heartbeat
 
 REFRESH_SECONDS = 1.0
 
 
-def watch(run: RunDir, heartbeat: Heartbeat) -> None:
-    launch, policy = run.read_launch(), Policy(run.read_settings())
-    assert launch
+def serve(run: RunDir, launch: Launch, heartbeat: Heartbeat) -> None:
+    processes.offer_to_oom_killer()
+    tensorflow_setup.load()
+    from a3c_trainer.evaluation.episodes import play
+    from a3c_trainer.evaluation.policy import Policy
+
+    policy, refreshed = Policy(run.read_settings()), 0.0
     server = Client(launch.server_address, launch.run_id, "view", heartbeat.tick)
     while not (params := server.peek()):
         time.sleep(REFRESH_SECONDS)
-    policy.params, refreshed = params, time.monotonic()
-    for _ in episodes.play(policy, seed=None, max_episode_steps=MAX_EPISODE_STEPS, visualise=True):
-        heartbeat.worked()
-        if time.monotonic() - refreshed > REFRESH_SECONDS:
-            policy.params, refreshed = server.peek() or policy.params, time.monotonic()
+    policy.params = params
+    try:
+        for _ in play(policy, Playing(visualise=True)):
+            heartbeat.worked()
+            if time.monotonic() - refreshed > REFRESH_SECONDS:
+                policy.params, refreshed = server.peek() or policy.params, time.monotonic()
+    except KeyboardInterrupt:  # The window was closed, so it must stay stopped.
+        signal.raise_signal(signal.SIGINT)

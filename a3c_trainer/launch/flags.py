@@ -4,7 +4,6 @@ import argparse
 import contextlib
 import functools
 import json
-import os
 from typing import Any, NamedTuple
 
 from a3c_trainer.algorithms import registry
@@ -12,7 +11,7 @@ from a3c_trainer.errors import UsageError
 from a3c_trainer.launch import settings_file
 from a3c_trainer.logdir import passwords
 from a3c_trainer.logdir.rundir import DEFAULT_LOG_DIR, RunDir
-from a3c_trainer.settings.fields import flag_of
+from a3c_trainer.settings.fields import flag_of, plain_value
 from a3c_trainer.settings.groups import GROUPS
 from a3c_trainer.settings.parser import Parser
 from a3c_trainer.system import machine, tensorflow_setup
@@ -70,7 +69,7 @@ def algo_of(given: dict[str, Any]) -> str:
 
 def spelt_out(keywords: dict[str, Any], algo: str) -> list[str]:
     """The flags that give these settings. One of them may be "config"."""
-    plain = {name: _plain(value) for name, value in keywords.items()}
+    plain = {name: plain_value(value) for name, value in keywords.items()}
     words = [f"--config={plain.pop('config')}"] if "config" in plain else []
     for name, value in settings_file.checked(plain, algo).items():
         if isinstance(value, bool):
@@ -79,13 +78,6 @@ def spelt_out(keywords: dict[str, Any], algo: str) -> list[str]:
             text = json.dumps(value) if isinstance(value, dict | list | tuple) else value
             words.append(f"{flag_of(name)}={'none' if value is None else text}")
     return words
-
-
-def _plain(value: Any) -> Any:
-    """Paths as text, and NumPy's numbers as Python's."""
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    return value.tolist() if hasattr(value, "tolist") else value
 
 
 def _parser(is_whole: bool) -> Parser:

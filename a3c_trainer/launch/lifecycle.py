@@ -1,7 +1,6 @@
 """Starting a run in one of the modes, and stopping one."""
 
 import contextlib
-import dataclasses
 import os
 import shlex
 import shutil
@@ -12,6 +11,8 @@ import uuid
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+
+import msgspec
 
 from a3c_trainer.errors import RunError, UsageError
 from a3c_trainer.logdir import joinkey, passwords
@@ -53,7 +54,7 @@ def prepare(
     """Clear away the last launch, and write the files that this one starts from."""
     previous, mark = run.read_launch(), Mark.read(run).at_least(counts)
     # What `a3c status` shows until the server reports.
-    resumed = Status(**vars(mark), updates=counts.get("updates", 0), score=counts.get("score"))
+    resumed = msgspec.convert(counts | msgspec.structs.asdict(mark), Status)
     stop(run)
     sockets = machine.private_directory()
     launch = Launch(
@@ -71,8 +72,8 @@ def prepare(
             joinkey.ensure(run)
         if settings.env.remotes:
             passwords.save(run, settings.env.remotes)
-        status.write(run, dataclasses.asdict(resumed))
-        write_json(run.launch, dataclasses.asdict(launch))
+        status.write(run, resumed)
+        write_json(run.launch, launch)
         _write_script(run.path / "cmd.sh", launch.working_dir, ["train", *flags])
         _write_script(run.path / "kill.sh", "/", ["stop", str(run)])
     except OSError as error:
@@ -113,6 +114,10 @@ def supervise(run: RunDir, lock: int) -> int:
     elif mode != "nohup" and outcome.state == "failed":
         raise _failure(run, outcome)
     return supervisor.exit_code()
+
+
+def supervise_detached(arguments: list[str]) -> int:
+    return supervise(run := RunDir(arguments[0]), run.lock("run"))
 
 
 def detach(run: RunDir, launch: Launch, mode: str) -> Status:

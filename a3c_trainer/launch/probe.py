@@ -62,7 +62,8 @@ def ask(request: Request) -> Resolution:
     return msgspec.convert(found, Resolution)
 
 
-def answer() -> NoReturn:
+def answer(_: list[str]) -> NoReturn:
+    processes.signal_when_parent_dies(signal.SIGKILL)
     request = msgspec.convert(json.load(sys.stdin), Request)
     with open(os.dup(1), "w") as reply:
         os.dup2(2, 1)  # What the environment prints is no part of the answer.

@@ -5,7 +5,6 @@ but answers that one worker in order, so a seed gives the same weights every tim
 """
 
 import contextlib
-import dataclasses
 import os
 import select
 import shutil
@@ -128,7 +127,7 @@ class Desk:
         select.select([link], [], [], 1)
         for message in link.receive():
             if message["kind"] == "status":
-                link.send("status", status=dataclasses.asdict(self._status))
+                link.send("status", status=self._status)
             elif message["kind"] == "stop":
                 self.stopping.set()
                 link.send("done")
@@ -139,8 +138,7 @@ class Desk:
         now = self._status
         pid = None if now.has_ended else os.getpid()
         now.processes = [
-            ProcessStatus(name, pid, now.state, 0, now.steps, now.updates, None, None)
-            for name in ("ps", "w-0")
+            ProcessStatus(name, pid, now.state, 0, now.steps, now.updates) for name in ("ps", "w-0")
         ]
         with contextlib.suppress(OSError):  # The server warns of a failing disk.
-            status.write(self._run, dataclasses.asdict(now))
+            status.write(self._run, now)

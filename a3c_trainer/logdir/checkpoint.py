@@ -1,6 +1,5 @@
 """Checkpoints: one safetensors file each, with the run's counters and a checksum inside."""
 
-import dataclasses
 import hashlib
 import json
 import os
@@ -8,7 +7,7 @@ import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import safetensors.numpy
@@ -25,8 +24,7 @@ class DamagedCheckpoint(Exception):
     pass
 
 
-@dataclasses.dataclass(frozen=True)
-class Checkpoint:
+class Checkpoint(NamedTuple):
     arrays: dict[str, NDArray[Any]]
     state: dict[str, Any]  # As JSON. It has at least "steps".
 

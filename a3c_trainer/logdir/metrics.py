@@ -1,7 +1,6 @@
 """episodes.jsonl and TensorBoard's event files. The parameter server alone writes them."""
 
 import contextlib
-import dataclasses
 import io
 import json
 import os
@@ -25,8 +24,7 @@ from a3c_trainer.system.background import Background, write_all
 _EVENT_FILE = re.compile(r"events\.out\.tfevents\.(\d+)\.a3c")
 
 
-@dataclasses.dataclass(frozen=True)
-class Mark:
+class Mark(msgspec.Struct, frozen=True):
     """How far the logs go. A recovery rolls the weights back, but counts on from here."""
 
     steps: int = 0
@@ -42,7 +40,7 @@ class Mark:
 
     def at_least(self, saved: dict[str, Any]) -> "Mark":
         """`saved` is a checkpoint's state, which may be further on."""
-        return Mark(**{name: max(value, saved.get(name, 0)) for name, value in vars(self).items()})
+        return Mark(*(max(getattr(self, n), saved.get(n, 0)) for n in self.__struct_fields__))
 
 
 class Metrics:
@@ -89,7 +87,7 @@ class Metrics:
         scalars: dict[str, list[float]],
         image: NDArray[np.uint8] | None,
     ) -> None:
-        write_json(self._run.logged, dataclasses.asdict(mark))  # First, so it is never behind.
+        write_json(self._run.logged, mark)  # First, so it is never behind.
         _append(self._run.episodes, "".join(lines).encode())
         values = [Summary.Value(tag=tag, simple_value=np.mean(v)) for tag, v in scalars.items()]
         if image is not None:

@@ -1,7 +1,6 @@
 """The log directory: where everything is, who holds it, and how its files are replaced."""
 
 import contextlib
-import dataclasses
 import fcntl
 import json
 import os
@@ -19,8 +18,7 @@ DEFAULT_LOG_DIR = "/tmp/pong"
 MAX_JSON_BYTES = 16 * 2**20
 
 
-@dataclasses.dataclass(frozen=True)
-class Launch:
+class Launch(msgspec.Struct, frozen=True):
     """What the processes of one launch must agree on, beside the settings."""
 
     run_id: str
@@ -166,8 +164,8 @@ def read_json(path: Path) -> dict[str, Any]:
     return values
 
 
-def write_json(path: Path, values: dict[str, Any], durable: bool = False) -> None:
-    replace_file(path, json.dumps(values, indent=2).encode() + b"\n", durable)
+def write_json(path: Path, values: Any, durable: bool = False) -> None:
+    replace_file(path, json.dumps(msgspec.to_builtins(values), indent=2).encode() + b"\n", durable)
 
 
 def replace_file(path: Path, data: bytes, durable: bool = False, private: bool = False) -> None:

@@ -1,10 +1,11 @@
 """A machine that has joined a run: it keeps its own workers, and reports on them."""
 
-import dataclasses
 import os
 import shutil
 import time
 from typing import Any
+
+import msgspec
 
 from a3c_trainer.errors import INTERRUPTED, RunError
 from a3c_trainer.logdir.rundir import Launch, RunDir, write_json
@@ -14,6 +15,7 @@ from a3c_trainer.supervisor import guests, processes
 from a3c_trainer.supervisor.group import ProcessGroup
 from a3c_trainer.supervisor.launchers import Local
 from a3c_trainer.supervisor.link import Link, Message
+from a3c_trainer.supervisor.member import Member
 from a3c_trainer.supervisor.view import View
 from a3c_trainer.system import machine
 
@@ -48,7 +50,7 @@ class Host:
             inode=run.path.stat().st_ino,
             gate=uplink.address,
         )
-        write_json(run.launch, dataclasses.asdict(here))
+        write_json(run.launch, here)
         self._group = ProcessGroup(run, here, Local(run), self._tell, self._answer)
 
     def run(self) -> int:
@@ -56,7 +58,7 @@ class Host:
         try:
             return self._keep_workers()
         finally:
-            self._uplink.send("report", **self._report(self._described(), is_leaving=True))
+            self._uplink.send("report", **self._report(self._group.workers, is_leaving=True))
             self._group.shut_down("stopped")
             self._view.close()
             shutil.rmtree(self._run.path, ignore_errors=True)
@@ -85,7 +87,7 @@ class Host:
                 heard_at = time.monotonic()
             if time.monotonic() - reported_at > REPORT_SECONDS:
                 reported_at = time.monotonic()
-                self._uplink.send("report", **self._report(self._described()))
+                self._uplink.send("report", **self._report(self._group.workers))
             if (orders := self._uplink.receive()) and orders["kind"] == "report":
                 self._obey(orders)
                 heard_at = time.monotonic()
@@ -104,19 +106,11 @@ class Host:
                 self._group.members[name].restart()
         self._orders = orders
 
-    def _described(self) -> list[dict[str, Any]]:
-        described = [dataclasses.asdict(worker.describe()) for worker in self._group.workers]
-        for death in filter(None, (worker["last_death"] for worker in described)):
-            death["traceback"] = death["traceback"][-TRACEBACK_BUDGET // len(described) :]
-        return described
-
-    def _report(self, workers: list[dict[str, Any]], is_leaving: bool = False) -> dict[str, Any]:
-        return {
-            "run": self._run_id,
-            "wants": self._wants,
-            "processes": workers,
-            "is_leaving": is_leaving,
-        }
+    def _report(self, workers: list[Member], is_leaving: bool = False) -> dict[str, Any]:
+        each = msgspec.to_builtins([worker.describe() for worker in workers])
+        for death in filter(None, (worker["last_death"] for worker in each)):
+            death["traceback"] = death["traceback"][-TRACEBACK_BUDGET // len(each) :]
+        return dict(run=self._run_id, wants=self._wants, processes=each, is_leaving=is_leaving)  # noqa: C408
 
     def _answer(self, link: Link, message: Message) -> None:
         if message["kind"] == "hello":

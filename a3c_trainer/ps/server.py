@@ -1,10 +1,9 @@
 """The parameter server: one message at a time, so no update is ever half applied."""
 
-import dataclasses
 import time
 import uuid
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -30,11 +29,7 @@ WARN_SECONDS = 60.0  # Between two warnings about the same thing.
 SETTLED_SECONDS = 10.0  # A server that has stood this long is not in a crash loop.
 ACTIVE_SECONDS = 30.0  # A worker that has not pulled for longer gives up its share of the pushes.
 MAX_NON_FINITE = 200  # Gradients in a row, until the run counts as diverged.
-
-
-class Tell(Protocol):
-    def __call__(self, kind: str, **fields: Any) -> None:
-        """Send the supervisor a message."""
+Tell = Callable[..., None]  # Sends the supervisor a message: its kind, and its fields.
 
 
 class Request(NamedTuple):
@@ -42,8 +37,7 @@ class Request(NamedTuple):
     message: Any
 
 
-@dataclasses.dataclass
-class Peer:
+class Peer(msgspec.Struct):
     """The latest process to join under a worker's name."""
 
     token: str

@@ -1,6 +1,5 @@
 """What acting produces and learning consumes."""
 
-import dataclasses
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -75,8 +74,7 @@ class Episode(NamedTuple):
     seconds: float
 
 
-@dataclasses.dataclass(frozen=True)
-class Rollout:
+class Rollout(NamedTuple):
     """A trajectory, and what the run counts of it."""
 
     trajectory: Trajectory

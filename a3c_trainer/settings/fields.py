@@ -1,6 +1,7 @@
 """How a setting is declared, and how a value from a flag, a file or a keyword becomes its type."""
 
 import functools
+import os
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
 
@@ -42,14 +43,15 @@ class Field(NamedTuple):
     def has_flag(self) -> bool:
         return not self.about.get("derived")
 
-    def parse(self, value: Any) -> Any:
+    def parse(self, value: Any, title: str = "") -> Any:
+        value, title = plain_value(value), title or flag_of(self.name)
         if self.is_optional and value in (None, "none"):  # TOML has no null.
             return None
         try:
             value = msgspec.convert(value, self.annotation, strict=False)  # So that 1e6 is whole.
         except (msgspec.ValidationError, UnicodeError):
             shown = "" if self.about.get("secret") else f", not {value!r:.80}"
-            raise UsageError(f"{flag_of(self.name)} must be {self._wanted()}{shown}") from None
+            raise UsageError(f"{title} must be {self._wanted()}{shown}") from None
         if value is not None and "check" in self.about:
             self.about["check"](value)
         return value
@@ -87,6 +89,13 @@ def fields_of(group: type[Group]) -> dict[str, Field]:
         default = getattr(defaults, field.name)
         fields[field.name] = Field(field.name, field.type, default, kind, is_optional, about)
     return fields
+
+
+def plain_value(value: Any) -> Any:
+    """Paths as text, and NumPy's numbers as Python's."""
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    return value.tolist() if hasattr(value, "tolist") else value
 
 
 def flag_of(name: str) -> str:

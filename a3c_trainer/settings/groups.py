@@ -18,7 +18,6 @@ from a3c_trainer.settings.fields import HUGE, Group, fields_of, flag_of, setting
 
 SCORE_EPISODES = 20
 MAX_WORKERS = 1024
-MAX_EPISODE_STEPS = 27_000  # Of an evaluation: half an hour of Atari.
 OF_ONE_LAUNCH = ("mode", "visualise", "listen", "ray_address")  # A resume does not inherit them.
 _NAMED = r"([^\W\d]\w*\.)*[^\W\d]\w*:[^\W\d]\w*"  # module:name
 _LAYER = ":".join(["[1-9][0-9]{0,2}"] * 3)
@@ -216,6 +215,17 @@ class Learning(Group, frozen=True):
     rollout_length: Annotated[int, setting("steps of each environment", 1, 10_000)] = 32
     gamma: Annotated[float, setting("discount", 0, 1)] = 0.99
     normalise_rewards: Annotated[bool, fixed("learn values in units of a typical return")] = False
+
+
+class Playing(Group, frozen=True):
+    """How a checkpoint is played. It is no part of a run's settings."""
+
+    episodes: Annotated[int, setting("how many", 1)] = 10
+    greedy: Annotated[bool, setting("take the likeliest action, not a sampled one")] = False
+    seed: Annotated[int, setting("of the environment and the actions", 0, None)] = 0
+    max_episode_steps: Annotated[int, setting("a longer episode is reported as cut", 1)] = 27_000
+    video: Annotated[str, setting("record them, as .mp4 or .gif", metavar="FILE")] | None = None
+    visualise: Annotated[bool, setting("show them in a window")] = False
 
 
 GROUPS = Run, Limits, Environment, Model, Optimiser, Learning

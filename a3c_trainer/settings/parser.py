@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 from msgspec import inspect
 
 from a3c_trainer.errors import UsageError, suggest
-from a3c_trainer.settings.fields import HUGE, Field, Group, fields_of, flag_of
+from a3c_trainer.settings.fields import Field, Group, fields_of, flag_of
 
 _DERIVED = {"num_workers": "the usable CPUs", "envs_per_worker": "its share of --total-envs"}
 
@@ -38,17 +38,7 @@ class Parser(argparse.ArgumentParser):
                 )
 
 
-def whole_number(least: int) -> Callable[[str], int]:
-    def read(text: str) -> int:
-        number = _number(text)
-        if isinstance(number, str) or not least <= number <= HUGE or number % 1:
-            raise argparse.ArgumentTypeError(f"must be a whole number from {least}, not {text!r}")
-        return int(number)
-
-    return read
-
-
-def read_json(text: str) -> Any:
+def _json(text: str) -> Any:
     try:
         return json.loads(text)
     except (ValueError, RecursionError) as error:
@@ -71,7 +61,7 @@ def _reader_of(field: Field) -> dict[str, Any]:
             return {"type": field.parse, "choices": values}
         case inspect.StrType():
             return {"type": field.parse, "metavar": field.about.get("metavar")}
-    return {"type": partial(parsed, read_json), "metavar": "JSON"}
+    return {"type": partial(parsed, _json), "metavar": "JSON"}
 
 
 def _number(text: str) -> float | str:

@@ -1,22 +1,17 @@
 """The `tb` process: TensorBoard on the log directory, on loopback."""
 
 import os
-import signal
 import socket
 import sys
 import time
+from typing import NoReturn
 
-from a3c_trainer.logdir.rundir import RunDir
-from a3c_trainer.supervisor import processes
+from a3c_trainer.logdir.rundir import Launch, RunDir
 from a3c_trainer.supervisor.link import Link
 from a3c_trainer.system.heartbeat import Heartbeat
 
 
-def serve(run: RunDir) -> int:
-    processes.signal_when_parent_dies(signal.SIGKILL)
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
-    heartbeat, launch = Heartbeat.inherited(), run.read_launch()
-    assert heartbeat and launch
+def serve(run: RunDir, launch: Launch, heartbeat: Heartbeat) -> NoReturn:
     # TensorBoard imports TensorFlow if it can, which costs seconds and a worker's memory.
     sys.modules["tensorflow"] = None  # type: ignore[assignment]
     from tensorboard import program
@@ -27,11 +22,9 @@ def serve(run: RunDir) -> int:
     board.configure([""], logdir=".", host="127.0.0.1", port=port, reload_interval=5)
     url = board.launch()
     print(f"TensorBoard is at {url}")
-    supervisor = Link.connect(launch.supervisor_socket)
-    supervisor.send("tensorboard", url=url)
-    heartbeat.worked()
+    Link.connect(launch.supervisor_socket).send("tensorboard", url=url)
     while True:
-        heartbeat.tick()
+        heartbeat.worked()
         time.sleep(0.25)
 
 

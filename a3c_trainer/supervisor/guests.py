@@ -1,10 +1,11 @@
 """The workers on other machines, as the run's supervisor knows them. Their hosts keep them."""
 
-import dataclasses
 import itertools
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Annotated, Any
+
+import msgspec
 
 from a3c_trainer.errors import UsageError
 from a3c_trainer.settings.groups import MAX_WORKERS
@@ -20,16 +21,25 @@ def patience(hang_timeout: float) -> float:
     return 2 * max(hang_timeout, LOST_SECONDS)
 
 
-@dataclasses.dataclass
-class _Host:
+class Report(msgspec.Struct):
+    """From a host, twice a second."""
+
+    run: str
+    token: str
+    host: str
+    wants: Annotated[int, msgspec.Meta(ge=1)] | str  # Some new seats, or a reserved one by name.
+    processes: list[ProcessStatus]
+    is_leaving: bool
+
+
+class _Host(msgspec.Struct):
     label: str
     ticket: int  # No two hosts of a launch have the same, and it goes into their seeds.
     heard_at: float
     is_lost: bool = False
 
 
-@dataclasses.dataclass
-class _Seat:
+class _Seat(msgspec.Struct):
     status: ProcessStatus
     is_reserved: bool  # For Ray, which will send one host after another.
     host: _Host | None = None
@@ -62,22 +72,23 @@ class Guests:
     def reserve(self, names: list[str]) -> None:
         """Make the reserved seats exactly these."""
         seats = {n: seat for n, seat in self._seats.items() if n in names or not seat.is_reserved}
-        self._seats = {name: _Seat(_blank(name, "waiting"), True) for name in names} | seats
+        self._seats = {
+            name: _Seat(ProcessStatus(name, state="waiting"), True) for name in names
+        } | seats
 
-    def take_report(self, report: dict[str, Any], address: str) -> dict[str, Any]:
+    def take_report(self, report: Report, address: str) -> dict[str, Any]:
         """A host's first report admits it. Returns its orders."""
-        token = report["token"]
-        if token not in self._hosts:
-            self._admit(token, f"{report['host']} ({address})", report["wants"])
-        host = self._hosts[token]
+        if report.token not in self._hosts:
+            self._admit(report.token, f"{report.host} ({address})", report.wants)
+        host = self._hosts[report.token]
         seats = {name: seat for name, seat in self._seats.items() if seat.host is host}
         if host.is_lost and seats:
             self._tell(f"{host.label} is back", "")
         host.heard_at, host.is_lost = time.monotonic(), False
-        for described in report["processes"]:
-            if seat := seats.get(described["name"]):
-                self._update(seat, ProcessStatus(**described))
-        if report["is_leaving"] and seats:
+        for described in report.processes:
+            if seat := seats.get(described.name):
+                self._update(seat, described)
+        if report.is_leaving and seats:
             self._tell(f"{host.label} has left, with {', '.join(seats)}", "")
             self._release(host, "stopped")
         return {"ticket": host.ticket, "workers": {n: s.restart_orders for n, s in seats.items()}}
@@ -130,7 +141,6 @@ class Guests:
             seat.host = seat.status.pid = None
 
     def _admit(self, token: str, label: str, wants: int | str) -> None:
-        """It wants some new seats, or a reserved one by name."""
         if isinstance(wants, str):
             names = [wants] if wants in self._seats else []
         elif self.joined + wants > MAX_WORKERS:
@@ -139,7 +149,7 @@ class Guests:
             every = (f"w-{task}" for task in itertools.count(FIRST_TASK))
             free = (n for n in every if n not in self._seats or not self._seats[n].host)
             names = list(itertools.islice(free, wants))
-            self._seats |= {name: _Seat(_blank(name, "starting"), False) for name in names}
+            self._seats |= {name: _Seat(ProcessStatus(name), False) for name in names}
         self._hosts[token] = host = _Host(label, len(self._hosts) + 1, time.monotonic())
         for seat in (self._seats[name] for name in names):
             seat.starts_before = seat.status.restarts + 1 if seat.status.host else 0
@@ -164,10 +174,6 @@ class Guests:
                 seat.host = seat.status.pid = seat.status.remote = None
                 if seat.status.state != "failed":
                     seat.status.state = "waiting" if seat.is_reserved and not is_final else state
-
-
-def _blank(name: str, state: str) -> ProcessStatus:
-    return ProcessStatus(name, None, state, 0, 0, 0, None, None)
 
 
 def _is_paused(seat: _Seat) -> bool:

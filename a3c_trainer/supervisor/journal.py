@@ -1,14 +1,14 @@
 """What the supervisor tells: its log, the live view and status.json."""
 
-import dataclasses
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import msgspec
+
 from a3c_trainer.logdir.rundir import Launch, RunDir
-from a3c_trainer.settings.groups import Settings
 from a3c_trainer.supervisor import deaths, processes, status
 from a3c_trainer.supervisor.guests import Guests
 from a3c_trainer.supervisor.member import Member
@@ -21,13 +21,16 @@ REMIND_SECONDS = 300.0
 
 
 class Journal:
-    def __init__(self, run: RunDir, launch: Launch, session: str | None) -> None:
+    def __init__(
+        self, run: RunDir, launch: Launch, session: str | None, members: Callable[[], list[Member]]
+    ) -> None:
         self.status = status.last_written(run)  # The launcher has put the resumed counts there.
         self.status.tmux_session = session
         self.status.supervisor = processes.identify(os.getpid())
         self.guests = Guests(self.tell, self.warn)
         self.limit_met: str | None = None
-        self._run, self._launch = run, launch
+        self._run, self._launch, self._members = run, launch, members
+        self._settings = run.read_settings()
         self._workers: dict[str, dict[str, int]] = {}
         self._log = run.open_output("supervisor")
         self._disk = Background()
@@ -65,8 +68,8 @@ class Journal:
             self.status.state = "running"
             self.tell("training is under way")
 
-    def refresh(self, members: Iterable[Member]) -> Status:
-        members = list(members)
+    def refresh(self) -> Status:
+        members = self._members()
         described = [*(member.describe() for member in members), *self.guests.processes]
         self.status.processes = list(map(self._counted, described))
         self.status.identities = [one for member in members for one in member.identities()]
@@ -76,29 +79,27 @@ class Journal:
                 self.status.steps_per_second = 0.0
         return self.status
 
-    def publish(self, members: Iterable[Member], settings: Settings, now: bool = False) -> None:
+    def publish(self, now: bool = False) -> None:
         if not now and time.monotonic() - self._published_at < PUBLISH_SECONDS:
             return
         self._published_at = time.monotonic()
-        record = dataclasses.asdict(self.refresh(members))
+        record = msgspec.to_builtins(self.refresh())
         if record != self._written:
             self._written = record
             self._disk.submit(partial(status.write, self._run, record))
-        self._view.show(self.status, settings)
+        self._view.show(self.status, self._settings)
 
-    def conclude(
-        self, state: str, reason: str, members: Iterable[Member], settings: Settings
-    ) -> None:
+    def conclude(self, state: str, reason: str) -> None:
         self.status.state, self.status.reason, self.status.listen = state, reason, None
         if state == "failed":  # The caller prints that, once, on standard error.
             self._disk.write(self._log, f"the run failed: {reason}\n".encode(errors="replace"))
         else:
             self.tell(f"{state} at {self.status.steps:,} steps: {reason}")
-        self.publish(members, settings, now=True)
+        self.publish(now=True)
 
-    def close(self, members: Iterable[Member], settings: Settings) -> None:
+    def close(self) -> None:
         self.status.tensorboard = self.status.tmux_session = None
-        self.publish(members, settings, now=True)
+        self.publish(now=True)
         self._disk.drain(5)
         self._view.close()
 
@@ -106,4 +107,4 @@ class Journal:
         counts = self._workers.get(process.name, {})
         if process.name == "ps":
             counts = {"steps": self.status.steps, "updates": self.status.updates}
-        return dataclasses.replace(process, **counts)  # type: ignore[arg-type]
+        return msgspec.structs.replace(process, **counts)

@@ -32,6 +32,10 @@ TAIL_BYTES = 32_000
 _NOISE = re.compile(rb"^(WARNING: All log messages before absl|I0000 00:00).*\n", re.MULTILINE)
 
 
+def main(arguments: list[str]) -> int:
+    return Keeper(RunDir(arguments[0]), arguments[1]).run()
+
+
 class Keeper:
     def __init__(self, run: RunDir, name: str, by_hand: bool = False) -> None:
         no_run = UsageError(f"no run is live in {run}: start one with train.py")

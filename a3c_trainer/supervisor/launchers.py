@@ -7,7 +7,6 @@ import shlex
 import shutil
 import subprocess
 from pathlib import Path
-from typing import Protocol
 
 from a3c_trainer.errors import RunError, UsageError
 from a3c_trainer.logdir.rundir import Launch, RunDir
@@ -18,16 +17,12 @@ _PANE_VARIABLES = ("TERM", "TMUX", "TMUX_PANE")
 _CLEAN_SHELL = 'exec env -i TERM="$TERM" TMUX="$TMUX" TMUX_PANE="$TMUX_PANE" /bin/sh "$0"'
 
 
-class Launcher(Protocol):
-    def spawn(self, name: str, command: list[str]) -> Identity | None:
-        """Start a command with our environment. None if it did not start."""
-
-
 class Local:
     def __init__(self, run: RunDir) -> None:
         self._run = run
 
     def spawn(self, name: str, command: list[str]) -> Identity | None:
+        """Start a command with our environment. None if it did not start."""
         errors = self._run.open_output(name)
         try:
             # Its own session, so that the terminal's signals reach the supervisor alone.
@@ -69,6 +64,9 @@ class Tmux:
     def close_own_window(self) -> None:
         """The session goes with its last window. Windows that the user added are theirs."""
         subprocess.run(["tmux", "kill-pane", "-t", self._pane], capture_output=True, timeout=10)
+
+
+Launcher = Local | Tmux
 
 
 def require_tmux() -> None:

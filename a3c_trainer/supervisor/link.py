@@ -6,6 +6,8 @@ import socket
 import time
 from typing import Any
 
+import msgspec
+
 Message = dict[str, Any]
 MAX_BUFFER = 2**22
 
@@ -36,7 +38,9 @@ class Link:
 
     def send(self, kind: str, **fields: Any) -> None:
         if len(self._unsent) < MAX_BUFFER:
-            self._unsent += json.dumps({"kind": kind, **fields}).encode() + b"\n"
+            self._unsent += (
+                json.dumps(msgspec.to_builtins({"kind": kind, **fields})).encode() + b"\n"
+            )
         self.flush()
 
     def flush(self) -> None:

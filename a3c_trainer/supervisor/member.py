@@ -1,11 +1,10 @@
 """One process as the supervisor sees it: when it counts as hung, and when to restart it."""
 
-import dataclasses
 import random
 import signal
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from a3c_trainer.errors import HOPELESS, INTERRUPTED
 from a3c_trainer.supervisor import processes
@@ -18,8 +17,7 @@ START_SECONDS = 30.0  # On top of the hang timeout, until the first useful work.
 DUMP_SECONDS = 1.0
 
 
-@dataclasses.dataclass(frozen=True)
-class Allowance:
+class Allowance(NamedTuple):
     """Seconds that a process may go without progress."""
 
     frozen: float  # A stopped process is not merely slow, so it gets no extra time.
@@ -82,8 +80,6 @@ class Member:
             pid=self.process[0] if self.process else None,
             state=self.state,
             restarts=max(0, self.starts - 1),
-            steps=0,
-            updates=0,
             last_error=self.last_error,
             last_death=self.last_death,
             remote=self.remote,

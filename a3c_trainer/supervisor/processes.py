@@ -19,6 +19,12 @@ from a3c_trainer.settings.groups import Run
 Identity = tuple[int, float]  # A pid can be reused; a pid and its start time cannot.
 WORKER_GRACE = 3.0  # Seconds from the request to end until SIGKILL.
 SERVER_GRACE = 20.0  # The server has a checkpoint to write.
+HELPERS = {  # The processes that take no part in learning, and the modules that `serve` as them.
+    "tb": "supervisor.board",
+    "view": "evaluation.viewer",
+    "gate": "multihost.gate",
+    "ray": "multihost.ray_driver",
+}
 _PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
 
 
@@ -52,8 +58,8 @@ def is_worker(name: str) -> bool:
 
 
 def command_of(name: str, run: RunDir) -> list[str]:
-    if name in ("tb", "view", "gate", "ray"):
-        return a3c_command("_tensorboard" if name == "tb" else f"_{name}", str(run))
+    if name in HELPERS:
+        return a3c_command("_helper", str(run), name)
     job = ["worker", "--task", name.removeprefix("w-")] if is_worker(name) else [name]
     return a3c_command("worker", "--log-dir", str(run), "--job-name", *job)
 

@@ -1,6 +1,5 @@
 """The run at a glance: the record that the supervisor publishes, and how others get it."""
 
-import dataclasses
 import json
 import time
 from typing import Any
@@ -16,23 +15,21 @@ SPARE_BYTES = 16_384
 MAX_WARNINGS = 5  # The log has them all.
 
 
-@dataclasses.dataclass
-class ProcessStatus:
+class ProcessStatus(msgspec.Struct):
     name: str
-    pid: int | None
-    state: str
-    restarts: int
-    steps: int
-    updates: int  # Those that its gradients went into, over all launches.
-    last_error: str | None
-    last_death: dict[str, Any] | None  # "time" and "traceback".
+    pid: int | None = None
+    state: str = "starting"
+    restarts: int = 0
+    steps: int = 0
+    updates: int = 0  # Those that its gradients went into, over all launches.
+    last_error: str | None = None
+    last_death: dict[str, Any] | None = None  # "time" and "traceback".
     dropped_steps: int = 0  # That a real-time environment took while the learner was behind.
     host: str | None = None  # Unless it is on the run's own machine.
     remote: dict[str, Any] | None = None
 
 
-@dataclasses.dataclass
-class Status:
+class Status(msgspec.Struct):
     state: str = "starting"
     steps: int = 0
     updates: int = 0
@@ -40,16 +37,16 @@ class Status:
     score: float | None = None
     steps_per_second: float = 0.0
     seconds: float = 0.0
-    processes: list[ProcessStatus] = dataclasses.field(default_factory=list)
+    processes: list[ProcessStatus] = []
     reason: str | None = None  # Why it ended.
-    warnings: list[str] = dataclasses.field(default_factory=list)
+    warnings: list[str] = []
     tensorboard: str | None = None
     tmux_session: str | None = None
     listen: str | None = None
     # The rest is for our own commands, and `a3c status --json` leaves it out.
     traceback: str = ""  # Of the death that ended the run.
     supervisor: Identity | None = None
-    identities: list[Identity] = dataclasses.field(default_factory=list)
+    identities: list[Identity] = []
 
     @property
     def has_ended(self) -> bool:
@@ -65,16 +62,12 @@ class Status:
 
     def public(self) -> dict[str, Any]:
         private = ("traceback", "supervisor", "identities")
-        return {k: v for k, v in dataclasses.asdict(self).items() if k not in private}
-
-    @classmethod
-    def from_dict(cls, values: dict[str, Any]) -> "Status":
-        return msgspec.convert(values, cls)
+        return {k: v for k, v in msgspec.to_builtins(self).items() if k not in private}
 
 
-def write(run: RunDir, record: dict[str, Any]) -> None:
+def write(run: RunDir, record: Status | dict[str, Any]) -> None:
     """The file has room to spare, so that it can still say why a run ended on a full disk."""
-    data = json.dumps(record).encode()
+    data = json.dumps(msgspec.to_builtins(record)).encode()
     try:
         replace_file(run.status, data + b" " * SPARE_BYTES)
     except OSError:
@@ -87,7 +80,7 @@ def write(run: RunDir, record: dict[str, Any]) -> None:
 
 def last_written(run: RunDir) -> Status:
     try:
-        return Status.from_dict(read_json(run.status))
+        return msgspec.convert(read_json(run.status), Status)
     except (UsageError, msgspec.ValidationError):
         return Status()
 
@@ -96,7 +89,7 @@ def current(run: RunDir) -> Status:
     """From the supervisor if it answers, else from its last record."""
     launch = run.own_launch()
     if launch and (answer := link.ask(launch.supervisor_socket, "status", timeout=2)):
-        return Status.from_dict(answer["status"])
+        return msgspec.convert(answer["status"], Status)
     supervised = run.is_locked("run") or run.is_locked("launch")  # Before the read: it may end.
     status = last_written(run)
     if status.has_ended:

@@ -1,16 +1,18 @@
 """The supervisor: it keeps every process of a run going, tells what happens, and ends the run."""
 
-import dataclasses
 import os
 import shutil
 import signal
 import time
 from typing import Any
 
+import msgspec
+
 from a3c_trainer.errors import INTERRUPTED, RunError, UsageError
 from a3c_trainer.logdir.rundir import Launch, RunDir
 from a3c_trainer.supervisor import processes
 from a3c_trainer.supervisor.group import ProcessGroup
+from a3c_trainer.supervisor.guests import Report
 from a3c_trainer.supervisor.journal import Journal
 from a3c_trainer.supervisor.launchers import Launcher
 from a3c_trainer.supervisor.link import Link, Message
@@ -28,7 +30,7 @@ class Supervisor:
         """With a tmux `session`, it stays when the run has ended by itself, until told to stop."""
         self._run, self._launch = run, launch
         self._settings = run.read_settings()
-        self._journal = Journal(run, launch, session)
+        self._journal = Journal(run, launch, session, lambda: [*self._members.values()])
         self._journal.status.listen = self._settings.run.listen
         self._group = ProcessGroup(run, launch, launcher, self._journal.tell, self._answer)
         self._guests = self._journal.guests
@@ -51,7 +53,7 @@ class Supervisor:
         finally:
             self._group.shut_down(self._journal.status.state)
             shutil.rmtree(self._launch.sockets, ignore_errors=True)
-            self._journal.close(self._members.values(), self._settings)
+            self._journal.close()
         return self._journal.status
 
     def exit_code(self) -> int:
@@ -74,7 +76,7 @@ class Supervisor:
         if self._group.turn(self._settings.run.hang_timeout):
             self._guests.forgive_silence()
         self._guests.check(self._settings.run.hang_timeout)
-        self._journal.publish(self._members.values(), self._settings)
+        self._journal.publish()
 
     def _on_signal(self, signum: int) -> None:
         if signum == signal.SIGINT and self._interrupted:
@@ -98,8 +100,7 @@ class Supervisor:
             case "tensorboard":
                 self._journal.status.tensorboard = message["url"]
             case "status":
-                status = self._journal.refresh(self._members.values())
-                link.send("status", status=dataclasses.asdict(status))
+                link.send("status", status=self._journal.refresh())
             case "stop":
                 self._stop("stopped by `a3c stop`")
                 link.send("done")
@@ -123,18 +124,19 @@ class Supervisor:
     def _answer_host(self, request: dict[str, Any], address: str) -> dict[str, Any]:
         launch, settings = self._launch, self._settings
         try:
-            if request["kind"] == "knock":
+            if request.get("kind") == "knock":
                 self._require_training()
                 reply = {"run": launch.run_id, "launch": launch.number}
                 return {"kind": "knock", "settings": settings.flat(), **reply}
-            if request["run"] != launch.run_id:
+            report = msgspec.convert(request, Report)
+            if report.run != launch.run_id:
                 raise UsageError("the run has been launched anew since this machine joined it")
             if self._outcome:
-                if request["is_leaving"]:
-                    self._guests.dismiss(request["token"], self._outcome[0])
+                if report.is_leaving:
+                    self._guests.dismiss(report.token, self._outcome[0])
                 return {"kind": "report", "ended": self._outcome}
-            orders = self._guests.take_report(request, address)
-        except (UsageError, KeyError, TypeError, ValueError) as error:
+            orders = self._guests.take_report(report, address)
+        except (UsageError, msgspec.ValidationError) as error:
             return {"refusal": str(error)}
         everybody = settings.run.num_workers + self._guests.joined
         return {"kind": "report", "num_workers": everybody, **orders}
@@ -253,4 +255,4 @@ class Supervisor:
                 member.kill()
             member.conclude(state)
         self._guests.conclude(state)
-        self._journal.conclude(state, reason, self._members.values(), self._settings)
+        self._journal.conclude(state, reason)

@@ -85,4 +85,4 @@ def test_a_resumed_store_goes_on_exactly_as_if_never_stopped(tmp_path):
         for gradient in GRADIENTS[5:]:
             one.normaliser.add(moments_of(gradient.reshape(3, 2)), 3)
             one.add_gradient(gradient, 0)
-    np.testing.assert_equal(vars(resumed.checkpoint({})), vars(store.checkpoint({})))
+    np.testing.assert_equal(resumed.checkpoint({}), store.checkpoint({}))

@@ -4,9 +4,9 @@ Run it only with the first release, commit dc8712b: what later code writes prove
 """
 
 import hashlib
+import itertools
 import json
 import lzma
-import os
 import shutil
 import sys
 import tempfile
@@ -59,7 +59,8 @@ def steady_games(log_dir, count, most_steps):
     games = []
     for seed in range(count):
         versions = [play(player, seed, most_steps) for player in (policy, *others)]
-        agreed = os.path.commonprefix([version["actions"] for version in versions])
+        steps = zip(*(version["actions"] for version in versions), strict=False)
+        agreed = [step[0] for step in itertools.takewhile(lambda s: len(set(s)) == 1, steps)]
         assert len(set(agreed)) > 1, f"{log_dir.name} plays one action: train it for longer"
         is_steady = all(version == versions[0] for version in versions)
         games.append(play(policy, seed, most_steps if is_steady else len(agreed)))

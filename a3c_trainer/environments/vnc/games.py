@@ -1,12 +1,14 @@
 """What the id of a remote environment means: its region of the screen, its keys and its pace."""
 
 import contextlib
-import dataclasses
 import re
 import shutil
 import urllib.parse
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta
 
 from a3c_trainer.environments import ids
 from a3c_trainer.environments.vnc.hosted import Hosted
@@ -14,7 +16,7 @@ from a3c_trainer.environments.vnc.keys import Press, press_of
 from a3c_trainer.environments.vnc.rfb import MAX_SIDE, Region
 from a3c_trainer.errors import UsageError
 from a3c_trainer.logdir import passwords
-from a3c_trainer.settings.fields import HUGE
+from a3c_trainer.settings.fields import HUGE, Group, fields_of, setting
 from a3c_trainer.settings.groups import Environment
 
 MAX_FPS = 1000
@@ -23,7 +25,6 @@ PROBE_KEYS = {"gym-core": 0xBEEF1, "browser": ord("`"), "flashgames": ord("`")}
 RACING_KEYS = ["", "left", "right", "up", "left up", "right up", "down", "up x"]
 FLASH_KEYS = ["", "left", "right", "up", "down", "x"]
 FLASH_SIZES = {"flashgames.DuskDrive-v0": [800, 512]}
-PAGE = {"region": [0, 0, 640, 480], "fps": 5, "done": "false", "reset": "", "seconds": 60}
 RACER = {
     "url": Path(__file__).with_name("racer.html").absolute().as_uri(),
     "keys": RACING_KEYS,
@@ -34,19 +35,31 @@ RACER = {
 }
 
 
-@dataclasses.dataclass(frozen=True)
-class Page:
+Place = Annotated[int, Meta(ge=0, le=MAX_SIDE // 2 - 2)]
+Side = Annotated[int, Meta(ge=8, le=MAX_SIDE // 2 - 2)]
+REGION = setting("", wanted=f"[x, y, width, height], with sides from 8 to {MAX_SIDE // 2 - 2}")
+KEYS = setting("", wanted='a list of each action\'s keys, as in ["", "left", "left up"]')
+
+
+class Desktop(Group, frozen=True):
+    """The `--env-kwargs` of a game on a desktop."""
+
+    region: Annotated[tuple[Place, Place, Side, Side], REGION] = (0, 0, 640, 480)
+    keys: Annotated[list[str], Meta(min_length=1), KEYS] = []  # noqa: RUF012
+    fps: Annotated[float, setting("", 1, MAX_FPS)] = 5.0
+
+
+class Page(Desktop, frozen=True):
     """`score`, `done` and `reset` are the user's JavaScript."""
 
-    url: str
-    score: str
-    done: str
-    reset: str  # Empty to load the page again.
-    seconds: float  # An episode's time limit.
+    url: str = ""
+    score: str = ""
+    done: str = "false"
+    reset: str = ""  # Empty to load the page again.
+    seconds: Annotated[float, setting("", 1)] = 60.0  # An episode's time limit.
 
 
-@dataclasses.dataclass(frozen=True)
-class Game:
+class Game(msgspec.Struct, frozen=True):
     env_id: str  # As the rewarder knows it, so with no module.
     region: Region
     keys: list[str]  # For each action.
@@ -96,7 +109,7 @@ def gym_core(settings: Environment) -> tuple[Game, Hosted]:
         env_id=settings.env_id.removeprefix(module),
         region=Region(0, 0, width, height),
         keys=hosted.keys,
-        fps=_number("fps", fps, MAX_FPS),
+        fps=fields_of(Desktop)["fps"].parse(fps, "--env-kwargs: 'fps'"),
         max_steps=max_steps if atari else HUGE,
         is_lockstep=pace == "Sync",
         atari=atari,
@@ -123,25 +136,17 @@ def _flash(env_id: str, settings: Environment) -> Game:
     defaults = {
         "region": [18, 84, *FLASH_SIZES.get(env_id, [640, 480])],
         "keys": RACING_KEYS if env_id.startswith("flashgames.NeonRace") else FLASH_KEYS,
-        "fps": 5,
     }
-    return _on_desktop(env_id, _options(settings, defaults), max_steps=20_000)
+    return _on_desktop(env_id, _options(Desktop, settings, defaults), max_steps=20_000)
 
 
 def _browser(env_id: str, settings: Environment) -> Game:
     pages = {"browser.Racer-v0": RACER, "browser.Page-v0": dict.fromkeys(["url", "keys", "score"])}
     if env_id not in pages:
         raise UsageError(f"there is no environment {env_id!r}; there are {' and '.join(pages)}")
-    options = _options(settings, {**PAGE, **pages[env_id]})
-    for name in ("url", "score", "done", "reset"):
-        if not isinstance(options[name], str):
-            raise UsageError(f"--env-kwargs: {name!r} must be text, not {options[name]!r:.80}")
-    page = Page(
-        _url_of(options["url"], settings),
-        *(options["score"], options["done"], options["reset"]),
-        _number("seconds", options["seconds"], HUGE),
-    )
-    return _on_desktop(env_id, options, page=page)
+    page = _options(Page, settings, pages[env_id])
+    page = msgspec.structs.replace(page, url=_url_of(page.url, settings))
+    return _on_desktop(env_id, page, page=page)
 
 
 def _url_of(place: str, settings: Environment) -> str:
@@ -157,38 +162,20 @@ def _url_of(place: str, settings: Environment) -> str:
     raise UsageError(f"--env-kwargs: 'url' is neither an http(s) address nor a file: {place!r:.80}")
 
 
-def _options(settings: Environment, defaults: dict[str, Any]) -> dict[str, Any]:
-    for name in settings.env_kwargs.keys() - defaults.keys():
+def _options(group: type[Group], settings: Environment, defaults: dict[str, Any]) -> Any:
+    fields, values = fields_of(group), defaults | settings.env_kwargs
+    for name in values.keys() - fields:
         raise UsageError(
-            f"--env-kwargs: {settings.env_id} takes no {name!r}, only {', '.join(defaults)}"
+            f"--env-kwargs: {settings.env_id} takes no {name!r}, only {', '.join(fields)}"
         )
-    options = {**defaults, **settings.env_kwargs}
-    if missing := [name for name, value in options.items() if value is None]:
+    if missing := [name for name, value in values.items() if value is None]:
         raise UsageError(f"{settings.env_id} needs {', '.join(missing)} in --env-kwargs")
-    return options
+    return group(**{n: fields[n].parse(v, f"--env-kwargs: {n!r}") for n, v in values.items()})
 
 
-def _on_desktop(env_id: str, options: dict[str, Any], **more: Any) -> Game:
-    region, keys = options["region"], options["keys"]
-    is_four = isinstance(region, list | tuple) and list(map(type, region)) == [int] * 4
-    if not is_four or min(region) < 0 or min(region[2:]) < 8 or max(region) > MAX_SIDE // 2 - 2:
-        raise UsageError(
-            "--env-kwargs: 'region' must be [x, y, width, height], with sides from 8 and all up "
-            f"to {MAX_SIDE // 2 - 2}, not {region!r:.80}"
-        )
-    if not isinstance(keys, list | tuple) or {type(entry) for entry in keys} != {str}:
-        raise UsageError(
-            """--env-kwargs: 'keys' must list each action's keys, as in ["", "left", "left up"]"""
-        )
-    fps = _number("fps", options["fps"], MAX_FPS)
-    game = Game(env_id, Region(*region), list(keys), fps, **more)
+def _on_desktop(env_id: str, options: Desktop, **more: Any) -> Game:
+    game = Game(env_id, region := Region(*options.region), options.keys, options.fps, **more)
     for press in game.presses:
-        if press.click and not (press.click[0] < region[2] and press.click[1] < region[3]):
+        if press.click and not (press.click[0] < region.width and press.click[1] < region.height):
             raise UsageError(f"--env-kwargs: the click at {press.click} is outside the region")
     return game
-
-
-def _number(name: str, value: Any, most: float) -> float:
-    if type(value) not in (int, float) or not 1 <= value <= most:
-        raise UsageError(f"--env-kwargs: {name!r} must be from 1 to {most:g}, not {value!r:.80}")
-    return float(value)

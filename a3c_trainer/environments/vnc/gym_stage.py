@@ -22,7 +22,7 @@ PROBE_KEYS = set(games.PROBE_KEYS.values())
 class GymStage:
     def __init__(self, game: Game, hosted: Hosted, on_step_owed: Callable[[], None]) -> None:
         self.game, self._hosted, self._on_step_owed = game, hosted, on_step_owed
-        self.steps_owed = 0
+        self.steps_owed = 0  # In lock-step.
         self._actions = {press.keys: action for action, press in enumerate(game.presses)}
         self._used_keys = frozenset[int]().union(*self._actions)
         self._tapped: set[int] = set()
@@ -38,6 +38,7 @@ class GymStage:
         return stage
 
     async def reset(self, seed: int | None) -> None:
+        """Returns when the screen shows the new episode."""
         await asyncio.to_thread(self._hosted.reset, seed)
         self.steps_owed = 0
         self._tapped.clear()
@@ -52,6 +53,7 @@ class GymStage:
         return await asyncio.to_thread(self._hosted.step, action)
 
     def show(self) -> float:
+        """Put the last step on the screen. Returns the time that it bears."""
         # No two frames bear the same time, so that a client can tell them apart.
         self._stamp = self._stamp._replace(drawn_ms=max(_now_ms(), self._stamp.drawn_ms + 1))
         self._vnc.show(self._drawn())

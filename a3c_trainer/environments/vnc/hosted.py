@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import gymnasium as gym
 import msgspec
 import numpy as np
 from gymnasium.spaces import Discrete
@@ -56,10 +55,6 @@ class Hosted:
         return float(reward), bool(terminated), bool(truncated)
 
     def _picture_of(self, observation: Any) -> Pixels:
-        try:
-            drawn = self.env.render() if self._channel_axis is None else observation
-        except gym.error.DependencyNotInstalled as error:
-            raise UsageError(str(error)) from None
-        pixels = np.atleast_3d(np.asarray(drawn, np.uint8))
-        pixels = np.moveaxis(pixels, 0, 2) if self._channel_axis == 0 else pixels
-        return pixels[..., :3] if pixels.shape[2] >= 3 else pixels[..., [-1] * 3]
+        drawn = ids.render(self.env) if self._channel_axis is None else observation
+        pixels = np.asarray(drawn, np.uint8)
+        return spaces.as_rgb(np.moveaxis(pixels, 0, 2) if self._channel_axis == 0 else pixels)

@@ -4,9 +4,10 @@ import base64
 import itertools
 import json
 import logging
-import re
 import time
-from typing import Any, NamedTuple
+from typing import Annotated, Any
+
+import msgspec
 
 from a3c_trainer.errors import RemoteError
 
@@ -20,23 +21,31 @@ TRUNCATED = "TimeLimit.truncated"  # In a reward's info: the episode was only cu
 # We report failures ourselves, and the library's debug lines would show the password.
 QUIET = logging.Logger("websockets", logging.CRITICAL + 1)
 
-_NUMBER, _NULL = (int, float), type(None)
-_BODIES: dict[str, dict[str, tuple[type, ...]]] = {
-    RESET: {"env_id": (str,), "seed": (int, _NULL), "fps": _NUMBER},
-    DESCRIBE: {"env_state": (str, _NULL)},
-    REWARD: {"reward": _NUMBER, "done": (bool,), "info": (dict,)},
-    ERROR: {"message": (str,)},
-    CLOSE: {"message": (str,)},
+Number = Annotated[float, msgspec.Meta(ge=-MAX_NUMBER, le=MAX_NUMBER)]
+_BODIES: dict[str, dict[str, Any]] = {
+    RESET: {"env_id": str, "seed": int | None, "fps": Number},
+    DESCRIBE: {"env_state": str | None},
+    REWARD: {"reward": Number, "done": bool, "info": dict},
+    ERROR: {"message": str},
+    CLOSE: {"message": str},
 }
 
 
-class Message(NamedTuple):
+class Message(msgspec.Struct, rename={"parent": "parent_message_id"}):
     method: str
     body: dict[str, Any]
     message_id: int
-    sent_at: float  # By the sender's wall clock.
-    episode: int | None
-    parent: int | None  # The `message_id` that it answers.
+    sent_at: Number  # By the sender's wall clock.
+    episode_id: (
+        Annotated[int, msgspec.Meta(ge=0)]
+        | Annotated[str, msgspec.Meta(pattern=r"\A[0-9]{1,15}\Z")]
+        | None
+    ) = None
+    parent: int | None = None  # The `message_id` that it answers.
+
+    @property
+    def episode(self) -> int | None:
+        return None if self.episode_id is None else int(self.episode_id)
 
 
 class Envelopes:
@@ -59,24 +68,13 @@ def parse(frame: str | bytes) -> Message:
     if not isinstance(frame, str):
         raise RemoteError("it sent a binary frame to or from the rewarder")
     try:
-        envelope = json.loads(frame)
-    except (ValueError, RecursionError):
-        raise RemoteError("it sent a rewarder message that is not JSON") from None
-    method = _field(envelope, "method", (str,))
-    headers, body = _field(envelope, "headers", (dict,)), _field(envelope, "body", (dict,))
-    for name, kinds in _BODIES.get(method, {}).items():
-        _field(body, name, kinds)
-    episode = _field(headers, "episode_id", (str, int, _NULL))
-    if episode is not None and not re.fullmatch("[0-9]{1,15}", str(episode)):
-        raise RemoteError(f"it sent the episode id {episode!r:.40}, which is not a whole number")
-    return Message(
-        method,
-        body,
-        _field(headers, "message_id", (int,)),
-        _field(headers, "sent_at", _NUMBER),
-        None if episode is None else int(episode),
-        _field(headers, "parent_message_id", (int, _NULL)),
-    )
+        envelope = json.loads(frame)  # Unlike msgspec's, it reads the NaN that an `info` may hold.
+        message = msgspec.convert({**envelope["headers"], **envelope}, Message)
+        for name, kind in _BODIES.get(message.method, {}).items():
+            msgspec.convert(message.body.get(name), kind)
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        raise RemoteError(f"it sent a malformed rewarder message ({error!s:.100})") from None
+    return message
 
 
 def authorization(password: str) -> str:
@@ -91,11 +89,3 @@ def password_in(header: str) -> bytes | None:
     except ValueError:
         return None
     return password if scheme == "Basic" else None
-
-
-def _field(parent: Any, name: str, kinds: tuple[type, ...]) -> Any:
-    value: Any = parent.get(name) if isinstance(parent, dict) else None
-    is_bounded = kinds != _NUMBER or (type(value) in kinds and abs(value) <= MAX_NUMBER)
-    if type(value) not in kinds or not is_bounded:
-        raise RemoteError(f"it sent a rewarder message whose {name!r} is {value!r:.40}")
-    return value

@@ -6,7 +6,7 @@ import socket
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import NoReturn, Protocol
+from typing import NoReturn
 
 from a3c_trainer.environments.vnc import games
 from a3c_trainer.environments.vnc.browser import BrowserStage
@@ -20,22 +20,7 @@ from a3c_trainer.settings.addresses import Remote
 from a3c_trainer.settings.groups import Environment
 
 QUIET_SECONDS = 0.25  # Then a reward of 0 is sent, which tells the agent that the game lives.
-
-
-class Stage(Protocol):
-    """A game with its VNC server."""
-
-    game: Game
-    steps_owed: int  # In lock-step.
-
-    async def reset(self, seed: int | None) -> None:
-        """Returns when the screen shows the new episode."""
-
-    async def step(self) -> tuple[float, bool, bool]:
-        """The reward, and whether the episode has terminated or is truncated."""
-
-    def show(self) -> float:
-        """Put the last step on the screen. Returns the time that it bears."""
+Stage = GymStage | BrowserStage  # A game with its VNC server.
 
 
 def listen(host: str, port: int) -> socket.socket:

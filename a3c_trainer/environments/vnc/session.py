@@ -4,7 +4,6 @@ import contextlib
 import socket
 import time
 from collections.abc import Callable
-from typing import NamedTuple
 
 import cv2
 
@@ -22,12 +21,6 @@ from a3c_trainer.settings.addresses import Remote
 ANSWER_SECONDS = 10.0  # For a connection, a ping, or the rest of a message.
 WAIT_SECONDS = 0.1
 VNC_COUNTS = ("n", "bytes", "pixels", "rectangles")
-
-
-class Step(NamedTuple):
-    picture: Pixels
-    news: Episode
-    diagnostics: dict[str, float]
 
 
 class Session:
@@ -111,7 +104,8 @@ class Session:
         self._picture = self._cropped()
         return self._picture
 
-    def step(self, press: Press) -> Step:
+    def step(self, press: Press) -> tuple[Pixels, Episode, dict[str, float]]:
+        """The picture, the news of the episode, and diagnostics."""
         assert self._episode, "reset comes first"
         diagnostics = self._lags.on_action()
         self._press(press)
@@ -133,7 +127,7 @@ class Session:
             self._picture = picture
         if news.messages:
             self._rewarded_at = time.monotonic()
-        return Step(self._picture, news, {**diagnostics, "reward_count": news.messages})
+        return self._picture, news, {**diagnostics, "reward_count": news.messages}
 
     def _follow_frames(self) -> None:
         """Act as soon as the next frame comes, so that the remote's next step has our answer."""
