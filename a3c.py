@@ -5,7 +5,7 @@ of each to the parameter server. In plain A3C, the one minibatch is the trajecto
 """
 
 import math
-from typing import Annotated, Any, ClassVar, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,9 +14,8 @@ from a3c_trainer.algorithms.base import Algorithm, Context, Loss
 from a3c_trainer.algorithms.loops import Optimiser
 from a3c_trainer.rl.returns import generalised_advantages
 from a3c_trainer.rl.trajectory import Arrays, Floats, Params, Trajectory, unprefixed
-from a3c_trainer.settings.defaults import Defaults
 from a3c_trainer.settings.fields import setting
-from a3c_trainer.system.lazy import Tensor, tf
+from a3c_trainer.system.tensorflow_setup import Tensor, tf
 
 PRIORITY_FLOOR = 0.2  # Of the mean advantage, so that every step has a chance.
 PRIORITY_CORRECTION = 0.5  # Beta in Schaul et al. (2016): 1 would undo all of the bias.
@@ -54,7 +53,7 @@ class A3C(Algorithm):
         priority: Annotated[float, setting("exponent of the replay's priorities", 0, 1)] = 1.0
         batch_size: Annotated[int, setting("about how many steps a gradient has", 1, 10**6)] = 256
 
-    defaults: ClassVar[Defaults] = {
+    defaults = {
         # Priorities overrate rare rewards, and outside Atari a reward may be a gamble.
         "image": {"priority": 0},
         "vector": {"priority": 0, "entropy_weight": 0.01, "ratio_clip": 0.2},

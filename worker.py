@@ -151,7 +151,7 @@ def equip(
     on_step, post = (heartbeat.tick, heartbeat.post) if heartbeat else (on_request, lambda _: None)
     make: Callable[[Any], Any] = envs.make
     if settings.env.is_remote:
-        from a3c_trainer.environments.vnc.attendant import Attendant
+        from a3c_trainer.environments.vnc.env import Attendant
 
         make = lambda env: Attendant(env, task, launch.sockets, on_step, post, server.log)  # noqa: E731
     vector = envs.build(settings.env, settings.run.num_envs, rng, on_step, server.warn, make)

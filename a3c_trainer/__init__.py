@@ -14,17 +14,8 @@ if TYPE_CHECKING:
     from a3c_trainer.a3c import A3C
     from a3c_trainer.algorithms.base import Algorithm
 
-__all__ = [
-    "A3C",
-    "Algorithm",
-    "RunError",
-    "UsageError",
-    "connect",
-    "evaluate",
-    "fit",
-    "load",
-    "setting",
-]
+__all__ = ["connect", "evaluate", "fit", "load"]
+__all__ += ["A3C", "Algorithm", "RunError", "UsageError", "setting"]
 _NEED_NUMPY = {"Algorithm": "a3c_trainer.algorithms.base", "A3C": "a3c_trainer.a3c"}
 
 

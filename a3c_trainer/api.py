@@ -43,11 +43,11 @@ def fit(env_id: str, log_dir: Place, **settings: Any) -> Result:
     TensorBoard is not started, unless they say otherwise. `mode="serial"` trains in this process.
     """
     from a3c_trainer import train
-    from a3c_trainer.launch import flags, settings_file
+    from a3c_trainer.launch import flags
     from a3c_trainer.supervisor import status
 
     run = RunDir(os.fspath(log_dir))
-    filed = settings_file.read(os.fspath(settings["config"])) if "config" in settings else {}
+    filed = flags.read_file(os.fspath(settings["config"])) if "config" in settings else {}
     defaults = {"mode": filed.get("mode", "child"), "tensorboard": filed.get("tensorboard", False)}
     settings = {"env_id": env_id, **defaults, **settings}
     algo = flags.algo_of({**filed, **settings, "log_dir": run})

@@ -15,7 +15,7 @@ import a3c_trainer
 class Goal(gym.Env):
     """Walk to the goal on a grid. Reaching it pays 1, and every other step costs a little."""
 
-    metadata = {"render_modes": ["rgb_array"], "render_fps": 5}  # noqa: RUF012
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 5}
 
     def __init__(self, size=5, render_mode=None):
         self.size, self.render_mode = size, render_mode

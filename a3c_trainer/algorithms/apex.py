@@ -4,7 +4,7 @@ The learner draws from that by priority, and does n-step double Q-learning with 
 The network is A3C's, read as a duelling one: its policy's head gives the actions' advantages.
 """
 
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any
 
 import numpy as np
 from gymnasium.spaces import Discrete
@@ -17,10 +17,9 @@ from a3c_trainer.nn.compiled import Compiled
 from a3c_trainer.rl.replay import PrioritisedReplay, Transitions
 from a3c_trainer.rl.returns import n_step_returns
 from a3c_trainer.rl.trajectory import Floats, Params, Trajectory
-from a3c_trainer.settings.defaults import Defaults
 from a3c_trainer.settings.fields import setting
 from a3c_trainer.system import machine
-from a3c_trainer.system.lazy import Tensor, tf
+from a3c_trainer.system.tensorflow_setup import Tensor, tf
 
 EXPLORATION_SPREAD = 7  # The paper's alpha.
 EVALUATION_EPSILON = 0.001
@@ -38,7 +37,7 @@ class ApeX(Algorithm):
         batch_size: Annotated[int, setting("steps in a gradient", 1, 10**6)] = 128
 
     has_learner = True
-    defaults: ClassVar[Defaults] = {
+    defaults = {
         "any": {"learning_rate": 5e-4, "halving_updates": 5000},
         "vector": {
             "reuse": 8,

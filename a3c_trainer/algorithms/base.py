@@ -10,7 +10,7 @@ from a3c_trainer.nn.distributions import distribution_for
 from a3c_trainer.rl.trajectory import Params, Trajectory
 from a3c_trainer.settings.defaults import Defaults
 from a3c_trainer.settings.groups import Learning
-from a3c_trainer.system.lazy import Tensor
+from a3c_trainer.system.tensorflow_setup import Tensor
 
 if TYPE_CHECKING:
     from a3c_trainer.algorithms.loops import Optimiser

@@ -5,7 +5,7 @@ as well for trajectories that are replayed, so each is learned from `--reuse` ti
 """
 
 import collections
-from typing import Annotated, ClassVar
+from typing import Annotated
 
 import numpy as np
 
@@ -13,9 +13,8 @@ from a3c_trainer.a3c import standardised
 from a3c_trainer.algorithms.base import Algorithm, Context, Loss
 from a3c_trainer.algorithms.loops import Optimiser
 from a3c_trainer.rl.trajectory import Params, Trajectory
-from a3c_trainer.settings.defaults import Defaults
 from a3c_trainer.settings.fields import setting
-from a3c_trainer.system.lazy import Tensor, tf
+from a3c_trainer.system.tensorflow_setup import Tensor, tf
 
 
 class Impala(Algorithm):
@@ -29,7 +28,7 @@ class Impala(Algorithm):
         batch_size: Annotated[int, setting("about how many steps a gradient has", 1, 10**6)] = 256
 
     has_learner = True
-    defaults: ClassVar[Defaults] = {
+    defaults = {
         "any": {"rollout_length": 16, "learning_rate": 1e-3, "halving_updates": 3000},
         "vector": {
             "rollout_length": 32,

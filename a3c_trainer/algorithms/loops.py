@@ -24,7 +24,7 @@ from a3c_trainer.nn.compiled import Compiled
 from a3c_trainer.ps.client import Client
 from a3c_trainer.ps.messages import MAX_SCALARS, TAG
 from a3c_trainer.rl.trajectory import Arrays, Params, Rollout, Trajectory
-from a3c_trainer.system.lazy import Tensor, tf
+from a3c_trainer.system.tensorflow_setup import Tensor, tf
 
 
 class Optimiser:

@@ -35,7 +35,7 @@ LOOPBACK = "127.0.0.1"
 class Serving(Group, frozen=True):
     """The server."""
 
-    env_kwargs: Annotated[dict[str, Any], setting("for the environment's constructor")] = {}  # noqa: RUF012
+    env_kwargs: Annotated[dict[str, Any], setting("for the environment's constructor")] = {}
     host: Annotated[str, setting("to listen on")] = LOOPBACK
     vnc_port: Annotated[int, setting("0 takes a free one", 0, 65535)] = 5900
     rewarder_port: Annotated[int, setting("0 takes a free one", 0, 65535)] = 15900

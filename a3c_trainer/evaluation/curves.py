@@ -96,23 +96,15 @@ def draw(groups: list[list[Curve]], axis: str, window: int, path: Path) -> None:
         figure = Figure(figsize=(8, 4.5), layout="constrained")
         axes, lines = figure.subplots(), []
         for number, group in enumerate(groups):
-            style: dict[str, Any] = {
-                "color": f"C{number}",
-                "linestyle": ["-", "--", ":"][number // 10 % 3],
-            }
+            dashes = ["-", "--", ":"][number // 10 % 3]
+            style: dict[str, Any] = {"color": f"C{number}", "linestyle": dashes}
             for curve in group:
-                x = (
-                    np.linspace(curve.x[0], curve.x[-1], POINTS)
-                    if len(curve.x) > POINTS
-                    else curve.x
-                )
+                x = curve.x if len(curve.x) <= POINTS else band([curve])[0]
                 faint: dict[str, Any] = {"alpha": 0.4, "linewidth": 0.7} if len(group) > 1 else {}
                 [line] = axes.plot(x, curve.at(x), marker="." * (len(x) == 1), **style, **faint)
             if len(group) > 1:
                 x, scores = band(group)
-                axes.fill_between(
-                    x, scores.min(0), scores.max(0), facecolor=f"C{number}", alpha=0.15
-                )
+                axes.fill_between(x, scores.min(0), scores.max(0), fc=f"C{number}", alpha=0.15)
                 [line] = axes.plot(x, scores.mean(axis=0), linewidth=2, **style)
             lines.append(line)
         axes.legend(lines, [label_of(group, curves) for group in groups], fontsize="small")

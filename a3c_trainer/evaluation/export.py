@@ -3,7 +3,6 @@
 Each function here is the twin of one in envs.py or spaces.py, and tests hold the two together.
 """
 
-import functools
 import math
 from pathlib import Path
 from typing import Any
@@ -19,43 +18,30 @@ from a3c_trainer.errors import UsageError
 from a3c_trainer.rl.trajectory import Params
 
 
-class Standalone:
-    """Its state is one vector: 0 until an episode has begun, then the memory, then the frames."""
-
-    def __init__(self, env: envs.Preprocessed, algorithm: Algorithm, params: Params) -> None:
-        self._encoder, self._actions = env.encode, env.decode
-        self._algorithm, self._params = algorithm, params
-        self.state_sizes = [1, algorithm.network.state_size, *map(math.prod, env.layout.images)]
-
-    def act(self, observation: Any, state: tf.Tensor, is_greedy: bool) -> dict[str, tf.Tensor]:
-        has_begun, memory, *stacks = tf.split(state, self.state_sizes)
-        stacks = [
-            _stacked(frames, observation, stack, has_begun)
-            for frames, stack in zip(self._encoder.images, stacks, strict=True)
-        ]
-        seen = tf.concat([*stacks, *(_flat(part, observation) for part in self._encoder.others)], 0)
-        params = tf.nest.map_structure(tf.constant, self._params)
-        outputs = self._algorithm.network(params, seen[None, None], memory[None])
-        action = self._algorithm.distribution.draw(outputs.policy[0, 0], is_greedy)
-        return {
-            "action": _decoded(action, self._actions),
-            "value": outputs.values[0, 0],
-            "state": tf.concat([[1.0], outputs.state[0], *stacks], 0),
-        }
-
-
-def save(policy: Standalone, observations: spaces.Space, directory: Path) -> None:
-    size = sum(policy.state_sizes)
-    specs = [_spec_of(observations), tf.TensorSpec([size], name="state")]
+def save(env: envs.Preprocessed, algorithm: Algorithm, params: Params, directory: Path) -> None:
+    """The state is one vector: 0 until an episode has begun, then the memory, then the frames."""
+    sizes = [1, algorithm.network.state_size, *map(math.prod, env.layout.images)]
+    specs = [_spec_of(env.observation_space), tf.TensorSpec([sum(sizes)], name="state")]
 
     def traced(is_greedy: bool) -> Any:
         def act(observation: Any, state: tf.Tensor) -> dict[str, tf.Tensor]:
-            return policy.act(observation, state, is_greedy)
+            has_begun, memory, *stacks = tf.split(state, sizes)
+            images = zip(env.encode.images, stacks, strict=True)
+            stacks = [_stacked(frames, observation, stack, has_begun) for frames, stack in images]
+            seen = tf.concat([*stacks, *(_flat(p, observation) for p in env.encode.others)], 0)
+            constants = tf.nest.map_structure(tf.constant, params)
+            outputs = algorithm.network(constants, seen[None, None], memory[None])
+            action = algorithm.distribution.draw(outputs.policy[0, 0], is_greedy)
+            return {
+                "action": _decoded(action, env.decode),
+                "value": outputs.values[0, 0],
+                "state": tf.concat([[1.0], outputs.state[0], *stacks], 0),
+            }
 
         return tf.function(act, input_signature=specs, autograph=False)
 
     module = tf.Module()
-    module.initial_state = tf.function(functools.partial(tf.zeros, [size]), input_signature=[])
+    module.initial_state = tf.function(lambda: tf.zeros([sum(sizes)]), [], autograph=False)
     module.sample, module.greedy = traced(is_greedy=False), traced(is_greedy=True)
     signatures = {"serving_default": module.sample, "greedy": module.greedy}
     try:

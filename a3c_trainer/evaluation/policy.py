@@ -59,16 +59,14 @@ class Policy:
         seen = self._env.encode(observation, self._is_first)
         self._is_first = False
         outputs, likeliest, self._state = self._graph(self.params, seen, self._state)
-        actions = (
-            likeliest if greedy else self._algorithm.distribution.sample(outputs, self._rng)[0]
-        )
+        sample = self._algorithm.distribution.sample
+        actions = likeliest if greedy else sample(outputs, self._rng)[0]
         return self._env.decode(actions[0])
 
     def export(self, directory: str | os.PathLike[str]) -> None:
         """Write a SavedModel that needs only TensorFlow."""
         assert self.params
-        module = export.Standalone(self._env, self._algorithm, self.params)
-        export.save(module, self._env.observation_space, Path(directory).expanduser())
+        export.save(self._env, self._algorithm, self.params, Path(directory).expanduser())
 
     def _forward(self, params: Params, seen: tf.Tensor, state: tf.Tensor) -> list[tf.Tensor]:
         outputs = self._algorithm.network(params, seen[None, None], state)

@@ -1,20 +1,23 @@
-"""The flags of train.py, and the settings that they give."""
+"""The settings that the user gives: as flags, in a `--config` file, or as keywords of `fit`."""
 
 import argparse
 import contextlib
 import functools
 import json
+import os
+import tomllib
 from typing import Any, NamedTuple
 
 from a3c_trainer.algorithms import registry
-from a3c_trainer.errors import UsageError
-from a3c_trainer.launch import settings_file
-from a3c_trainer.logdir import passwords
+from a3c_trainer.errors import UsageError, suggest
+from a3c_trainer.logdir import formats, passwords
 from a3c_trainer.logdir.rundir import DEFAULT_LOG_DIR, RunDir
 from a3c_trainer.settings.fields import flag_of, plain_value
-from a3c_trainer.settings.groups import GROUPS
+from a3c_trainer.settings.groups import FIELDS, GROUPS, OF_ONE_LAUNCH
 from a3c_trainer.settings.parser import Parser
 from a3c_trainer.system import machine, tensorflow_setup
+
+MAX_BYTES = 2**20
 
 
 class Command(NamedTuple):
@@ -26,7 +29,7 @@ class Command(NamedTuple):
 
 
 def parse(arguments: list[str]) -> Command:
-    read = functools.cache(settings_file.read)  # The file may be a pipe.
+    read = functools.cache(read_file)  # The file may be a pipe.
     parser = _parser(is_whole=False)
     typed, own_flags = parser.parse_known_args(arguments)
     algo = algo_of({**(read(typed.config) if typed.config else {}), **vars(typed)})
@@ -37,7 +40,7 @@ def parse(arguments: list[str]) -> Command:
     flags, filed = vars(typed), {}
     dry_run, file, paths = (flags.pop(name) for name in ("dry_run", "config", "import_path"))
     if file is not None:
-        filed = settings_file.checked(read(file), algo, source=f"--config {file}: ")
+        filed = checked(read(file), algo, source=f"--config {file}: ")
     named = {*flags, *(filed if file and "format_version" not in read(file) else [])}
     if paths:
         flags["import_paths"] = [*paths, *filed.get("import_paths", [])]
@@ -71,7 +74,7 @@ def spelt_out(keywords: dict[str, Any], algo: str) -> list[str]:
     """The flags that give these settings. One of them may be "config"."""
     plain = {name: plain_value(value) for name, value in keywords.items()}
     words = [f"--config={plain.pop('config')}"] if "config" in plain else []
-    for name, value in settings_file.checked(plain, algo).items():
+    for name, value in checked(plain, algo).items():
         if isinstance(value, bool):
             words.append(flag_of(name if value else f"no_{name}"))
         else:
@@ -108,3 +111,46 @@ def _with_algorithm(parser: Parser, algo: str, import_paths: list[str]) -> Parse
     for name in dict.fromkeys([algo, *registry.BUILT_IN]):
         parser.add_settings(registry.load(name, import_paths).Settings, f"With --algo {name}")
     return parser
+
+
+def read_file(path: str) -> dict[str, Any]:
+    """TOML, JSON or a run's config.json. Its keys are flags, and here all get _ between words."""
+    try:
+        with open(os.path.expanduser(path), "rb") as file:
+            if len(data := file.read(MAX_BYTES + 1)) > MAX_BYTES:
+                raise ValueError(f"it is larger than {MAX_BYTES >> 20} MiB")
+        text = data.decode(json.detect_encoding(data))
+        values = json.loads(text) if text.lstrip().startswith("{") else tomllib.loads(text)
+        for key in values:
+            if "-" in key and key.replace("-", "_") in values:
+                raise ValueError(f"{key} is set twice")
+    except OSError as error:
+        raise UsageError(f"cannot read --config {path}: {error.strerror}") from None
+    except (ValueError, RecursionError) as error:
+        raise UsageError(f"--config {path}: {error}") from None
+    return {key.replace("-", "_"): value for key, value in values.items()}
+
+
+def checked(values: dict[str, Any], algo: str, source: str = "") -> dict[str, Any]:
+    """The settings, and perhaps "log_dir". Those of a user's algorithm are checked by the probe."""
+    is_ours = algo in registry.BUILT_IN
+    own = registry.built_in_fields(first=algo) if is_ours else {}
+    fields = {name: field for name, field in FIELDS.items() if field.has_flag} | own
+    try:
+        if "format_version" in values:  # Leave out what describes that run, or one launch of it.
+            fields["import_paths"] = FIELDS["import_paths"]
+            skipped = {*FIELDS.keys() - fields.keys(), *OF_ONE_LAUNCH}
+            values = {n: v for n, v in formats.upgraded(values).items() if n not in skipped}
+        if not isinstance(values.get("log_dir", ""), str):
+            raise UsageError(f"log_dir must be a path, not {values['log_dir']!r:.80}")
+        for name in values.keys() - {"log_dir", *fields}:
+            if is_ours or name in FIELDS:
+                hint = "; settings go outside any table" * isinstance(values[name], dict)
+                raise UsageError(f"{name!r:.80} is not a setting{suggest(name, fields) or hint}")
+        values = {n: fields[n].parse(v) if n in fields else v for n, v in values.items()}
+        json.dumps(values)
+    except UsageError as error:
+        raise UsageError(f"{source}{error}") from None
+    except (TypeError, ValueError, RecursionError) as error:
+        raise UsageError(f"{source}settings must be fit for JSON: {error}") from None
+    return values

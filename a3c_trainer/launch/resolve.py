@@ -105,11 +105,8 @@ def _unused(settings: Settings, env: envs.Preprocessed) -> dict[str, str]:
         not model.model and (env.layout.vector or not is_classic)
     )
     rules = [
-        (
-            no_images,
-            "frame_size frame_stack crop frame_differences convolutions",
-            "it has no images",
-        ),
+        (no_images, "frame_size frame_stack crop", "it has no images"),
+        (no_images, "frame_differences convolutions", "it has no images"),
         (no_images and not env.kind.game, "colour", "it has no images"),
         (no_images and not settings.env.flatten, "flatten", "it has no images"),
         (settings.env.frame_stack == 1, "frame_differences", "--frame-stack is 1"),

@@ -21,6 +21,7 @@ from a3c_trainer.errors import UsageError
 from a3c_trainer.logdir.rundir import RunDir, read_json, write_json
 from a3c_trainer.system.background import Background, write_all
 
+Pixels = NDArray[np.uint8]
 _EVENT_FILE = re.compile(r"events\.out\.tfevents\.(\d+)\.a3c")
 
 
@@ -51,7 +52,7 @@ class Metrics:
         self._disk = Background()
         self._lines: list[str] = []
         self._scalars: dict[str, list[float]] = {}
-        self._image: NDArray[np.uint8] | None = None
+        self._image: Pixels | None = None
         # TensorBoard reads files in the order of their names, whatever the wall clock does.
         names = (_EVENT_FILE.fullmatch(path.name) for path in run.events.glob("*"))
         stamp = max([int(time.time()), *(int(name[1]) + 1 for name in names if name)])
@@ -70,7 +71,7 @@ class Metrics:
         """TensorBoard gets the mean of each tag's values since the last flush."""
         self._scalars.setdefault(tag, []).append(value)
 
-    def image(self, pixels: NDArray[np.uint8]) -> None:
+    def image(self, pixels: Pixels) -> None:
         self._image = pixels
 
     def flush(self, mark: Mark) -> None:
@@ -81,11 +82,7 @@ class Metrics:
         self._disk.close(5)
 
     def _write(
-        self,
-        mark: Mark,
-        lines: list[str],
-        scalars: dict[str, list[float]],
-        image: NDArray[np.uint8] | None,
+        self, mark: Mark, lines: list[str], scalars: dict[str, list[float]], image: Pixels | None
     ) -> None:
         write_json(self._run.logged, mark)  # First, so it is never behind.
         _append(self._run.episodes, "".join(lines).encode())
@@ -102,14 +99,13 @@ class Metrics:
         _append(self._event_file, records.getvalue())
 
 
-def _encode_image(pixels: NDArray[np.uint8]) -> Any:
+def _encode_image(pixels: Pixels) -> Any:
     from PIL import Image  # Here, off the server's start-up path.
 
     png = io.BytesIO()
     Image.fromarray(pixels).save(png, "PNG")
-    height, width = pixels.shape
     return Summary.Image(
-        height=height, width=width, colorspace=1, encoded_image_string=png.getvalue()
+        height=len(pixels), width=pixels.shape[1], colorspace=1, encoded_image_string=png.getvalue()
     )
 
 

@@ -156,12 +156,9 @@ def read_json(path: Path) -> dict[str, Any]:
     try:
         if path.stat().st_size > MAX_JSON_BYTES:
             raise ValueError(f"it is larger than {MAX_JSON_BYTES >> 20} MiB")
-        values = json.loads(path.read_bytes())
+        return msgspec.convert(json.loads(path.read_bytes()), dict[str, Any])
     except (OSError, ValueError, RecursionError) as error:
         raise UsageError(f"cannot read {path}: {error}") from None
-    if not isinstance(values, dict):
-        raise UsageError(f"cannot read {path}: it is not a JSON object")
-    return values
 
 
 def write_json(path: Path, values: Any, durable: bool = False) -> None:

@@ -20,7 +20,7 @@ from a3c_trainer.logdir import joinkey
 from a3c_trainer.logdir.joinkey import JoinKey
 from a3c_trainer.logdir.rundir import Launch, RunDir
 from a3c_trainer.multihost import greeting
-from a3c_trainer.ps import wire
+from a3c_trainer.ps import messages
 from a3c_trainer.settings import addresses
 from a3c_trainer.supervisor.link import Link
 from a3c_trainer.system import machine
@@ -45,7 +45,7 @@ class Gate:
         self._outside: zmq.Socket[bytes] = self._context.socket(zmq.ROUTER)
         self._outside.setsockopt(zmq.CURVE_SERVER, 1)
         self._outside.setsockopt(zmq.CURVE_SECRETKEY, joinkey.run_secret(run))
-        self._outside.setsockopt(zmq.MAXMSGSIZE, wire.MAX_FRAME_BYTES + 64)  # And its seal.
+        self._outside.setsockopt(zmq.MAXMSGSIZE, messages.MAX_FRAME_BYTES + 64)  # And its seal.
         self._outside.setsockopt(zmq.SNDHWM, 4)  # Replies to a frozen worker are dropped.
         self._outside.setsockopt(zmq.RCVHWM, 16)
         joinkey.notice_dead_peers(self._outside)

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 MARK = b"host"  # A worker's messages begin with JSON instead.
 MAX_BYTES = 2**21
 
@@ -26,7 +28,6 @@ def decode(frames: Sequence[Any]) -> dict[str, Any] | None:
     if len(frames) != 2 or bytes(frames[0]) != MARK or len(frames[1]) > MAX_BYTES:
         return None
     try:
-        message = json.loads(bytes(frames[1]))
+        return msgspec.convert(json.loads(bytes(frames[1])), dict[str, Any])
     except (ValueError, RecursionError):
         return None
-    return message if isinstance(message, dict) else None

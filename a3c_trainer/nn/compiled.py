@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from a3c_trainer.errors import UsageError
-from a3c_trainer.system.lazy import tf
+from a3c_trainer.system.tensorflow_setup import tf
 
 
 class Compiled:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from a3c_trainer.environments.spaces import Space, choices_of
 from a3c_trainer.rl.trajectory import Floats
-from a3c_trainer.system.lazy import Tensor, tf
+from a3c_trainer.system.tensorflow_setup import Tensor, tf
 
 _HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 _LOG_STD_RANGE = (-5.0, 2.0)

@@ -9,13 +9,14 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 import zmq
+from numpy.typing import NDArray
 
 from a3c_trainer.errors import RunError
 from a3c_trainer.logdir.joinkey import JoinKey
-from a3c_trainer.ps import messages, wire
-from a3c_trainer.ps.accumulator import GradientAccumulator
+from a3c_trainer.ps import messages
 from a3c_trainer.ps.messages import FOR_LEARNER, STATE, Reply, Request
-from a3c_trainer.rl.trajectory import Arrays, Floats, Params, Rollout, prefixed, unprefixed
+from a3c_trainer.rl.normaliser import Normaliser, moments_of
+from a3c_trainer.rl.trajectory import Arrays, Episode, Floats, Params, Rollout, prefixed, unprefixed
 
 RETRY_SECONDS = 0.5
 NETWORK_RETRY_SECONDS = 2.0  # A repeat while the weights are on their way would fetch them twice.
@@ -76,7 +77,7 @@ class Client:
 
     def join(self, initial: Sequence[Floats], observation_shape: tuple[int, ...]) -> Params:
         """The global parameters. A server that has none yet takes the first `initial` offered."""
-        count, limit = sum(w.size for w in initial), wire.MAX_FRAME_BYTES // 4
+        count, limit = sum(w.size for w in initial), messages.MAX_FRAME_BYTES // 4
         if count > limit:  # The server would drop the connection, and we would ask for ever.
             raise RunError(f"the network has {count:,} weights, and the limit is {limit:,}")
         shapes = messages.Shapes([list(w.shape) for w in initial], list(observation_shape))
@@ -181,15 +182,56 @@ class Client:
                 continue
             self._send(request, arrays)
             while self._socket.poll(int(self._retry_seconds * 1000)):
-                header, contents = wire.decode(self._socket.recv_multipart(copy=False))
+                header, contents = messages.decode(self._socket.recv_multipart(copy=False))
                 if header["serial"] == self._serial:  # Else it answers a repeat of an old request.
-                    return wire.read(header, Reply), contents
+                    return messages.read(header, Reply), contents
 
     def _send(self, request: Request, arrays: Arrays | None) -> None:
         signed = msgspec.structs.replace(request, **self._sender, serial=self._serial)
         with contextlib.suppress(zmq.Again):  # The server is away, and the message is lost.
-            self._socket.send_multipart(wire.encode(signed, arrays), zmq.NOBLOCK, copy=False)
+            self._socket.send_multipart(messages.encode(signed, arrays), zmq.NOBLOCK, copy=False)
 
 
 def _params_in(reply: Reply, arrays: Arrays) -> Params:
     return Params(**unprefixed("params/", arrays), version=reply.version)
+
+
+class GradientAccumulator:
+    """What is yet to be pushed: the counts of rollouts, and the sum of gradients."""
+
+    def __init__(self) -> None:
+        self.gradients = 0
+        self.steps = self.dropped_steps = 0
+        self.oldest_version: int | None = None  # That acted in a rollout, if it has any.
+        self.observation: NDArray[Any] | None = None  # The latest.
+        self._sum: Any = None
+        self.scalars: dict[str, float] = {}
+        self.episodes: list[Episode] = []
+        self._moments: dict[str, Normaliser] = {}
+
+    def add_gradient(self, gradient: Floats, scalars: dict[str, float]) -> None:
+        self._sum = self._sum + gradient if self.gradients else gradient
+        self.gradients += 1
+        self.scalars |= scalars
+
+    def add_counts(self, fresh: Rollout) -> None:
+        if self.oldest_version is None:
+            self.oldest_version = fresh.version
+        self.steps += fresh.steps
+        self.dropped_steps += fresh.dropped_steps
+        self.episodes += fresh.episodes
+        steps = fresh.trajectory
+        observations = steps.observations[1:]
+        self.observation = observations[-1, 0]
+        if fresh.steps:
+            outcomes = np.stack([steps.rewards, steps.terminated], axis=-1)[steps.valid > 0]
+            samples = observations.reshape(-1, *observations.shape[2:])
+            for name, values in (("moments", samples), ("reward_moments", outcomes)):
+                merged = self._moments.setdefault(name, Normaliser(values.shape[1:]))
+                merged.add(moments_of(values), fresh.steps)
+
+    def arrays(self) -> Arrays:
+        arrays: Arrays = {n: np.stack([m.mean, m.variance]) for n, m in self._moments.items()}
+        if self.gradients:
+            arrays["gradient"] = self._sum / self.gradients if self.gradients > 1 else self._sum
+        return arrays

@@ -1,17 +1,22 @@
-"""The messages between workers and the server, and the checks of the arrays that they carry."""
+"""The messages between workers and the server: a JSON header, then raw arrays. No pickle."""
 
 import math
-from typing import Annotated, Any, Literal
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal, TypeVar
 
+import msgspec
 import numpy as np
 from msgspec import Meta, Struct
 from numpy.typing import NDArray
 
-from a3c_trainer.ps import wire
-from a3c_trainer.ps.wire import BadMessage, Count
 from a3c_trainer.rl.normaliser import Doubles
 from a3c_trainer.rl.trajectory import Arrays, Floats
 
+MAX_FRAME_BYTES = 2**29  # 134M weights. ZeroMQ drops the connection of whoever sends more.
+MAX_HEADER_BYTES = 2**22
+
+Count = Annotated[int, msgspec.Meta(ge=0, lt=2**48)]
+T = TypeVar("T")
 MAX_IMAGE_SIDE = 1024
 MAX_NUMBER = 1e30
 MAX_VARIANCE = 1e32
@@ -22,6 +27,51 @@ FOR_LEARNER, STATE = "trajectory/", "state/"  # Arrays whose names begin so are 
 Number = Annotated[float, Meta(ge=-MAX_NUMBER, le=MAX_NUMBER)]
 Steps = Annotated[int, Meta(ge=0, le=10**8)]
 Shape = Annotated[list[Annotated[int, Meta(gt=0)]], Meta(max_length=8)]
+
+
+class BadMessage(Exception):
+    pass
+
+
+class _Layout(msgspec.Struct):
+    arrays: list[
+        tuple[str, Literal["float32", "float64", "uint8", "int32", "int64", "bool"], list[Count]]
+    ]
+
+
+def encode(header: Any, arrays: Arrays | None = None) -> list[Any]:
+    arrays = arrays or {}
+    layout = [[name, array.dtype.name, array.shape] for name, array in arrays.items()]
+    text = msgspec.json.encode({**msgspec.to_builtins(header), "arrays": layout})
+    return [text, *(np.ascontiguousarray(array) for array in arrays.values())]
+
+
+def decode(frames: Sequence[Any]) -> tuple[dict[str, Any], Arrays]:
+    """The arrays are views of `frames`, which may be any buffers."""
+    if not frames or len(frames[0]) > MAX_HEADER_BYTES:
+        raise BadMessage(f"the header is missing, or longer than {MAX_HEADER_BYTES} bytes")
+    try:
+        header = msgspec.json.decode(frames[0])
+        pairs = zip(read(header, _Layout).arrays, frames[1:], strict=True)
+        return header, {
+            n: np.frombuffer(data, kind).reshape(shape) for (n, kind, shape), data in pairs
+        }
+    except (msgspec.DecodeError, ValueError, RecursionError) as error:
+        raise BadMessage(f"it is malformed ({error!s:.100})") from None
+
+
+def read(header: Any, kind: type[T]) -> T:
+    try:
+        return msgspec.convert(header, kind)
+    except msgspec.ValidationError as error:
+        raise BadMessage(f"it is malformed ({error!a:.150})") from None
+
+
+def array(arrays: Arrays, name: str, dtype: type, shape: tuple[int, ...]) -> NDArray[Any]:
+    found = arrays.get(name)
+    if found is None or found.dtype != dtype or found.shape != shape:
+        raise BadMessage(f"its {name!r} is not {np.dtype(dtype).name} of shape {shape}")
+    return found
 
 
 class Shapes(Struct):
@@ -86,9 +136,9 @@ class Reply(Struct):
 
 
 def offered(join: Join, arrays: Arrays) -> Floats:
-    if 4 * math.prod(join.shapes.observation) > wire.MAX_FRAME_BYTES:
-        raise BadMessage(f"its observations are larger than {wire.MAX_FRAME_BYTES} bytes")
-    flat = wire.array(arrays, "flat", np.float32, (sum(map(math.prod, join.shapes.weights)),))
+    if 4 * math.prod(join.shapes.observation) > MAX_FRAME_BYTES:
+        raise BadMessage(f"its observations are larger than {MAX_FRAME_BYTES} bytes")
+    flat = array(arrays, "flat", np.float32, (sum(map(math.prod, join.shapes.weights)),))
     if not flat.size or not np.isfinite(flat).all():
         raise BadMessage("its weights are missing or not finite")
     return flat
@@ -97,7 +147,7 @@ def offered(join: Join, arrays: Arrays) -> Floats:
 def moments(arrays: Arrays, name: str, shape: tuple[int, ...]) -> Doubles | None:
     if name not in arrays:
         return None
-    mean, variance = found = wire.array(arrays, name, np.float64, (2, *shape))
+    mean, variance = found = array(arrays, name, np.float64, (2, *shape))
     # Comparisons with NaN are false, so it fails these too.
     is_sound = np.abs(mean).max() <= MAX_VARIANCE**0.5 and variance.max() <= MAX_VARIANCE
     if not is_sound or variance.min() < 0:

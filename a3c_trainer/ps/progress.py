@@ -14,12 +14,7 @@ RATE_SECONDS = 10.0
 
 class Progress:
     def __init__(
-        self,
-        limits: Limits,
-        launch: Launch,
-        metrics: Metrics,
-        saved: dict[str, Any],
-        mark: Mark,
+        self, limits: Limits, launch: Launch, metrics: Metrics, saved: dict[str, Any], mark: Mark
     ) -> None:
         """`saved` is an earlier `state()`, or empty. `mark` may be further on, after a crash."""
         self._limits, self._launch, self._metrics = limits, launch, metrics
@@ -97,15 +92,8 @@ class Progress:
     def _log_episode(self, worker: str, episode: Episode) -> None:
         self.episodes += 1
         self._scores.append(episode.score)
-        self._metrics.episode(
-            {
-                "step": self.steps,
-                "seconds": round(self.seconds, 3),
-                "worker": int(worker.removeprefix("w-")),
-                "return": episode.score,
-                "length": episode.length,
-            }
-        )
+        when = {"step": self.steps, "seconds": round(self.seconds, 3), "worker": int(worker[2:])}
+        self._metrics.episode({**when, "return": episode.score, "length": episode.length})
         self._metrics.scalar("global/episode_reward", episode.score)
         self._metrics.scalar("global/episode_length", episode.length)
         self._metrics.scalar("global/episode_time", episode.seconds)

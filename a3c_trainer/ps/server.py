@@ -12,14 +12,12 @@ import zmq
 from a3c_trainer.errors import RunError
 from a3c_trainer.logdir.metrics import Mark, Metrics
 from a3c_trainer.logdir.rundir import Launch, RunDir
-from a3c_trainer.ps import messages, wire
-from a3c_trainer.ps.inbox import Inbox
-from a3c_trainer.ps.messages import Fetch, Join, Peek, Pull, Push, Reply
+from a3c_trainer.ps import messages
+from a3c_trainer.ps.messages import BadMessage, Fetch, Join, Peek, Pull, Push, Reply
 from a3c_trainer.ps.progress import Progress
 from a3c_trainer.ps.saver import Saver
 from a3c_trainer.ps.store import MISFIT, Store
-from a3c_trainer.ps.turns import Turns
-from a3c_trainer.ps.wire import BadMessage
+from a3c_trainer.ps.waiting import Inbox, Turns
 from a3c_trainer.rl.trajectory import Arrays, Episode, Floats, prefixed, unprefixed
 from a3c_trainer.system.heartbeat import Heartbeat
 
@@ -71,7 +69,7 @@ class Server:
         self._has_updated = False
         self._pushes = self._non_finite = 0
         self._socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.ROUTER)
-        self._socket.setsockopt(zmq.MAXMSGSIZE, wire.MAX_FRAME_BYTES)
+        self._socket.setsockopt(zmq.MAXMSGSIZE, messages.MAX_FRAME_BYTES)
         self._socket.setsockopt(zmq.SNDHWM, 4)  # Replies to a frozen worker are dropped.
         self._socket.setsockopt(zmq.RCVHWM, 16)
         self._socket.setsockopt(zmq.LINGER, 0)
@@ -117,8 +115,8 @@ class Server:
         address, *frames = self._socket.recv_multipart(copy=False)
         header: dict[str, Any] = {}
         try:
-            header, arrays = wire.decode(frames)
-            self._handle(Request(address, wire.read(header, messages.AnyRequest)), arrays)
+            header, arrays = messages.decode(frames)
+            self._handle(Request(address, messages.read(header, messages.AnyRequest)), arrays)
         except BadMessage as error:
             self._warn(f"ps refused a message: {error}", about="refusals")
             serial = header["serial"] if type(header.get("serial")) is int else 0
@@ -178,10 +176,8 @@ class Server:
             reply.kind, arrays = "unchanged", {}
         else:
             state = store.state if isinstance(message, Join) else {}
-            peer.supplied_at, arrays = (
-                peer.heard_at,
-                self._params() | prefixed(messages.STATE, state),
-            )
+            arrays = self._params() | prefixed(messages.STATE, state)
+            peer.supplied_at = peer.heard_at
         self._reply(request, reply, arrays)
 
     def _params(self) -> Arrays:
@@ -189,18 +185,16 @@ class Server:
         return {f"params/{name}": array for name, array in fields.items() if name != "version"}
 
     def _reply(self, request: Request, reply: Reply, arrays: Arrays | None = None) -> None:
-        reply.serial, reply.version = (
-            request.message.serial,
-            self._store.version if self._store else 0,
-        )
-        self._socket.send_multipart([request.address, *wire.encode(reply, arrays)], copy=False)
+        reply.serial = request.message.serial
+        reply.version = self._store.version if self._store else 0
+        self._socket.send_multipart([request.address, *messages.encode(reply, arrays)], copy=False)
 
     def _take(self, push: Push, arrays: Arrays, peer: Peer, store: Store) -> None:
         name, staleness, gradient = push.name, store.version - push.version, None
         if staleness < 0 or name == "view" or (name == "learner" and push.episodes):
             raise BadMessage("its version or its sender is impossible")
         if "gradient" in arrays:
-            gradient = wire.array(arrays, "gradient", np.float32, store.weights.shape)
+            gradient = messages.array(arrays, "gradient", np.float32, store.weights.shape)
         observed = messages.moments(arrays, "moments", store.normaliser.mean.shape)
         rewarded = messages.moments(arrays, "reward_moments", store.rewards.mean.shape)
         image, state = messages.image(arrays), unprefixed(messages.STATE, arrays)
@@ -217,9 +211,8 @@ class Server:
         if gradient is not None:
             self._metrics.scalar("diagnostics/gradient_staleness", staleness)
             with np.errstate(all="ignore"):  # One pass finds NaN, infinity and overflow alike.
-                is_finite = all(
-                    np.isfinite(x).all() for x in (gradient @ gradient, *state.values())
-                )
+                checked = gradient @ gradient, *state.values()
+            is_finite = all(np.isfinite(x).all() for x in checked)
             self._non_finite = 0 if is_finite else self._non_finite + 1
             if not is_finite:
                 self._refuse_non_finite(name)

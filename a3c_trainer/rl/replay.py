@@ -31,12 +31,8 @@ class PrioritisedReplay:
         self, steps: int, exponent: float, frame_stack: int, rng: np.random.Generator
     ) -> None:
         self.added = 0  # Steps, ever.
-        self._steps, self._exponent, self._frame_stack, self._rng = (
-            steps,
-            exponent,
-            frame_stack,
-            rng,
-        )
+        self._steps, self._exponent, self._rng = steps, exponent, rng
+        self._frame_stack = frame_stack
         self._ring: Arrays = {}
         self._priorities, self._totals = np.zeros((0, 0)), np.zeros(0)  # Of steps, and of slots.
 

@@ -139,7 +139,7 @@ class Environment(Group, frozen=True):
     env_id: Annotated[
         str, fixed("a Gymnasium id, an old Atari id, or module:Id", alias="-e", pattern=r"[\s\S]")
     ] = "PongDeterministic-v3"
-    env_kwargs: Annotated[dict[str, Any], setting("a JSON object for its constructor")] = {}  # noqa: RUF012
+    env_kwargs: Annotated[dict[str, Any], setting("a JSON object for its constructor")] = {}
     remotes: Annotated[str, REMOTES] | None = None
     flatten: Annotated[bool, fixed("take even an image as a plain vector")] = False
     colour: Annotated[bool, fixed("keep an image's channels apart")] = False
@@ -150,7 +150,7 @@ class Environment(Group, frozen=True):
     life_ends_return: Annotated[bool, setting("in Atari, a lost life ends the return")] = True
 
     hang_timeout: HangTimeout = 60.0  # The run's. A remote gets as long to answer.
-    import_paths: Annotated[list[str], derived("where the user's own modules may be")] = []  # noqa: RUF012
+    import_paths: Annotated[list[str], derived("where the user's own modules may be")] = []
     spaces: Annotated[str, derived("observations and actions, in words", fixed=True)] = "unknown"
     scaling: Annotated[Scaling, derived("of observations and actions", fixed=True)] = Scaling()
     grey_emulator: Annotated[bool, derived("Atari makes the grey frames", fixed=True)] = True

@@ -39,8 +39,7 @@ def main(arguments: list[str]) -> int:
 class Keeper:
     def __init__(self, run: RunDir, name: str, by_hand: bool = False) -> None:
         no_run = UsageError(f"no run is live in {run}: start one with train.py")
-        launch = run.own_launch()
-        if launch is None:
+        if not (launch := run.own_launch()):
             raise no_run
         try:
             self._link = Link.connect(launch.supervisor_socket)
@@ -199,9 +198,8 @@ class Keeper:
 
     def _end_child(self, signum: int, grace: float | None = None) -> None:
         if self._child:
-            deadline = time.monotonic() + (
-                processes.grace_of(self._name) if grace is None else grace
-            )
+            usual = processes.SERVER_GRACE if self._name == "ps" else processes.WORKER_GRACE
+            deadline = time.monotonic() + (grace or usual)
             if self._kill_at is None:
                 self._child.send_signal(signum)
                 self._child.send_signal(signal.SIGCONT)

@@ -1,5 +1,6 @@
 """JSON lines over the supervisor's Unix socket. The kernel tells each end when the other dies."""
 
+import contextlib
 import json
 import select
 import socket
@@ -63,12 +64,10 @@ class Link:
         except OSError:
             self.closed = True
         *lines, self._received = self._received.split(b"\n")
-        try:
-            messages = [json.loads(line) for line in lines]
-            if all(isinstance(message, dict) and "kind" in message for message in messages):
+        with contextlib.suppress(ValueError, RecursionError):
+            messages = msgspec.convert([json.loads(line) for line in lines], list[Message])
+            if all("kind" in message for message in messages):
                 return messages
-        except (ValueError, RecursionError):
-            pass
         self.closed = True
         return []
 
@@ -79,17 +78,11 @@ class Link:
 
 def ask(path: str, kind: str, timeout: float = 5, **fields: Any) -> Message | None:
     """The supervisor's answer to one request, or None if it is dead or does not answer."""
-    try:
-        link = Link.connect(path)
-    except OSError:
-        return None
-    try:
+    with contextlib.suppress(OSError), contextlib.closing(Link.connect(path)) as link:
         link.send(kind, **fields)
         deadline = time.monotonic() + timeout
         while not link.closed and (left := deadline - time.monotonic()) > 0:
             select.select([link], [], [], left)
             if answers := link.receive():
                 return answers[0]
-        return None
-    finally:
-        link.close()
+    return None

@@ -39,10 +39,7 @@ class Member:
     """`state` is starting, running, restarting, stopped, failed or finished."""
 
     def __init__(
-        self,
-        name: str,
-        spawn_keeper: Callable[[str], Identity | None],
-        tell: Callable[[str, str], None],
+        self, name: str, spawn: Callable[[str], Identity | None], tell: Callable[[str, str], None]
     ) -> None:
         self.name = name
         self.state = "restarting"
@@ -55,7 +52,7 @@ class Member:
         self.dismissed = False
         # The keeper that we spawned, then perhaps one run by hand. The last one has the process.
         self.keepers: dict[Link, Identity] = {}
-        self._spawn_keeper, self._tell = spawn_keeper, tell
+        self._spawn_keeper, self._tell = spawn, tell
         self._by_hand: Link | None = None
         self._awaited: Identity | None = None  # A keeper that has yet to say hello.
         self._strikes = 0
@@ -261,10 +258,7 @@ class Member:
         else:
             delay = backoff(self._strikes)
             self._start_at = time.monotonic() + delay
-            self.state, outcome = (
-                "restarting",
-                f"restarting in {delay:.1f} s" if delay else "restarting",
-            )
+            self.state, outcome = "restarting", "restarting" + f" in {delay:.1f} s" * bool(delay)
         self._record_death(cause, traceback, f"; {outcome}")
 
     def _record_death(self, cause: str, traceback: str, outcome: str = "") -> None:

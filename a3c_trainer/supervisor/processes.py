@@ -64,10 +64,6 @@ def command_of(name: str, run: RunDir) -> list[str]:
     return a3c_command("worker", "--log-dir", str(run), "--job-name", *job)
 
 
-def grace_of(name: str) -> float:
-    return SERVER_GRACE if name == "ps" else WORKER_GRACE
-
-
 def identify(pid: int) -> Identity | None:
     try:
         started = psutil.Process(pid).create_time()

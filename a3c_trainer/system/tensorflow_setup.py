@@ -6,6 +6,7 @@ import importlib
 import os
 import sys
 from collections.abc import Iterator
+from typing import Any
 
 from a3c_trainer.errors import UsageError
 
@@ -70,3 +71,14 @@ def _muted() -> Iterator[None]:
         os.dup2(kept, 2)
         os.close(kept)
         os.close(nowhere)
+
+
+class _TensorFlow:
+    """It is imported at first use, so that a launch reads an algorithm's settings at no cost."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(importlib.import_module("tensorflow"), name)
+
+
+tf: Any = _TensorFlow()
+Tensor = Any

@@ -19,6 +19,7 @@ from a3c_trainer.commands import results
 from a3c_trainer.evaluation import episodes, screens
 from a3c_trainer.logdir import checkpoint
 from a3c_trainer.logdir.rundir import RunDir
+from a3c_trainer.settings.groups import Playing
 from tests.support.harness import ROOT, wait_for
 
 
@@ -132,7 +133,7 @@ def test_a_long_video_takes_flat_memory(stayer, tmp_path, suffix):
             memory[episode.length] = psutil.Process().memory_info().rss
 
     options = {"greedy": True, "seed": 0, "max_episode_steps": 20_000, "video": path}
-    episodes.evaluate(a3c_trainer.load(stayer), 1, on_step=measure, **options)
+    episodes.evaluate(a3c_trainer.load(stayer), Playing(1, **options), measure)
     assert memory[20_000] - memory[2000] < 20e6  # The pictures between are 275 MB.
     with av.open(path) as video:
         assert sum(1 for _ in video.decode(video=0)) == 20_000
@@ -165,7 +166,7 @@ def test_closing_the_window_reports_the_episodes_so_far(stayer, monkeypatch):
             pygame.event.post(pygame.event.Event(pygame.QUIT))
 
     options = {"greedy": True, "seed": 0, "max_episode_steps": 3, "video": None, "visualise": True}
-    result = episodes.evaluate(a3c_trainer.load(stayer), 9, on_step=close_after_two, **options)
+    result = episodes.evaluate(a3c_trainer.load(stayer), Playing(9, **options), close_after_two)
     assert result.returns == [3, 3]
 
 

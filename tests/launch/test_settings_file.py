@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from a3c_trainer.errors import UsageError
-from a3c_trainer.launch import flags, settings_file
+from a3c_trainer.launch import flags
 from a3c_trainer.logdir.rundir import RunDir
 from a3c_trainer.settings.fields import HUGE
 from tests.support.harness import ROOT
@@ -70,7 +70,7 @@ def test_a_runs_config_gives_its_settings_but_not_its_mode(tmp_path):
         (b"max-steps = 1\nmax_steps = 2", "set twice"),
         (b"[env_kwargs]\nday = 2020-01-01", "JSON"),
         (b'{"format_version": 99}', "upgrade"),
-        (b"#" * (settings_file.MAX_BYTES + 1), "larger than"),
+        (b"#" * (flags.MAX_BYTES + 1), "larger than"),
     ],
     ids=range(8),
 )

@@ -18,7 +18,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from a3c_trainer.errors import RunError
 from a3c_trainer.logdir import checkpoint
 from a3c_trainer.logdir.rundir import Launch, RunDir
-from a3c_trainer.ps import turns, wire
+from a3c_trainer.ps import messages, waiting
 from a3c_trainer.ps.client import Client
 from a3c_trainer.ps.server import MAX_NON_FINITE, Server
 from a3c_trainer.rl.trajectory import Episode, Rollout
@@ -89,8 +89,8 @@ class Rig:
         socket.connect(self.launch.server_address)
         me = {"run": "this run", "name": "w-9", "token": "t", "serial": 1}
         join = {**me, "kind": "join", "shapes": {"weights": [[6]], "observation": [2]}}
-        socket.send_multipart(wire.encode(join, {"flat": ONES}))
-        epoch = wire.decode(socket.recv_multipart())[0]["epoch"]
+        socket.send_multipart(messages.encode(join, {"flat": ONES}))
+        epoch = messages.decode(socket.recv_multipart())[0]["epoch"]
         push = {**me, "kind": "push", "epoch": epoch, "version": 0, "steps": 1}
         push["dropped_steps"] = 0
         return socket, join, {**push, "episodes": [], "scalars": {}, "warnings": []}
@@ -98,11 +98,11 @@ class Rig:
 
 def ask(socket, push):
     """Every reply up to that of a pull, by when all earlier messages have been handled."""
-    socket.send_multipart(wire.encode({**push, "kind": "pull", "serial": -7}))
+    socket.send_multipart(messages.encode({**push, "kind": "pull", "serial": -7}))
     replies = []
     while not replies or replies[-1]["serial"] != -7:
         assert socket.poll(60_000)
-        replies.append(wire.decode(socket.recv_multipart())[0])
+        replies.append(messages.decode(socket.recv_multipart())[0])
     return replies
 
 
@@ -142,19 +142,19 @@ def test_two_workers_taking_turns_share_one_ordinary_adam(rig):
 
 
 def test_workers_take_turns_at_a_cpu_and_a_dead_one_holds_nobody_up(rig, monkeypatch):
-    monkeypatch.setattr(turns, "TURN_SECONDS", 1e6)
+    monkeypatch.setattr(waiting, "TURN_SECONDS", 1e6)
     rig.start(cpus=1)
     first, dead = rig.client("w-0"), rig.client("w-1")
     second, _, push = rig.raw_worker()
     first.pull()
-    second.send_multipart(wire.encode({**push, "kind": "pull", "serial": 5}))
+    second.send_multipart(messages.encode({**push, "kind": "pull", "serial": 5}))
     second.send_multipart([b"refused at once, so the pull before it has been seen"])
-    assert wire.decode(second.recv_multipart())[0]["kind"] == "refused"
+    assert messages.decode(second.recv_multipart())[0]["kind"] == "refused"
     first.push(ONES, {})
-    assert wire.decode(second.recv_multipart())[0]["version"] == 1  # It has the first's update.
+    assert messages.decode(second.recv_multipart())[0]["version"] == 1  # It has the first's update.
 
-    monkeypatch.setattr(turns, "TURN_SECONDS", 0.1)
-    second.send_multipart(wire.encode(push, {"gradient": ONES}))
+    monkeypatch.setattr(waiting, "TURN_SECONDS", 0.1)
+    second.send_multipart(messages.encode(push, {"gradient": ONES}))
     dead.pull()
     assert first.pull().version == 2
 
@@ -285,7 +285,7 @@ def test_malformed_messages_are_refused_and_training_goes_on(rig):
     client = rig.client()
     socket, _, push = rig.raw_worker()
     good = {"gradient": ONES, "moments": np.ones((2, 2))}
-    header, *arrays = (bytes(frame) for frame in wire.encode(push, good))
+    header, *arrays = (bytes(frame) for frame in messages.encode(push, good))
 
     @given(
         st.lists(st.binary(), min_size=1, max_size=4)
@@ -298,12 +298,12 @@ def test_malformed_messages_are_refused_and_training_goes_on(rig):
                 [header],
                 [header, *arrays, b""],
                 [b"[" * 100_000],
-                [header + b" " * wire.MAX_HEADER_BYTES, *arrays],
-                wire.encode(push, {"gradient": ONES.reshape(2, 3)}),
-                wire.encode(push, {"gradient": ONES.astype(np.float64)}),
-                wire.encode(push, {**good, "moments": np.full((2, 2), np.nan)}),
-                wire.encode(push, {**good, "moments": -np.ones((2, 2))}),
-                wire.encode({**push, "episodes": [[1e300, 1, 1]]}, good),
+                [header + b" " * messages.MAX_HEADER_BYTES, *arrays],
+                messages.encode(push, {"gradient": ONES.reshape(2, 3)}),
+                messages.encode(push, {"gradient": ONES.astype(np.float64)}),
+                messages.encode(push, {**good, "moments": np.full((2, 2), np.nan)}),
+                messages.encode(push, {**good, "moments": -np.ones((2, 2))}),
+                messages.encode({**push, "episodes": [[1e300, 1, 1]]}, good),
                 [
                     json.dumps({**json.loads(header), "episodes": [[np.inf, 1, 1]]}).encode(),
                     *arrays,
@@ -332,7 +332,7 @@ def test_no_value_in_any_field_brings_the_server_down(rig):
     )
     def survives(header, name, value):
         header = {**header, "serial": next(serials), name: value}
-        socket.send_multipart(wire.encode(header, {"gradient": ONES, "flat": ONES}))
+        socket.send_multipart(messages.encode(header, {"gradient": ONES, "flat": ONES}))
         ask(socket, push)
 
     survives()
@@ -341,11 +341,11 @@ def test_no_value_in_any_field_brings_the_server_down(rig):
 
 
 def test_an_oversized_message_costs_its_sender_the_connection(rig, monkeypatch):
-    monkeypatch.setattr(wire, "MAX_FRAME_BYTES", 10_000)
+    monkeypatch.setattr(messages, "MAX_FRAME_BYTES", 10_000)
     rig.start()
     socket, _, push = rig.raw_worker()
     rig.sockets.append(monitor := socket.get_monitor_socket(zmq.EVENT_DISCONNECTED))
-    socket.send_multipart(wire.encode(push, {"gradient": np.ones(10_000, np.float32)}))
+    socket.send_multipart(messages.encode(push, {"gradient": np.ones(10_000, np.float32)}))
     assert monitor.poll(60_000)
     assert rig.client().pull().version == 0
 

@@ -8,7 +8,7 @@ from gymnasium import spaces
 class Beacon(gym.Env):
     """One of three lamps is lit. Name it, or the next one if the switch is on."""
 
-    metadata = {"render_modes": ["rgb_array"], "render_fps": 50}  # noqa: RUF012
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 50}
     action_space = spaces.Discrete(3)
     observation_space = spaces.Dict(
         {

@@ -1,6 +1,6 @@
 import numpy as np
 
-from a3c_trainer.ps import wire
+from a3c_trainer.ps import messages
 from a3c_trainer.rl.trajectory import Trajectory
 from tests.support.made import trajectory_of
 
@@ -9,6 +9,6 @@ def test_a_trajectory_and_its_extras_survive_the_wire_and_a_split():
     rng = np.random.default_rng(0)
     extras = {"mask": rng.random((5, 3, 2)), "seat": rng.random((4, 3))}
     sent = trajectory_of(rng.random((5, 3, 7)), extras=extras, state=rng.random((3, 6)))
-    parts = Trajectory.from_arrays(wire.decode(wire.encode({}, sent.arrays()))[1]).split()
+    parts = Trajectory.from_arrays(messages.decode(messages.encode({}, sent.arrays()))[1]).split()
     assert [part.extras["seat"].ravel().tolist() for part in parts] == extras["seat"].T.tolist()
     np.testing.assert_equal(Trajectory.concatenate(parts), sent)

@@ -16,8 +16,10 @@ import urllib.request
 import psutil
 import pytest
 
+from a3c_trainer.a3c import A3C, Replay
 from a3c_trainer.logdir import checkpoint
 from tests.support.harness import PATIENCE, wait_for
+from tests.support.made import context_of
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
 
@@ -104,7 +106,9 @@ def test_a_hundred_kills_leak_nothing_and_tear_nothing(run):
     assert not list(run.dir.glob("checkpoints/*.damaged"))
     # No update was applied twice: there are no more of them than gradients computed.
     settings = run.settings()
-    per_step = settings.gradient_plan()[0] / (settings.num_envs * settings.rollout_length * 5 / 6)
+    own, steps = A3C.Settings.parse(settings.flat()), settings.learning.rollout_length
+    gradients = Replay(own, context_of(num_envs=settings.run.num_envs)).gradients
+    per_step = gradients / (settings.run.num_envs * steps * 5 / 6)
     assert all(updates <= steps * per_step + 100 for steps, updates in weights_at.items())
     for process, (descriptors, threads) in zip(watchers, before, strict=True):
         assert process.num_fds() <= descriptors + 2 and process.num_threads() <= threads

@@ -18,7 +18,7 @@ class Dots(gym.Env):
 
     observation_space = gym.spaces.Box(0, 255, (24, 32, 3), np.uint8)
     action_space = gym.spaces.Discrete(3)
-    metadata = {"render_modes": [], "render_fps": 100}  # noqa: RUF012
+    metadata = {"render_modes": [], "render_fps": 100}
 
     def __init__(self, control=os.devnull):
         self._control, self._seed = Path(control), 0

@@ -94,7 +94,7 @@ class Recall(gym.Env):
 class Stay(gym.Env):
     """Pays 1 a step until action 1 ends it. Draws itself red, with a white row that moves."""
 
-    metadata = {"render_modes": ["rgb_array"], "render_fps": 25}  # noqa: RUF012
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 25}
     observation_space = Discrete(1)
     action_space = Discrete(2)
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import json
 import math
 import os
@@ -11,12 +12,12 @@ import socket
 import struct
 import subprocess
 import time
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from a3c_trainer.environments.vnc import rfb
-from a3c_trainer.environments.vnc.devtools import DevTools, ScriptError
 from a3c_trainer.environments.vnc.games import Game
 from a3c_trainer.errors import RunError, UsageError
 from a3c_trainer.logdir import passwords
@@ -36,6 +37,7 @@ CHROMIUM_FLAGS = [
     *("--disable-extensions", "--disable-crash-reporter", "--disable-domain-reliability"),
     "--disable-features=Translate,OptimizationHints,NetworkTimeServiceQuerying,MediaRouter",
 ]
+ANSWER_SECONDS = 60.0
 
 
 class BrowserStage:
@@ -128,10 +130,8 @@ class BrowserStage:
             rfb.encrypted(rfb.des_key(passwords.default()), PASSWORD_FILE_KEY)
         )
         # An Xauthority entry for any display, so that other users cannot connect to ours.
-        cookie = struct.pack(">4H18sH", 0xFFFF, 0, 0, 18, b"MIT-MAGIC-COOKIE-1", 16) + os.urandom(
-            16
-        )
-        cookie_file.write_bytes(cookie)
+        entry = struct.pack(">4H18sH", 0xFFFF, 0, 0, 18, b"MIT-MAGIC-COOKIE-1", 16)
+        cookie_file.write_bytes(entry + os.urandom(16))
         ours, theirs = os.pipe()
         command = ["Xtigervnc", "-displayfd", str(theirs), "-geometry", "{}x{}".format(*size)]
         command += ["-depth", "24", "-pixelformat", "bgr888", "-auth", str(cookie_file)]
@@ -185,3 +185,64 @@ def _end(process: subprocess.Popen[bytes]) -> None:
     with contextlib.suppress(subprocess.TimeoutExpired):
         process.wait(2)
     process.kill()
+
+
+class ScriptError(Exception):
+    """The page could not evaluate an expression."""
+
+
+class DevTools:
+    """Commands to one tab, as JSON over the browser's debugging pipe."""
+
+    def __init__(self, pipe: socket.socket, last_words: Callable[[], str]) -> None:
+        pipe.settimeout(ANSWER_SECONDS)
+        self._pipe, self._last_words = pipe, last_words
+        self._ids = itertools.count()
+        self._received = b""
+        self._session: dict[str, str] = {}
+        self.call("Target.setDiscoverTargets", discover=True, filter=[{"type": "page"}], wait=False)
+        while (event := self._receive()).get("method") != "Target.targetCreated":
+            pass
+        tab = event["params"]["targetInfo"]["targetId"]
+        self._session = self.call("Target.attachToTarget", targetId=tab, flatten=True)
+
+    def evaluate(self, expression: str) -> Any:
+        answer = self.call(
+            "Runtime.evaluate", expression=expression, returnByValue=True, awaitPromise=True
+        )
+        if problem := answer.get("exceptionDetails"):
+            text = problem.get("exception", {}).get("description") or problem["text"]
+            raise ScriptError(text.partition("\n")[0])
+        return answer["result"].get("value")
+
+    def call(self, method: str, wait: bool = True, **params: Any) -> dict[str, Any]:
+        command = {"id": next(self._ids), "method": method, "params": params, **self._session}
+        try:
+            self._pipe.sendall(json.dumps(command).encode() + b"\0")
+        except OSError:
+            raise RunError(f"Chromium has ended: {self._last_words()}") from None
+        while wait:
+            message = self._receive()
+            if message.get("method") == "Page.javascriptDialogOpening":  # It would stop the game.
+                self.call("Page.handleJavaScriptDialog", accept=True, wait=False)
+            elif message.get("method") in ("Target.targetCrashed", "Target.detachedFromTarget"):
+                raise RunError("Chromium's tab has crashed, or was closed")
+            elif message.get("id") == command["id"]:
+                if "error" in message:
+                    raise ScriptError(message["error"]["message"])
+                return dict(message["result"])
+        return {}
+
+    def _receive(self) -> dict[str, Any]:
+        while b"\0" not in self._received:
+            try:
+                data = self._pipe.recv(2**16)
+            except TimeoutError:
+                raise RunError(f"Chromium has not answered for {ANSWER_SECONDS:.0f} s") from None
+            except OSError:
+                data = b""
+            if not data:
+                raise RunError(f"Chromium has ended: {self._last_words()}")
+            self._received += data
+        text, _, self._received = self._received.partition(b"\0")
+        return dict(json.loads(text))

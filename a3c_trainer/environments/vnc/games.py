@@ -5,20 +5,33 @@ import re
 import shutil
 import urllib.parse
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 from msgspec import Meta
 
 from a3c_trainer.environments import ids
 from a3c_trainer.environments.vnc.hosted import Hosted
-from a3c_trainer.environments.vnc.keys import Press, press_of
 from a3c_trainer.environments.vnc.rfb import MAX_SIDE, Region
 from a3c_trainer.errors import UsageError
 from a3c_trainer.logdir import passwords
 from a3c_trainer.settings.fields import HUGE, Group, fields_of, setting
 from a3c_trainer.settings.groups import Environment
 
+KEYSYMS = {
+    "left": 0xFF51,
+    "up": 0xFF52,
+    "right": 0xFF53,
+    "down": 0xFF54,
+    "space": 0x20,
+    "enter": 0xFF0D,
+    "esc": 0xFF1B,
+    "tab": 0xFF09,
+    "bsp": 0xFF08,
+    "shift": 0xFFE1,
+    "ctrl": 0xFFE3,
+    "alt": 0xFFE9,
+}
 MAX_FPS = 1000
 LOCKSTEP_KEY = ord("c")
 PROBE_KEYS = {"gym-core": 0xBEEF1, "browser": ord("`"), "flashgames": ord("`")}
@@ -41,11 +54,31 @@ REGION = setting("", wanted=f"[x, y, width, height], with sides from 8 to {MAX_S
 KEYS = setting("", wanted='a list of each action\'s keys, as in ["", "left", "left up"]')
 
 
+class Press(NamedTuple):
+    keys: frozenset[int] = frozenset()
+    click: tuple[int, int] | None = None  # From the top left corner of the game's region.
+
+
+def press_of(text: str) -> Press:
+    """From words such as "left up", "x" or "click:40,120". No words press nothing."""
+    keys, click = set(), None
+    for word in text.split():
+        if place := re.fullmatch("click:([0-9]{1,4}),([0-9]{1,4})", word):
+            click = int(place[1]), int(place[2])
+        elif word in KEYSYMS or re.fullmatch("[!-~]", word):
+            keys.add(KEYSYMS.get(word) or ord(word))
+        else:
+            raise UsageError(
+                f"{word!r:.40} is no key: use one character, click:X,Y, or {', '.join(KEYSYMS)}"
+            )
+    return Press(frozenset(keys), click)
+
+
 class Desktop(Group, frozen=True):
     """The `--env-kwargs` of a game on a desktop."""
 
     region: Annotated[tuple[Place, Place, Side, Side], REGION] = (0, 0, 640, 480)
-    keys: Annotated[list[str], Meta(min_length=1), KEYS] = []  # noqa: RUF012
+    keys: Annotated[list[str], Meta(min_length=1), KEYS] = []
     fps: Annotated[float, setting("", 1, MAX_FPS)] = 5.0
 
 

@@ -8,11 +8,10 @@ from collections.abc import Callable
 import cv2
 
 from a3c_trainer.environments.vnc import games, stamps, vnc_client
-from a3c_trainer.environments.vnc.games import Game
-from a3c_trainer.environments.vnc.keys import Press
-from a3c_trainer.environments.vnc.lags import Lags
+from a3c_trainer.environments.vnc.games import Game, Press
 from a3c_trainer.environments.vnc.rewarder_client import Episode, RewarderClient
 from a3c_trainer.environments.vnc.rfb import Pixels, Region
+from a3c_trainer.environments.vnc.stamps import Lags
 from a3c_trainer.errors import Refusal, RemoteError
 from a3c_trainer.logdir import passwords
 from a3c_trainer.settings import addresses

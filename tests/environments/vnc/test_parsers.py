@@ -15,9 +15,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from a3c_trainer.environments.vnc import keys, rewarder, rfb, stamps
-from a3c_trainer.environments.vnc.lags import Lags
+from a3c_trainer.environments.vnc import games, rewarder, rfb, stamps
 from a3c_trainer.environments.vnc.rewarder_client import Episode
+from a3c_trainer.environments.vnc.stamps import Lags
 from a3c_trainer.environments.vnc.vnc_client import VncClient
 from a3c_trainer.environments.vnc.vnc_server import VncServer
 from a3c_trainer.errors import RemoteError, UsageError
@@ -59,8 +59,8 @@ def test_no_error_about_remotes_shows_the_password(text, start):
 @given(st.text(max_size=12))
 def test_any_text_is_keys_or_an_error(text):
     with contextlib.suppress(UsageError):
-        assert len(keys.press_of(text).keys) <= len(text.split())
-    assert keys.press_of("left x click:3,4") == (frozenset({0xFF51, 0x78}), (3, 4))
+        assert len(games.press_of(text).keys) <= len(text.split())
+    assert games.press_of("left x click:3,4") == (frozenset({0xFF51, 0x78}), (3, 4))
 
 
 def client_after(data):

@@ -1,6 +1,6 @@
 """The rollouts that wait on the server for the learner."""
 
-from a3c_trainer.ps.inbox import Inbox
+from a3c_trainer.ps.waiting import Inbox
 
 
 def test_a_repeated_fetch_gets_the_same_rollout_and_a_full_inbox_holds_workers_back():
