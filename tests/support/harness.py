@@ -33,6 +33,12 @@ def wait_for(condition, timeout=PATIENCE):
     return value
 
 
+def scalars_in(log_dir):
+    """Each of TensorBoard's tags, with its values in order."""
+    events = EventAccumulator(str(log_dir / "events"), size_guidance={"scalars": 0}).Reload()
+    return {tag: [e.value for e in events.Scalars(tag)] for tag in events.Tags()["scalars"]}
+
+
 def is_alive(pid):
     try:
         return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE

@@ -1,0 +1,65 @@
+"""Settings are resolved once, before anything is recorded from them."""
+
+import gymnasium as gym
+import pytest
+
+import a3c_trainer
+from a3c_trainer import UsageError, envs, train
+from a3c_trainer.launch.probe import Request
+from a3c_trainer.launch.resolve import resolve
+from a3c_trainer.logdir.rundir import RunDir
+from a3c_trainer.settings.groups import Settings
+
+
+def resolved(**values):
+    return Settings.parse(resolve(Request(values, is_new=True)).values)
+
+
+def test_whole_numbers_in_a_file_train_as_floats_and_resume(tmp_path):
+    floats = "final-rate ratio-clip entropy-weight value-weight gamma gae-lambda reuse priority"
+    (file := tmp_path / "whole.toml").write_text("".join(f"{n} = 1\n" for n in floats.split()))
+    a3c_trainer.fit("CartPole-v1", tmp_path / "log", mode="serial", config=file, max_steps=1000)
+    assert '"final_rate": 1.0' in (tmp_path / "log" / "config.json").read_text()
+    assert (
+        a3c_trainer.fit("CartPole-v1", tmp_path / "log", mode="serial", max_steps=2000).steps > 1999
+    )
+
+
+def test_a_flattened_atari_run_resumes(tmp_path):
+    options = {"mode": "serial", "hidden_size": 1, "total_envs": 1, "rollout_length": 4}
+    for steps in (4, 12):
+        a3c_trainer.fit("ALE/Pong-v5", tmp_path, flatten=True, max_steps=steps, **options)
+    assert f"({210 * 160 * 3},)" in RunDir(tmp_path).read_settings().env.spaces
+
+
+@pytest.mark.parametrize(
+    ("flags", "noted"),
+    [
+        ("--n-step 3 --frame-size 20 --gamma 0.5", ["--frame-size", "--n-step"]),
+        ("--algo apex --n-step 3 --ratio-clip 0.1", ["--ratio-clip"]),
+        ("-e Pong-v4 --frame-size 20 --frame-stack 1 --frame-differences", ["--frame-differences"]),
+        ("--halving-updates none --final-rate 1 --hidden-size 8", ["--final-rate"]),
+        ("", []),
+    ],
+)
+def test_a_flag_with_no_effect_is_accepted_with_one_line(tmp_path, capsys, flags, noted):
+    common = ["-e", "CartPole-v1", "-l", str(tmp_path), "-m", "serial", "--dry-run"]
+    assert train.launch_with([*common, *flags.split()]) == 0
+    lines = [line for line in capsys.readouterr().out.splitlines() if "has no effect" in line]
+    assert [line.split()[1] for line in lines] == noted
+
+
+def test_convolutions_must_fit_the_frame():
+    with pytest.raises(UsageError, match="a kernel of 11 meets an input of 10"):
+        resolved(convolutions="16:6:4,8:11:1")
+
+
+def test_a_wrapped_atari_game_keeps_the_atari_defaults_and_its_crop(monkeypatch):
+    def wrapped(**kwargs):
+        return gym.wrappers.TransformReward(gym.make("ALE/Pong-v5", **kwargs), float)
+
+    monkeypatch.setitem(gym.registry, "Mine-v0", gym.envs.registration.EnvSpec("Mine-v0", wrapped))
+    ours, plain = resolved(env_id="Mine-v0"), resolved(env_id="ALE/Pong-v5")
+    assert ours.replace(env_id="ALE/Pong-v5") == plain
+    [frames] = envs.Preprocessed(envs.make(ours.env), ours.env).encode.images
+    assert frames.rows == slice(34, 194)
