@@ -76,7 +76,8 @@ class ApeX(Algorithm):
         rewards, discounts, ends = self._n_step(trajectory)
         targets = rewards + discounts * np.take_along_axis(q.max(axis=2), ends, axis=0)
         errors = targets - np.take_along_axis(q[:-1], trajectory.actions[..., None], 2)[..., 0]
-        errors /= params.value_scale if params.value_scale else 1
+        # In the learner's units. Before its first update there are none, and each counts as one.
+        errors = errors / params.value_scale if params.value_scale else np.ones_like(errors)
         return trajectory._replace(extras={**trajectory.extras, "td_errors": errors})
 
     def learn(self, trajectory: Trajectory, optimiser: Optimiser) -> None:

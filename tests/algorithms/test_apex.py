@@ -107,6 +107,13 @@ def test_a_workers_first_priorities_are_the_errors_that_the_learner_finds():
     assert errors == pytest.approx(first_errors[times, envs], abs=1e-4)
 
 
+def test_before_the_first_update_priorities_do_not_depend_on_the_size_of_the_rewards():
+    for reward in (1e-3, 1e3):
+        agent = Agent("Counter-v0", ["vector"], algo="apex", env_kwargs={"reward": reward})
+        annotated = agent.algorithm.annotate(agent.trajectory(), agent.params())
+        assert (annotated.extras["td_errors"] == 1).all()
+
+
 def test_a_replay_that_cannot_fit_is_refused(monkeypatch):
     monkeypatch.setattr(machine, "free_memory", lambda: 10**6)
     with pytest.raises(RunError, match="lower --replay-steps"):
