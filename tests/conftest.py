@@ -1,11 +1,16 @@
 import os
 import signal
+import sys
 
 import hypothesis
 import pytest
 
 from tests.support.harness import Run
 
+# The tests start a thousand processes, and each would compile every module again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")  # The tests run side by side.
 os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
@@ -19,6 +24,11 @@ hypothesis.settings.register_profile(
     suppress_health_check=list(hypothesis.HealthCheck),
 )
 hypothesis.settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    """Those that launch come first, so that the short ones fill the gaps at the end."""
+    items.sort(key=lambda item: "make_run" not in item.fixturenames and "client" not in item.nodeid)
 
 
 @pytest.fixture

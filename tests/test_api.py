@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import runpy
 import shutil
 import signal
 import sys
@@ -261,15 +262,19 @@ def test_a_directory_of_format_3_plays_as_it_did_and_resumes(tmp_path):
     assert json.loads((tmp_path / "log" / "config.json").read_text())["format_version"] == 4
 
 
+def run_example(name, log_dir, monkeypatch):
+    monkeypatch.setattr(sys, "argv", [name, str(log_dir)])
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    runpy.run_path(ROOT / "examples" / f"{name}.py", run_name="__main__")
+
+
 @pytest.mark.parametrize(("name", "least"), [("own_env", 0.7), ("own_model", 100)])
-def test_an_example_learns(run, name, least):
-    done = run.call([sys.executable, ROOT / "examples" / f"{name}.py", run.dir])
-    assert done.returncode == 0, done.stderr
-    assert float(done.stdout.rpartition("mean return: ")[2]) > least
+def test_an_example_learns(tmp_path, monkeypatch, capsys, name, least):
+    run_example(name, tmp_path, monkeypatch)
+    assert float(capsys.readouterr().out.rpartition("mean return: ")[2]) > least
 
 
-def test_the_sweep_draws_its_plot(run):
-    done = run.call([sys.executable, ROOT / "examples" / "sweep.py", run.dir])
-    assert done.returncode == 0, done.stderr
-    assert (run.dir / "sweep.png").read_bytes().startswith(b"\x89PNG")
-    assert len(list(run.dir.glob("rate-*/episodes.jsonl"))) == 4
+def test_the_sweep_draws_its_plot(tmp_path, monkeypatch):
+    run_example("sweep", tmp_path, monkeypatch)
+    assert (tmp_path / "sweep.png").read_bytes().startswith(b"\x89PNG")
+    assert len(list(tmp_path.glob("rate-*/episodes.jsonl"))) == 4

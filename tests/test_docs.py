@@ -223,7 +223,7 @@ def flags_of(command):
 
 def flags_declared_on(page):
     """An algorithm that the page itself defines brings flags of its own."""
-    names = re.findall(r"(\w+): [^=\n]+= (?:\w+\.)?setting\(", page.read_text())
+    names = re.findall(r"^ {8}(\w+): .+ = ", page.read_text(), re.MULTILINE)
     return {f"--{no}{name.replace('_', '-')}" for name in names for no in ("", "no-")}
 
 

@@ -64,10 +64,11 @@ class Optimiser:
                     raise UsageError("`loss` must return one number and a dict: (loss, outputs)")
         if (gradient := tape.gradient(loss, params.flat)) is None:
             raise UsageError("the loss does not depend on `params`, so it has no gradient")
-        tags = [_tag(name) for name, x in outputs.items() if not np.shape(x)]
+        outputs = {name: tf.convert_to_tensor(x) for name, x in outputs.items()}
+        tags = [_tag(name) for name, x in outputs.items() if not x.shape.rank]
         if len(tags) > MAX_SCALARS // 2 or not all(re.match(TAG, tag) for tag in tags):
             raise UsageError(f"`loss` may log {MAX_SCALARS // 2} numbers, named in A-Z, 0-9 and _")
-        return gradient, {name: tf.convert_to_tensor(x) for name, x in outputs.items()}
+        return gradient, outputs
 
 
 def _tag(name: str) -> str:

@@ -16,8 +16,7 @@ import msgspec
 
 from a3c_trainer.errors import RunError, UsageError
 from a3c_trainer.logdir import joinkey, passwords
-from a3c_trainer.logdir.metrics import Mark
-from a3c_trainer.logdir.rundir import Launch, RunDir, replace_file, write_json
+from a3c_trainer.logdir.rundir import Launch, Mark, RunDir, replace_file, write_json
 from a3c_trainer.settings.groups import Settings
 from a3c_trainer.supervisor import deaths, launchers, link, processes, status
 from a3c_trainer.supervisor.processes import Identity

@@ -10,38 +10,17 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import numpy as np
 from numpy.typing import NDArray
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
-from a3c_trainer.errors import UsageError
-from a3c_trainer.logdir.rundir import RunDir, read_json, write_json
+from a3c_trainer.logdir.rundir import Mark, RunDir, write_json
 from a3c_trainer.system.background import Background, write_all
 
 Pixels = NDArray[np.uint8]
 _EVENT_FILE = re.compile(r"events\.out\.tfevents\.(\d+)\.a3c")
-
-
-class Mark(msgspec.Struct, frozen=True):
-    """How far the logs go. A recovery rolls the weights back, but counts on from here."""
-
-    steps: int = 0
-    episodes: int = 0
-    seconds: float = 0.0
-
-    @classmethod
-    def read(cls, run: RunDir) -> "Mark":
-        try:
-            return msgspec.convert(read_json(run.logged), cls)
-        except (UsageError, msgspec.ValidationError):
-            return cls()
-
-    def at_least(self, saved: dict[str, Any]) -> "Mark":
-        """`saved` is a checkpoint's state, which may be further on."""
-        return Mark(*(max(getattr(self, n), saved.get(n, 0)) for n in self.__struct_fields__))
 
 
 class Metrics:

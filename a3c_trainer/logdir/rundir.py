@@ -144,6 +144,25 @@ class RunDir:
         return self.path / f".a3c.{role}.lock"
 
 
+class Mark(msgspec.Struct, frozen=True):
+    """How far the logs go. A recovery rolls the weights back, but counts on from here."""
+
+    steps: int = 0
+    episodes: int = 0
+    seconds: float = 0.0
+
+    @classmethod
+    def read(cls, run: RunDir) -> "Mark":
+        try:
+            return msgspec.convert(read_json(run.logged), cls)
+        except (UsageError, msgspec.ValidationError):
+            return cls()
+
+    def at_least(self, saved: dict[str, Any]) -> "Mark":
+        """`saved` is a checkpoint's state, which may be further on."""
+        return Mark(*(max(getattr(self, n), saved.get(n, 0)) for n in self.__struct_fields__))
+
+
 def _try_lock(descriptor: int, kind: int) -> bool:
     try:
         fcntl.flock(descriptor, kind | fcntl.LOCK_NB)

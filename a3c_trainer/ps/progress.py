@@ -4,8 +4,8 @@ import collections
 import time
 from typing import Any
 
-from a3c_trainer.logdir.metrics import Mark, Metrics
-from a3c_trainer.logdir.rundir import Launch
+from a3c_trainer.logdir.metrics import Metrics
+from a3c_trainer.logdir.rundir import Launch, Mark
 from a3c_trainer.rl.trajectory import Episode
 from a3c_trainer.settings.groups import SCORE_EPISODES, Limits
 

@@ -10,8 +10,8 @@ import numpy as np
 import zmq
 
 from a3c_trainer.errors import RunError
-from a3c_trainer.logdir.metrics import Mark, Metrics
-from a3c_trainer.logdir.rundir import Launch, RunDir
+from a3c_trainer.logdir.metrics import Metrics
+from a3c_trainer.logdir.rundir import Launch, Mark, RunDir
 from a3c_trainer.ps import messages
 from a3c_trainer.ps.messages import BadMessage, Fetch, Join, Peek, Pull, Push, Reply
 from a3c_trainer.ps.progress import Progress

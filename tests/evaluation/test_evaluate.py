@@ -32,9 +32,8 @@ def stayer(tmp_path_factory):
 
 
 def test_a_memory_is_learned_and_holds_in_a_new_process_elsewhere_and_in_an_export(run):
-    shutil.copy(ROOT / "tests" / "support" / "toys.py", run.home / "mine.py")
-    flags = ["-e", "mine:Recall-v0", "--lstm", "-m", "serial", "--target-score", 1]
-    assert run.train_py("-l", run.dir, *flags, "--max-steps", 100_000).returncode == 0
+    options = {"mode": "serial", "target_score": 1, "max_steps": 100_000, "rollout_length": 8}
+    a3c_trainer.fit("toys:Recall-v0", run.dir, lstm=True, **options)
     done = run.a3c("evaluate", "--json", "--greedy", "--episodes", 50)
     assert done.stderr == "" and json.loads(done.stdout)["mean"] == 1
 
@@ -51,15 +50,6 @@ def test_a_memory_is_learned_and_holds_in_a_new_process_elsewhere_and_in_an_expo
             print(int(step["action"]))
     """
     assert run.call([sys.executable, "-c", code]).stdout.split() == ["0", "1"]
-
-
-def test_a_live_run_is_evaluated_from_elsewhere_with_its_env_kwargs(run):
-    run.start(size=7, pause=0)
-    wait_for(run.checkpoints)
-    done = run.a3c("evaluate", "--episodes", 3)
-    assert done.returncode == 0, done.stderr
-    assert len(done.stdout.splitlines()) == 6 and "95% confidence interval" in done.stdout
-    run.stop()
 
 
 def test_an_episode_that_never_ends_is_cut_and_reported(run, stayer):
@@ -187,12 +177,6 @@ def test_the_window_draws_on_a_main_thread_and_its_end_harms_nobody(run):
     assert not any(process.restarts for process in run.status().processes)
     assert run.a3c("stop").returncode == 0
     run.assert_nothing_left()
-
-
-def test_without_a_display_it_says_so_and_trains(run):
-    done = run.train("--visualise", "--max-steps", 500)
-    assert done.returncode == 0 and "needs a display" in done.stdout
-    assert run.status().steps >= 500 and len(run.status().processes) == 2
 
 
 @pytest.mark.slow

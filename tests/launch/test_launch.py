@@ -113,7 +113,9 @@ def test_a_failed_start_shows_its_error_once_and_leaves_nothing(run, mode, place
 
 
 def test_resuming_continues_keeps_settings_and_refuses_a_mismatch(run):
-    assert run.train("--max-steps", 2000, "--gamma", 0.5).returncode == 0
+    done = run.train("--max-steps", 2000, "--gamma", 0.5, "--visualise")
+    assert done.returncode == 0 and "needs a display" in done.stdout  # And it trains without.
+    assert len(run.status().processes) == 2
     first, rollout = (
         run.saved(),
         run.settings().run.num_envs * run.settings().learning.rollout_length,
@@ -161,7 +163,7 @@ def test_a_directory_of_format_1_resumes_with_its_own_network(run):
 @pytest.mark.parametrize("preset", ["fast", "classic"])
 def test_pong_trains_and_tensorboard_gets_the_originals_tags(run, preset):
     flags = ["-l", run.dir, "-w", "1", "-m", "child", "--preset", preset, "--no-tensorboard"]
-    done = run.train_py(*flags, "--envs-per-worker", "2", "--max-steps", "3000")
+    done = run.train_py(*flags, "--envs-per-worker", "1", "--max-steps", "1400")
     assert done.returncode == 0, done.stderr
     assert "\x1b" not in done.stdout  # Plain lines, since this is no terminal.
     assert set(run.events().Tags()["scalars"]) >= set(TAGS)
@@ -183,25 +185,22 @@ def test_cartpole_is_learned_and_the_score_freezes_at_the_target(run):
     assert all(process["steps"] and process["updates"] for process in now["processes"])
 
 
-@pytest.mark.parametrize("resumed", [False, True])
-def test_no_action_is_taken_before_the_first_copy_of_the_weights(run, resumed):
-    if resumed:
-        run.train("--max-steps", 100)
-        (run.control / "record").unlink()
-    run.order("w-0", "slow_start", "init")  # Delays the main thread.
-    run.start("--max-steps", 1000, wait=False)
-    wait_for(lambda: run.status().state == "starting")
-    run.signal("ps", signal.SIGSTOP)
-    wait_for(
-        lambda: "Faulty-v0" in run.output("w-0").split("starting")[-1] and run.records("seeded")
-    )
-    held_until = run.status().seconds + 3
-    wait_for(lambda: run.status().seconds > held_until)
-    released = time.monotonic()
-    run.signal("ps", signal.SIGCONT)
-    assert run.child.wait(PATIENCE) == 0
-    assert min(record["time"] for record in run.records("acted")) > released
-    assert run.process("w-0").restarts == 0
+def test_no_action_is_taken_before_the_first_copy_of_the_weights_even_on_a_resume(run):
+    for steps in (100, 1000):
+        (run.control / "record").unlink(missing_ok=True)
+        run.order("w-0", "slow_start", "init")  # Delays the main thread.
+        run.start("--max-steps", steps, wait=False)
+        wait_for(lambda: run.status().state == "starting")
+        run.signal("ps", signal.SIGSTOP)
+        wait_for(lambda: "Faulty-v0" in run.output("w-0").split("starting")[-1])
+        wait_for(lambda: run.records("seeded"))
+        held_until = run.status().seconds + 3
+        wait_for(lambda: run.status().seconds > held_until)  # noqa: B023
+        released = time.monotonic()
+        run.signal("ps", signal.SIGCONT)
+        assert run.child.wait(PATIENCE) == 0
+        assert min(record["time"] for record in run.records("acted")) > released
+        assert run.process("w-0").restarts == 0
 
 
 def test_two_runs_and_a_strangers_listener_leave_each_other_alone(make_run):

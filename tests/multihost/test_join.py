@@ -114,14 +114,7 @@ def test_a_silent_host_is_lost_then_forgotten_and_its_names_are_used_again(monke
     known = guests.Guests(lambda text, _: said.append(text), said.append)
 
     def report(token, wants):
-        fields = {
-            "token": token,
-            "host": token,
-            "wants": wants,
-            "processes": [],
-            "is_leaving": False,
-        }
-        return known.take_report(fields, "10.0.0.2")
+        return known.take_report(guests.Report("run", token, token, wants, [], False), "10.0.0.2")
 
     assert report("a", 2) == report("a", 2) == {"ticket": 1, "workers": {"w-2000": 0, "w-2001": 0}}
     now = 11.0

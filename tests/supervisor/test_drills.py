@@ -86,8 +86,13 @@ def test_the_server_comes_back_and_no_worker_is_blamed(run):
     assert done.returncode == 1 and "no valid checkpoint" in done.stderr
 
 
-def test_a_suspended_run_blames_nobody(run):
-    run.start("--hang-timeout", 4)
+def test_a_live_run_is_evaluated_from_elsewhere_and_when_suspended_blames_nobody(run):
+    run.start("--hang-timeout", 4, size=7)
+    wait_for(run.checkpoints)
+    done = run.a3c("evaluate", "--episodes", 3)  # It must recall the module and the size.
+    assert done.returncode == 0, done.stderr
+    assert len(done.stdout.splitlines()) == 6 and "95% confidence interval" in done.stdout
+
     supervisor = psutil.Process(run.child.pid)
     everyone = [supervisor, *supervisor.children(recursive=True)]
     for process in everyone:

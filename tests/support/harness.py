@@ -21,6 +21,7 @@ from a3c_trainer.logdir.rundir import RunDir
 from a3c_trainer.supervisor import status
 
 ROOT = Path(__file__).parents[2]
+LIGHT = ("--total-envs", 2, "--rollout-length", 8, "--reuse", 1)
 PATIENCE = 150  # Seconds. Only a failing test waits this long.
 
 
@@ -29,7 +30,7 @@ def wait_for(condition, timeout=PATIENCE):
     deadline = time.monotonic() + timeout
     while not (value := condition()):
         assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.05)
+        time.sleep(0.1)
     return value
 
 
@@ -63,6 +64,9 @@ class Run:
         self.child = None
 
     def command(self, *flags, mode="child", workers=1, **env_kwargs):
+        """Given no limit or pace, a run mostly sleeps, and leaves the CPUs to what starts up."""
+        if "--max-steps" not in flags and "pause" not in env_kwargs:
+            flags, env_kwargs["pause"] = (*LIGHT, *flags), 0.01
         env_kwargs = json.dumps({"control": str(self.control), **env_kwargs})
         return [
             *(sys.executable, str(ROOT / "train.py"), f"--log-dir={self.dir}", "--no-tensorboard"),
