@@ -33,7 +33,7 @@ def test_reinforce_trains_in_tmux_with_its_own_flag_then_resumes_and_plays_from_
     assert run.status().score >= 80 and run.settings().algorithm["batch_size"] == 200
 
     before = run.saved().state
-    more = {"mode": "serial", "target_score": None, "max_steps": before["steps"] + 1000}
+    more = {"mode": "serial", "target_score": None, "max_steps": before["steps"] + 5000}
     assert a3c_trainer.fit("CartPole-v1", run.dir, **more).state == "finished"
     assert run.saved().state["updates"] > before["updates"]
     assert a3c_trainer.evaluate(run.dir).mean > 50

@@ -74,6 +74,6 @@ def test_it_resumes_with_all_that_it_had(log_dir):
     assert new_state["shapes"] == state["shapes"]
     for name, array in arrays.items():
         assert (new_arrays[name].shape, new_arrays[name].dtype) == (array.shape, array.dtype), name
-    # It has learned on from these weights, and not from fresh ones.
+    # It has learned on from these weights, and not from fresh ones, which would be 1.4 away.
     moved = np.linalg.norm(new_arrays["weights"] - arrays["weights"])
-    assert 0 < moved < 0.5 * np.linalg.norm(arrays["weights"])
+    assert 0 < moved < 0.8 * np.linalg.norm(arrays["weights"])

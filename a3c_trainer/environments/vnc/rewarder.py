@@ -8,6 +8,7 @@ import time
 from typing import Annotated, Any
 
 import msgspec
+from msgspec import defstruct
 
 from a3c_trainer.errors import RemoteError
 
@@ -21,13 +22,12 @@ TRUNCATED = "TimeLimit.truncated"  # In a reward's info: the episode was only cu
 # We report failures ourselves, and the library's debug lines would show the password.
 QUIET = logging.Logger("websockets", logging.CRITICAL + 1)
 
-Number = Annotated[float, msgspec.Meta(ge=-MAX_NUMBER, le=MAX_NUMBER)]
-_BODIES: dict[str, dict[str, Any]] = {
-    RESET: {"env_id": str, "seed": int | None, "fps": Number},
-    DESCRIBE: {"env_state": str | None},
-    REWARD: {"reward": Number, "done": bool, "info": dict},
-    ERROR: {"message": str},
-    CLOSE: {"message": str},
+Number: Any = Annotated[float, msgspec.Meta(ge=-MAX_NUMBER, le=MAX_NUMBER)]
+_BODIES: dict[str, type] = {
+    RESET: defstruct("Reset", [("env_id", str), ("fps", Number), ("seed", int | None, None)]),
+    DESCRIBE: defstruct("Describe", [("env_state", str | None, None)]),
+    REWARD: defstruct("Reward", [("reward", Number), ("done", bool), ("info", dict)]),
+    **dict.fromkeys([ERROR, CLOSE], defstruct("Words", [("message", str)])),
 }
 
 
@@ -70,8 +70,9 @@ def parse(frame: str | bytes) -> Message:
     try:
         envelope = json.loads(frame)  # Unlike msgspec's, it reads the NaN that an `info` may hold.
         message = msgspec.convert({**envelope["headers"], **envelope}, Message)
-        for name, kind in _BODIES.get(message.method, {}).items():
-            msgspec.convert(message.body.get(name), kind)
+        msgspec.convert(message.body, _BODIES.get(message.method, dict))
+    except json.JSONDecodeError:
+        raise RemoteError("it sent a rewarder message that is not JSON") from None
     except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise RemoteError(f"it sent a malformed rewarder message ({error!s:.100})") from None
     return message
