@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from a3c_trainer.algorithms.base import Algorithm, Context, Loss
 from a3c_trainer.algorithms.loops import Optimiser
+from a3c_trainer.nn import diagnostics
 from a3c_trainer.rl.returns import generalised_advantages
 from a3c_trainer.rl.trajectory import Arrays, Floats, Params, Trajectory, unprefixed
 from a3c_trainer.settings.fields import setting
@@ -74,6 +75,7 @@ class A3C(Algorithm):
     def __init__(self, settings: Settings, context: Context) -> None:
         super().__init__(settings, context)
         self.replay = Replay(settings, context)
+        self.replay_bytes = self.replay.capacity * context.num_envs * context.observation_bytes
 
     def learn(self, trajectory: Trajectory, optimiser: Optimiser) -> None:
         for draw in self.replay.add(trajectory, self._late_decay(optimiser.params.version)):
@@ -115,6 +117,9 @@ class A3C(Algorithm):
         logged = {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy}
         means = {name: tf.reduce_mean(batch.sample_weights * x) for name, x in logged.items()}
         loss = tf.reduce_mean(batch.sample_weights * total)
+        means |= diagnostics.of_critic(returns, values, batch.sample_weights)
+        log_ratios = log_probs - batch.log_probs
+        means |= diagnostics.of_policy(log_ratios, batch.sample_weights, scheduled.clip_range)
         return loss, {**means, "policy": outputs.policy, "values": outputs.values}
 
     def scheduled(self, updates: int) -> Scheduled:

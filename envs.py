@@ -18,6 +18,7 @@ from a3c_trainer.rl.trajectory import MAX_MAGNITUDE
 from a3c_trainer.settings.groups import Environment
 
 Pixels = NDArray[np.uint8]
+Warn = Callable[[str], None]
 
 # All that the trainer knows of any one game: these rows leave out Pong's score and walls.
 CROPS = {"pong": range(34, 194)}
@@ -34,34 +35,30 @@ def make(settings: Environment, **more: Any) -> Env:
 
         return env.for_run(settings, more)
     spec, kwargs = ids.find_spec(settings), dict(settings.env_kwargs)
-    if ids.game_of(spec) and settings.grey_emulator and not settings.colour:
+    sees_screen = ids.game_of(spec) and not (settings.unwrap and ids.sees_ram(spec))
+    if sees_screen and settings.grey_emulator and not settings.colour:
         kwargs.setdefault("obs_type", "grayscale")  # The emulator does that faster than we can.
     return ids.make(spec, kwargs, **more)
 
 
-def build(
-    settings: Environment,
-    count: int,
-    rng: np.random.Generator,
-    on_step: Callable[[], None] = lambda: None,
-    warn: Callable[[str], None] = print,
-    make: Callable[[Environment], Env] = make,
+def fill(
+    vector: VectorEnv, count: int, rng: np.random.Generator, make: Callable[..., Env] = make
 ) -> VectorEnv:
     """A worker's environments: make, preprocess, vectorise."""
-    vector = VectorEnv(settings, on_step, warn)
     for _ in range(count):
-        vector.add(Preprocessed(make(settings), settings), seed=int(rng.integers(2**31)))
+        env = Preprocessed(make(vector.settings), vector.settings, vector.warn)
+        vector.add(env, seed=int(rng.integers(2**31)))
     return vector
 
 
 class Preprocessed(gym.Wrapper[NDArray[Any], Any, Any, Any]):
     """The environment as the agent sees it: one array out, and the policy's own actions in."""
 
-    def __init__(self, env: Env, settings: Environment) -> None:
+    def __init__(self, env: Env, settings: Environment, warn: Warn = lambda _: None) -> None:
         super().__init__(env)
         self.kind = Kind.of(env, settings)
         self.decode = spaces.Actions(env.action_space, settings.scaling)
-        self.encode = Encoder(env.observation_space, self.kind, settings)
+        self.encode = Encoder(env.observation_space, self.kind, settings, warn)
         self.layout = self.encode.layout
 
     def reset(self, **kwargs: Any) -> tuple[NDArray[Any], dict[str, Any]]:
@@ -76,12 +73,12 @@ class Preprocessed(gym.Wrapper[NDArray[Any], Any, Any, Any]):
 class Encoder:
     """Each image in an observation becomes a stack of small frames, and all the rest a vector."""
 
-    def __init__(self, space: spaces.Space, kind: Kind, settings: Environment) -> None:
+    def __init__(self, space: spaces.Space, kind: Kind, settings: Environment, warn: Warn) -> None:
         self.images: list[Frames] = []
         self.others: list[spaces.Part] = []
-        for part in spaces.parts_of(space):
+        for part in spaces.parts_of(space, settings.scaling):
             if kind.has_images and part.is_image:
-                self.images.append(Frames(part, settings, kind.game))
+                self.images.append(Frames(part, settings, kind.game, warn))
             else:
                 self.others.append(part)
         size = sum(gym.spaces.flatdim(part.space) for part in self.others)
@@ -100,12 +97,12 @@ class Encoder:
 class Frames:
     """Crops and shrinks each frame, and stacks the last few of each colour, oldest first."""
 
-    def __init__(self, part: spaces.Part, settings: Environment, game: str) -> None:
+    def __init__(self, part: spaces.Part, settings: Environment, game: str, warn: Warn) -> None:
         space = part.space
         assert isinstance(space, Box)
         self.part, self._is_atari, size = part, bool(game), settings.frame_size
-        self.channels_first = spaces.channel_axis(space) == 0
-        height, width, channels = map(int, np.roll([*space.shape, 1][:3], -self.channels_first))
+        self._warn: Warn | None = warn
+        height, width, channels = part.picture_shape
         self.colours = channels if settings.colour else 1
         self.shape = (size, size, self.colours * settings.frame_stack)
         self._stack = np.zeros((size, size, self.colours, settings.frame_stack), np.uint8)
@@ -136,8 +133,7 @@ class Frames:
         """[size, size, colours]"""
         small: Any = self.as_bytes(frame)[self.rows]
         for height, width in self.sizes:
-            # Averaging over areas keeps a small ball that sampling would step over.
-            small = cv2.resize(small, (width, height), interpolation=cv2.INTER_AREA)
+            small = _resized(small, height, width)
         if small.ndim == 3 and self.colours == 1:
             small = small.mean(axis=2).round().astype(np.uint8)
         return np.atleast_3d(small)
@@ -151,9 +147,21 @@ class Frames:
             raise EnvError(f"{self.part.name} has shape {frame.shape}, not {shape}")
         if frame.dtype != np.uint8 or (self.black, self.gain) != (0, 1):
             levels = (_sound(frame.astype(float)) - self.black) * self.gain
+            if self._warn and (misfit := spaces.pixel_misfit(self.part, frame)):
+                self._warn(misfit)
+                self._warn = None  # Once is enough.
             frame = levels.round().clip(0, 255).astype(np.uint8)
-        pixels: Pixels = np.moveaxis(frame, 0, 2) if self.channels_first else frame
-        return pixels
+        if self.part.picture_axes[0] == 0:
+            return np.asarray(frame)
+        return np.asarray(frame.transpose(self.part.picture_axes).reshape(self.part.picture_shape))
+
+
+def _resized(picture: Pixels, height: int, width: int) -> Any:
+    """Averaging over areas keeps a small ball that sampling would step over."""
+    if picture.ndim == 2 or picture.shape[2] <= spaces.MAX_CHANNELS:
+        return cv2.resize(picture, (width, height), interpolation=cv2.INTER_AREA)
+    fours = range(0, picture.shape[2], spaces.MAX_CHANNELS)  # OpenCV takes no more at once.
+    return np.dstack([_resized(picture[..., i:][..., :4], height, width) for i in fours])
 
 
 def _sound(numbers: NDArray[Any]) -> NDArray[Any]:

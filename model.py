@@ -11,6 +11,7 @@ from keras import layers
 
 from a3c_trainer.environments.spaces import Layout
 from a3c_trainer.nn import custom
+from a3c_trainer.nn.weights import Weights, keras_defaults
 from a3c_trainer.rl.trajectory import Floats, Params
 from a3c_trainer.settings.groups import Model
 from a3c_trainer.system.seeding import seeded
@@ -94,9 +95,9 @@ class Network:
         seed: int,
         users_body: Callable[[Any], Any] | None = None,
     ) -> None:
-        """`heads` is the algorithm's method. The same seed gives the same `initial` weights."""
+        """`heads` is the algorithm's method. The same seed gives the same first weights."""
         self.layout, self._settings, self._preset = layout, settings, PRESETS[settings.preset]
-        with seeded(seed):
+        with seeded(seed), keras_defaults():
             self._heads = heads()
             inputs = [keras.Input(shape) for shape in layout.parts]
             features = custom.features(users_body, inputs) if users_body else self._bodies(inputs)
@@ -104,13 +105,7 @@ class Network:
             self._build_lstm_and_heads([x.shape[-1] for x in features])
         parts = [part for part in (self._body, self._lstm, *self._heads.values()) if part]
         custom.refuse_unshared_state(parts)
-        self._variables = [v for part in parts for v in part.trainable_variables]
-        self._learned = len(self._variables)
-        # Frozen weights come along, so that checkpoints have them too.
-        self._variables += [
-            v for p in parts for v in p.non_trainable_weights if v.dtype == "float32"
-        ]
-        self.initial: list[Floats] = [variable.numpy() for variable in self._variables]
+        self.weights = Weights(parts)
         self.state_size = 2 * self._lstm.units if self._lstm else 0
 
     def __call__(
@@ -124,7 +119,7 @@ class Network:
         steps, batch = observations.shape[:2]
         state = tf.zeros([batch, self.state_size]) if state is None else state
         inputs = self._normalised(tf.reshape(observations, [steps * batch, -1]), params)
-        with self._using(params):
+        with self.weights.using(params.flat, "network"):
             features = self._features(self._parts(inputs))
             if self._lstm:
                 sequence = tf.reshape(features[0], [steps, batch, -1])
@@ -140,7 +135,7 @@ class Network:
 
     def head(self, params: Params, name: str, inputs: Any) -> tf.Tensor:
         """Apply one of the algorithm's other heads."""
-        with self._using(params):
+        with self.weights.using(params.flat, name):
             return self._heads[name](inputs)
 
     def _bodies(self, inputs: list[tf.Tensor]) -> list[tf.Tensor]:
@@ -164,13 +159,6 @@ class Network:
                 self._heads[name] = head = linear(int(head), norm)
             if not head.built:
                 head(keras.Input([width]))
-
-    def _using(self, params: Params) -> keras.StatelessScope:
-        """Within this scope, the layers read their weights from `params`."""
-        pieces = tf.split(params.flat, [array.size for array in self.initial])
-        pieces[self._learned :] = map(tf.stop_gradient, pieces[self._learned :])
-        pairs = zip(self._variables, pieces, strict=True)
-        return keras.StatelessScope([(v, tf.reshape(piece, v.shape)) for v, piece in pairs])
 
     def _normalised(self, observations: tf.Tensor, params: Params) -> tf.Tensor:
         """`observations` is [N, size], since arithmetic on a flat array is faster."""

@@ -7,13 +7,15 @@ import shlex
 import signal
 import sys
 import time
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from a3c_trainer.errors import UsageError, exit_with
 from a3c_trainer.launch import flags, lifecycle, probe
 from a3c_trainer.launch.warm_start import WarmStart
 from a3c_trainer.logdir import checkpoint, formats, passwords
-from a3c_trainer.logdir.rundir import RunDir
+from a3c_trainer.logdir.rundir import IMPORTED_AT, RunDir
 from a3c_trainer.multihost import listening
 from a3c_trainer.settings.fields import flag_of
 from a3c_trainer.settings.groups import FIELDS, OF_ONE_LAUNCH, Settings, require_same
@@ -25,7 +27,7 @@ from a3c_trainer.system import machine
 def main(arguments: list[str]) -> int:
     passwords.hide(arguments)
     processes.handle_endings(signal.default_int_handler)  # So that we clean up as after Ctrl-C.
-    return launch_with(arguments)
+    return launch_with(arguments, since=IMPORTED_AT)
 
 
 def for_fit(arguments: list[str]) -> int:
@@ -33,12 +35,21 @@ def for_fit(arguments: list[str]) -> int:
     return main(arguments)
 
 
-def launch_with(arguments: list[str]) -> int:
-    started = time.monotonic()
-    command = flags.parse(arguments)
+def launch_with(arguments: list[str], since: float) -> int:
+    """An `a3c stop` from the time `since` on ends this launch, however far it has got."""
+    started, command = time.monotonic(), flags.parse(arguments)
+    if remotes := command.given.get("remotes"):
+        command.given.setdefault("num_workers", len(remotes.split(",")))
+    while True:
+        try:
+            return attempt(command, arguments, started, since)
+        except lifecycle.Overtaken:
+            print("Another launch has used the log directory meanwhile, so it is read again.")
+
+
+def attempt(command: flags.Command, arguments: list[str], started: float, since: float) -> int:
     run, given = RunDir(command.log_dir), command.given
-    if given.get("remotes"):
-        given.setdefault("num_workers", len(given["remotes"].split(",")))
+    fingerprint, on_wait = run.fingerprint(), partial(lifecycle.require_wanted, run, since)
     stored = run.read_settings() if run.holds_run() else None
     if not command.dry_run:
         lifecycle.require_idle(run)
@@ -47,14 +58,14 @@ def launch_with(arguments: list[str]) -> int:
         saved = None
     is_resume = bool(saved) or run.logged.exists()
     if stored and is_resume:
-        settings = resumed_settings(run, stored, command)
+        settings = resumed_settings(run, stored, command, on_wait)
     elif given.get("init_from"):
         warm_start = WarmStart(given["init_from"])
-        settings, found = resolved(warm_start.under(given), command, is_new=True)
-        inherited = warm_start.first_checkpoint(settings, found.fixed)
+        settings, found = resolved(warm_start.under(given), command, on_wait, is_new=True)
+        inherited = warm_start.first_checkpoint(settings, found)
         print(f"Starting from the weights in {warm_start.path}.")
     else:  # A launch that never trained binds nobody.
-        settings, _ = resolved(given, command, is_new=True)
+        settings, _ = resolved(given, command, on_wait, is_new=True)
     settings.require_remotes_fit()
     settings = settings.replace(listen=listening.address_for(settings.run))
     mode = settings.run.mode
@@ -71,16 +82,16 @@ def launch_with(arguments: list[str]) -> int:
         print(f"Resuming {run} from step {counts['steps']:,}.")
     settings = fitted_to_machine(settings)
 
-    with lifecycle.claim(run):
-        again = [*arguments, f"--log-dir={run}"]
-        launch = lifecycle.prepare(run, settings, again, counts, started)
+    with lifecycle.claim(run, fingerprint):
+        lifecycle.require_wanted(run, since)
+        launch = lifecycle.prepare(run, settings, arguments, counts, started)
         if not is_resume:
             checkpoint.forget_step_zero(run)
         if inherited:
             checkpoint.save(run, inherited)
         if mode in ("tmux", "nohup"):
             print(f"Starting the parameter server and {settings.run.num_workers} workers...")
-            explain(run, lifecycle.detach(run, launch, mode))
+            explain(run, lifecycle.detach(run, launch, mode, since))
             return 0
         lock = run.lock("run")
     if mode != "serial":
@@ -94,20 +105,23 @@ def launch_with(arguments: list[str]) -> int:
 
 
 def resolved(
-    values: dict[str, Any], command: flags.Command, is_new: bool
+    values: dict[str, Any], command: flags.Command, on_wait: Callable[[], None], is_new: bool
 ) -> tuple[Settings, probe.Resolution]:
     """Try the environment, and note what any process needs in order to find it again."""
     paths = [*command.given.get("import_paths", []), *values.get("import_paths", [])]
     paths = list(dict.fromkeys([*machine.import_paths_here(), *paths]))
     values = {"num_workers": machine.default_workers(), **values, "import_paths": paths}
-    found = probe.ask(probe.Request(values, is_new, command.own_flags))
-    print(found.description)
+    wants_shapes = is_new and bool(values.get("init_from"))
+    found = probe.ask(probe.Request(values, is_new, command.own_flags, wants_shapes), on_wait)
+    print(found.description, *found.remarks, sep="\n")
     for name in sorted({*command.named, *found.own_flags} & found.unused.keys()):
         print(f"Note: {flag_of(name)} has no effect on this run: {found.unused[name]}.")
     return Settings.parse(found.values), found
 
 
-def resumed_settings(run: RunDir, stored: Settings, command: flags.Command) -> Settings:
+def resumed_settings(
+    run: RunDir, stored: Settings, command: flags.Command, on_wait: Callable[[], None]
+) -> Settings:
     """The run's own settings, under the user's flags."""
     if (donor := command.given.get("init_from")) and str(RunDir(donor)) != stored.run.init_from:
         raise UsageError(
@@ -117,7 +131,8 @@ def resumed_settings(run: RunDir, stored: Settings, command: flags.Command) -> S
     given = {name: value for name, value in command.given.items() if name not in spent}
     of_one_launch = {name: FIELDS[name].default for name in OF_ONE_LAUNCH}
     old = stored.flat()
-    settings, found = resolved(flags.overridden(old | of_one_launch, given), command, is_new=False)
+    values = flags.overridden(old | of_one_launch, given)
+    settings, found = resolved(values, command, on_wait, is_new=False)
     new = settings.flat()
     if formats.recorded_alike(stored, settings.env.spaces):
         del old["spaces"]
@@ -140,12 +155,10 @@ def fitted_to_machine(settings: Settings) -> Settings:
         except UsageError as error:
             print(f"Note: {error}\nTraining goes on without a window.")
             settings = settings.replace(visualise=False)
-    if run.mode in ("serial", "ray"):
-        return settings
     if run.mode == "tmux":
         launchers.require_tmux()
-    machine.require_memory(run.num_workers + run.has_learner)
-    if run.num_workers > (cpus := machine.usable_cpus()):
+    run.require_memory()
+    if run.mode not in ("serial", "ray") and run.num_workers > (cpus := machine.usable_cpus()):
         print(
             f"Note: {run.num_workers} workers share {cpus} CPUs. "
             f"That works, but {cpus} would start sooner and learn faster."
@@ -155,12 +168,12 @@ def fitted_to_machine(settings: Settings) -> Settings:
 
 def explain(run: RunDir, status: Status) -> None:
     if status.has_ended:
-        print(f"Finished at {status.steps:,} steps: {status.reason}.")
+        print(f"Finished at {status.steps:,} steps: {status.reason}.{status.brief_warning}")
     else:
         print("Training is under way.")
     a3c, directory = shlex.join(processes.a3c_for_user()), shlex.quote(str(run))
     if status.tmux_session:
-        print(f"  attach:       tmux attach -t {shlex.quote(status.tmux_session)}")
+        print(f"  attach:       {launchers.attach_command(status.tmux_session)}")
     print(f"  TensorBoard:  {status.tensorboard or f'tensorboard --logdir {directory}'}")
     for process in status.processes:
         if process.remote and process.remote["viewer"]:

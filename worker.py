@@ -135,6 +135,7 @@ def equip(
     import numpy as np
 
     from a3c_trainer import envs
+    from a3c_trainer.environments.vector import VectorEnv
     from a3c_trainer.logdir.joinkey import JoinKey
     from a3c_trainer.ps.client import Client, Guest
 
@@ -149,12 +150,13 @@ def equip(
         guest = Guest(key, launch.number, machine.usable_cpus())
     server = Client(launch.server_address, launch.run_id, name, on_request, guest)
     on_step, post = (heartbeat.tick, heartbeat.post) if heartbeat else (on_request, lambda _: None)
+    vector = VectorEnv(settings.env, on_step, server.warn)
     make: Callable[[Any], Any] = envs.make
     if settings.env.is_remote:
         from a3c_trainer.environments.vnc.env import Attendant
 
-        make = lambda env: Attendant(env, task, launch.sockets, on_step, post, server.log)  # noqa: E731
-    vector = envs.build(settings.env, settings.run.num_envs, rng, on_step, server.warn, make)
+        make = lambda env: Attendant(env, task, launch.sockets, vector.on_step, post, server.log)  # noqa: E731
+    envs.fill(vector, settings.run.num_envs, rng, make)
     return vector, server, rng
 
 

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -34,6 +35,7 @@ class Result:
     episodes: int
     score: float | None
     seconds: float
+    warnings: list[str] = dataclasses.field(default_factory=list, hash=False)
 
 
 def fit(env_id: str, log_dir: Place, **settings: Any) -> Result:
@@ -55,7 +57,7 @@ def fit(env_id: str, log_dir: Place, **settings: Any) -> Result:
     arguments += [f"--import-path={path}" for path in _own_import_paths()]
     if settings["mode"] == "serial":
         tensorflow_setup.be_a_guest()
-        train.launch_with(arguments)
+        train.launch_with(arguments, since=time.time())
     else:
         try:
             _train_elsewhere(arguments)
@@ -70,7 +72,8 @@ def fit(env_id: str, log_dir: Place, **settings: Any) -> Result:
     end = status.current(run)
     if end.state == "failed" and settings["mode"] not in ("tmux", "nohup"):  # An earlier launch.
         end.state, end.reason = "finished", "it had already met a limit"
-    return Result(run.path, end.state, end.reason, end.steps, end.episodes, end.score, end.seconds)
+    counts = end.steps, end.episodes, end.score, end.seconds
+    return Result(run.path, end.state, end.reason, *counts, end.warnings)
 
 
 def load(log_dir: Place, checkpoint: Place | int = "latest") -> "Policy":

@@ -34,9 +34,9 @@ def _one_core(settings: Settings) -> dict[str, float]:
     from a3c_trainer.ps.store import Store
 
     rng, count = np.random.default_rng(0), settings.run.num_envs
-    vector = envs.build(settings.env, count, rng)
+    vector = envs.fill(envs.VectorEnv(settings.env), count, rng)
     a3c: Any = registry.build(settings, vector, rng, worker=0)
-    flat = np.concatenate([array.ravel() for array in a3c.network.initial])
+    flat = np.concatenate([array.ravel() for array in a3c.network.weights.initial()])
     store = Store({"observation": vector.layout.shape}, flat, settings.optimiser, settings.learning)
     held, pushed = store.published, collections.deque[Any](maxlen=1)
     server: Any = types.SimpleNamespace(  # It takes no time.

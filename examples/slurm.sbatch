@@ -17,15 +17,17 @@ log_dir=${1:?the first argument is the log directory}
 shift
 workers=$SLURM_CPUS_PER_TASK
 
-is_out_of_time=false
+# Slurm kills what is left when this script ends, so on `scancel` too it must wait for the save.
+is_out_of_time=false is_cancelled=false
 trap 'is_out_of_time=true' USR1
+trap 'is_cancelled=true' TERM
 
 # The server and the gate need CPUs too. Port 0 takes a free one.
 a3c train "$@" --log-dir "$log_dir" --mode child --listen 0.0.0.0:0 \
   --num-workers $((workers > 4 ? workers - 4 : 1)) &
 trainer=$!
 
-is_training() { kill -0 $trainer 2>/dev/null && ! $is_out_of_time; }
+is_training() { kill -0 $trainer 2>/dev/null && ! $is_out_of_time && ! $is_cancelled; }
 address=
 while is_training && [[ -z $address ]]; do
   sleep 1
@@ -40,11 +42,12 @@ if is_training && ((SLURM_JOB_NUM_NODES > 1)); then
 fi
 
 while is_training; do sleep 1; done
-$is_out_of_time && kill -TERM $trainer 2>/dev/null  # It saves, and tells the others to leave.
+trap '' USR1 TERM  # A signal would cut the waiting short.
+kill -TERM $trainer 2>/dev/null  # It saves, and tells the others to leave.
 wait $trainer
 code=$?
 wait
-if $is_out_of_time && ((code == 130)); then
+if $is_out_of_time && ! $is_cancelled && ((code == 130)); then
   scontrol requeue "$SLURM_JOB_ID"
   code=0
 fi

@@ -232,6 +232,10 @@ def test_a_new_run_starts_from_anothers_weights_with_its_own_counts(tmp_path):
         np.testing.assert_allclose(ours.arrays["weights"], theirs.arrays["weights"], atol=1e-7)
         assert run.steps < 2000 and ours.state["observed"] == theirs.state["observed"] + run.steps
     assert RunDir(tmp_path / "best").read_settings().learning.gamma != 0.5
+    fit(tmp_path / "apex", init_from=best, algo="apex")  # It makes no update in so few steps.
+    assert (saved(tmp_path / "apex").arrays["weights"] == theirs.arrays["weights"]).all()
+    with pytest.raises(UsageError, match="for another network"):
+        fit(tmp_path / "headless", init_from=best, algo="tests.algorithms.test_own:Accountant")
     with pytest.raises(UsageError, match="--hidden-size 9, which cannot become 10"):
         fit(tmp_path / "wider", init_from=best, hidden_size=10)
     with pytest.raises(UsageError, match=r"shape \(4,\).*shape \(6,\)"):

@@ -1,4 +1,5 @@
 import faulty
+import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium.spaces import Box
@@ -8,6 +9,8 @@ from hypothesis import strategies as st
 from a3c_trainer import envs
 from a3c_trainer.environments import ids
 from a3c_trainer.errors import EnvError, UsageError
+from a3c_trainer.launch.probe import Request
+from a3c_trainer.launch.resolve import resolve
 from a3c_trainer.settings.groups import Environment
 
 
@@ -16,7 +19,7 @@ def preprocessed(settings):
 
 
 def vector_of(env_id, **options):
-    return envs.build(Environment(env_id, **options), 1, np.random.default_rng(0))
+    return envs.fill(envs.VectorEnv(Environment(env_id, **options)), 1, np.random.default_rng(0))
 
 
 @pytest.mark.parametrize(
@@ -124,3 +127,36 @@ def test_rare_nans_in_an_endless_episode_never_add_up(monkeypatch):
     monkeypatch.setattr(faulty.Counter, "_reward", property(reward, lambda *_: None), raising=False)
     vector = vector_of("Counter-v0", env_kwargs={"length": 10**9})
     assert sum(vector.step([0]).valid[0] for _ in range(300 * 30)) == 299 * 30
+
+
+@pytest.mark.parametrize(("reward", "clipped"), [(0.01, 0.01), (-0.5, -0.5), (7, 1), (-1.5, -1)])
+def test_clipping_leaves_a_small_reward_small_except_in_a_run_that_began_otherwise(reward, clipped):
+    for is_old, expected in ((False, clipped), (True, np.sign(reward))):
+        warnings = []
+        settings = Environment("faulty:Counter-v0", {"reward": reward}, clip_to_sign=is_old)
+        vector = envs.VectorEnv(settings, warn=warnings.append)
+        outcome = envs.fill(vector, 1, np.random.default_rng(0)).step([0])
+        assert outcome.rewards == pytest.approx([expected])
+        assert bool(warnings) == (is_old and abs(reward) < 1)
+
+
+@pytest.mark.parametrize(
+    ("env_id", "words"),
+    [
+        ("Bare-v0", "Atari pong, frame skip 4, sticky actions 0.25"),
+        ("ale_py:PongDeterministic-v4", "frame skip 4, sticky actions 0,"),
+        ("Pong-ram-v4", "shape (128,)"),
+        ("Pong-ramNoFrameskip-v0", "shape (128,)"),
+        ("ALE/Pong-ram-v5", "shape (128,)"),
+    ],
+)
+def test_other_ways_to_name_an_atari_game(monkeypatch, env_id, words):
+    bare = gym.envs.registration.EnvSpec("Bare-v0", "ale_py.env:AtariEnv", kwargs={"game": "pong"})
+    monkeypatch.setitem(gym.registry, "Bare-v0", bare)
+    found = resolve(Request({"env_id": env_id}, is_new=True))
+    assert words in found.description + found.values["spaces"]
+
+
+def test_an_id_that_gymnasium_has_retired_names_its_successor():
+    with pytest.raises(UsageError, match=r"gymnasium-robotics.*Or use HalfCheetah-v5"):
+        envs.make(Environment("HalfCheetah-v3"))

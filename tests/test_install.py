@@ -36,16 +36,32 @@ def test_a_wheel_adds_one_name_and_trains(run):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("way", ["git", "requirements"])
+@pytest.mark.parametrize("way", ["git", "requirements", "lowest"])
 def test_a_fresh_environment_trains(run, way):
     environment = run.home / "venv"
     subprocess.run([sys.executable, "-m", "venv", environment], check=True)
     if way == "git":
         pip(environment, "install", f"git+{ROOT.as_uri()}")
         assert_trains(run, environment / "bin" / "a3c", "train")
-    else:
-        pip(environment, "install", "-r", ROOT / "requirements.txt")
-        assert_trains(run, environment / "bin" / "python", ROOT / "train.py")
+        return
+    wanted = (ROOT / "requirements.txt").read_text()
+    (run.home / "wanted.txt").write_text(wanted.replace(">=", "==") if way == "lowest" else wanted)
+    pip(environment, "install", "-r", run.home / "wanted.txt")
+    assert_trains(run, python := environment / "bin" / "python", ROOT / "train.py")
+    if way == "lowest":  # Pictures, TensorBoard, the gate and evaluation use the other libraries.
+        run.dir = run.home / "pong"
+        flags = ["-l", run.dir, "-w", 1, "-m", "nohup", "--listen", "127.0.0.1:0"]
+        done = run.call([python, ROOT / "train.py", *flags, "--tensorboard-port", 0])
+        assert done.returncode == 0, done.stderr
+        run.wait_until_all_run()
+        run.stop()
+        assert not any(process.restarts for process in run.status().processes)
+        done = run.call(
+            [python, "-m", "a3c_trainer", "evaluate", run.dir, "--episodes", 2], cwd=ROOT
+        )
+        assert done.returncode == 0, done.stderr
+        code = "import a3c_trainer as a; a.connect('gym-core.Pong-v3').reset()"
+        assert run.call([python, "-c", code], cwd=ROOT).returncode == 0
 
 
 @pytest.mark.parametrize("name", ["train", "worker", "a3c", "model", "envs"])

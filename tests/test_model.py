@@ -15,7 +15,7 @@ def test_the_classic_network_is_the_originals():
     agent = Agent("PongDeterministic-v3", ["classic", "classic atari"], preset="classic")
     convs = (9 * 32 + 32) + 3 * (9 * 32 * 32 + 32)
     assert agent.store.weights.size == convs + (288 + 256 + 1) * 4 * 256 + 257 * 6 + 257
-    *_, lstm_bias, policy, _, value, _ = agent.network.initial
+    *_, lstm_bias, policy, _, value, _ = agent.network.weights.initial()
     assert lstm_bias.reshape(4, 256).mean(axis=1).tolist() == [0, 1, 0, 0]
     np.testing.assert_allclose(np.linalg.norm(policy, axis=0), 0.01, rtol=1e-5)
     np.testing.assert_allclose(np.linalg.norm(value, axis=0), 1, rtol=1e-5)
@@ -41,8 +41,16 @@ def test_another_head_takes_any_input_and_reads_its_weights_from_the_parameters(
 
     network = model.Network(Layout([], 4, 1), Model(hidden_size=8, normalise=False), heads, seed=0)
     # With no value head, there is only one body.
-    assert [w.shape for w in network.initial[::2]] == [(4, 8), (8, 8), (8, 2), (8, 3), (5, 1)]
-    flat = tf.concat([tf.zeros(sum(w.size for w in network.initial) - 6), tf.range(6.0)], 0)
+    assert [w.shape for w in network.weights.initial()[::2]] == [
+        (4, 8),
+        (8, 8),
+        (8, 2),
+        (8, 3),
+        (5, 1),
+    ]
+    flat = tf.concat(
+        [tf.zeros(sum(w.size for w in network.weights.initial()) - 6), tf.range(6.0)], 0
+    )
     params = Params(flat, None, None, None, None, 0)
     outputs = network(params, tf.fill([1, 1, 4], 2.0))
     assert network.head(params, "guess", outputs.features).shape == (1, 1, 3)

@@ -13,12 +13,12 @@ from numpy.typing import NDArray
 from a3c_trainer.algorithms.base import Algorithm, Context, Loss
 from a3c_trainer.algorithms.loops import Optimiser
 from a3c_trainer.errors import UsageError
+from a3c_trainer.nn import diagnostics
 from a3c_trainer.nn.compiled import Compiled
 from a3c_trainer.rl.replay import PrioritisedReplay, Transitions
 from a3c_trainer.rl.returns import n_step_returns
 from a3c_trainer.rl.trajectory import Floats, Params, Trajectory
 from a3c_trainer.settings.fields import setting
-from a3c_trainer.system import machine
 from a3c_trainer.system.tensorflow_setup import Tensor, tf
 
 EXPLORATION_SPREAD = 7  # The paper's alpha.
@@ -66,6 +66,7 @@ class ApeX(Algorithm):
         self.replay = PrioritisedReplay(
             settings.replay_steps, settings.priority, context.frame_stack, context.rng
         )
+        self.replay_bytes = self.replay.size_for(context.observation_shape, settings.rollout_length)
         self._q_values, self._owed = Compiled(self.q_values), 0.0
 
     def annotate(self, trajectory: Trajectory, params: Params) -> Trajectory:
@@ -83,9 +84,7 @@ class ApeX(Algorithm):
     def learn(self, trajectory: Trajectory, optimiser: Optimiser) -> None:
         settings, replay = self.settings, self.replay
         errors = trajectory.extras.pop("td_errors")
-        replay.add(
-            trajectory, *self._n_step(trajectory), errors, on_allocate=machine.require_replay
-        )
+        replay.add(trajectory, *self._n_step(trajectory), errors)
         if replay.added >= min(settings.replay_start, settings.replay_steps):
             self._owed += settings.reuse * (errors.size / settings.batch_size)
         while self._owed >= 1:
@@ -108,7 +107,8 @@ class ApeX(Algorithm):
         taken = tf.reduce_sum(q * tf.one_hot(batch.actions, q.shape[1]), axis=1)
         errors = (targets - taken) * tf.math.reciprocal_no_nan(params.value_scale)
         loss = tf.reduce_mean(batch.sample_weights * tf.square(errors))
-        return loss, {"value_loss": loss, "q_value": tf.reduce_mean(taken), "td_errors": errors}
+        outputs = {"value_loss": loss, "q_value": tf.reduce_mean(taken), "td_errors": errors}
+        return loss, outputs | diagnostics.of_critic(targets, taken, batch.sample_weights)
 
     def q_values(self, params: Params, observations: Tensor) -> Tensor:
         """[N, actions]: the value, plus how much better than the average each action is."""

@@ -1,5 +1,6 @@
 """What an algorithm declares, and what it is given. This is public: see docs/extending.md."""
 
+import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
@@ -32,6 +33,11 @@ class Context(NamedTuple):
     decay: Callable[[int], float]  # The share of the learning rate left after so many updates.
     rng: np.random.Generator
 
+    @property
+    def observation_bytes(self) -> int:
+        """A lone image is bytes, and all else float32."""
+        return math.prod(self.observation_shape) * (1 if len(self.observation_shape) == 3 else 4)
+
 
 class Algorithm:
     """Each process makes its own. Only `loss` must be written."""
@@ -49,6 +55,7 @@ class Algorithm:
         self.settings, self.context = settings, context
         self.distribution: Any = distribution_for(context.action_space)  # It picks the actions.
         self.scored = np.ones(context.num_envs, bool)  # The environments that make the score.
+        self.replay_bytes = 0  # What `learn` will come to hold. A launch checks that it fits.
 
     def heads(self) -> dict[str, Any]:
         """Each is a count of linear outputs, or a Keras layer. There must be a "policy"."""

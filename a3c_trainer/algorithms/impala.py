@@ -12,6 +12,7 @@ import numpy as np
 from a3c_trainer.a3c import standardised
 from a3c_trainer.algorithms.base import Algorithm, Context, Loss
 from a3c_trainer.algorithms.loops import Optimiser
+from a3c_trainer.nn import diagnostics
 from a3c_trainer.rl.trajectory import Params, Trajectory
 from a3c_trainer.settings.fields import setting
 from a3c_trainer.system.tensorflow_setup import Tensor, tf
@@ -51,6 +52,7 @@ class Impala(Algorithm):
         self._unseen = collections.deque[Trajectory](maxlen=capacity + 1024)
         self._replay = collections.deque[Trajectory](maxlen=capacity)
         self._owed = 0.0  # Gradients.
+        self.replay_bytes = capacity * (settings.rollout_length + 1) * context.observation_bytes
 
     def learn(self, trajectory: Trajectory, optimiser: Optimiser) -> None:
         self._unseen.extend(trajectory.split())
@@ -86,6 +88,8 @@ class Impala(Algorithm):
             "entropy": distribution.entropy(policy),
         }
         means = {name: tf.reduce_mean(batch.valid * x) for name, x in each.items()}
+        means |= diagnostics.of_critic(targets, values[:-1], batch.valid)
+        means |= diagnostics.of_policy(log_probs - batch.log_probs, batch.valid, clip_range=None)
         critic = settings.value_weight * means["value_loss"] / deviation
         return means["policy_loss"] + critic - entropy_weight * means["entropy"], means
 

@@ -33,7 +33,9 @@ class Optimiser:
     def __init__(self, algorithm: Algorithm, server: Client) -> None:
         self._algorithm, self._server = algorithm, server
         self._gradient, self._has_pulled = Compiled(self._differentiate), False
-        self.params = server.join(algorithm.network.initial, algorithm.network.layout.shape)
+        self.params = server.join(
+            algorithm.network.weights.initial(), algorithm.network.layout.shape
+        )
         self.state: Arrays = server.state  # Whatever has been kept, by this run or before a resume.
 
     def pull(self) -> Params:
@@ -59,9 +61,12 @@ class Optimiser:
             tape.watch(params.flat)
             match self._algorithm.loss(params, *batch):
                 case (loss, dict(outputs)) if tf.is_tensor(loss) and not loss.shape.rank:
-                    loss *= self._algorithm.settings.rollout_length  # The paper sums over one.
+                    penalty = self._algorithm.network.weights.penalty(params.flat)
                 case _:
                     raise UsageError("`loss` must return one number and a dict: (loss, outputs)")
+            if penalty is not None:  # From a user's own Keras layers.
+                loss, outputs = loss + penalty, {**outputs, "regularization_loss": penalty}
+            loss *= self._algorithm.settings.rollout_length  # The paper sums over one.
         if (gradient := tape.gradient(loss, params.flat)) is None:
             raise UsageError("the loss does not depend on `params`, so it has no gradient")
         outputs = {name: tf.convert_to_tensor(x) for name, x in outputs.items()}
@@ -102,6 +107,7 @@ class Runner(threading.Thread):
         version, first_state = optimiser.params.version, self._state
         seen: list[Arrays] = []
         done: list[Arrays] = []
+        policies = []
         while True:
             now = envs.observe()
             policy, values, state = self._forward(
@@ -111,6 +117,7 @@ class Runner(threading.Thread):
             if len(done) == self._algorithm.settings.rollout_length:
                 break  # The last observation is only there to bootstrap from.
             actions, log_probs = self._algorithm.distribution.sample(policy, self._rng)
+            policies.append(policy)
             outcome = envs.step(actions)
             done.append({"actions": actions, "log_probs": log_probs, **outcome._asdict()})
             self._state = np.where(outcome.valid[:, None], state, 0)  # A reset clears the memory.
@@ -118,7 +125,9 @@ class Runner(threading.Thread):
             n: np.stack([step[n] for step in steps]) for steps in (seen, done) for n in steps[0]
         }
         arrays |= {"state": first_state, "after_gap": np.zeros(len(first_state), np.float32)}
-        return Rollout(Trajectory.from_arrays(arrays), version, envs.take_episodes())
+        measure = getattr(self._algorithm.distribution, "saturation", lambda _: None)
+        saturation, episodes = measure(np.concatenate(policies)), envs.take_episodes()
+        return Rollout(Trajectory.from_arrays(arrays), version, episodes, saturation=saturation)
 
     def _one_step(self, params: Params, observations: Tensor, state: Tensor) -> list[Any]:
         outputs = self._algorithm.network(params, observations[None], state)
@@ -139,7 +148,8 @@ def train(
     if not in_turn:
         runner.start()
     while True:
-        rollout = runner.roll_out() if in_turn else runner.rollouts.get()
+        with envs.awaited():
+            rollout = runner.roll_out() if in_turn else runner.rollouts.get()
         server.count(rollout)
         if algorithm.has_learner:
             server.send(algorithm.annotate(rollout.trajectory, optimiser.pull()).arrays())

@@ -36,6 +36,7 @@ def stop(arguments: list[str]) -> int:
     if not run.launch.exists():
         run.read_settings()  # Says that there is no run.
     before = status.current(run)
+    lifecycle.cancel(run)
     lifecycle.stop(run)
     after = status.current(run)
     if run.is_locked("run"):
@@ -44,7 +45,8 @@ def stop(arguments: list[str]) -> int:
         )
     if after.state == "failed" and not before.has_ended:
         raise RunError(after.reason)
-    print(f"The run has {after.state} at {after.steps:,} steps, and its processes have ended.")
+    outcome = f"The run has {after.state} at {after.steps:,} steps"
+    print(f"{outcome}, and its processes have ended.{after.brief_warning}")
     return 0
 
 
@@ -55,10 +57,14 @@ def restart(arguments: list[str]) -> int:
     starts = _ask(given.run, "restart", name=given.name)["starts"]
     deadline = time.monotonic() + processes.SERVER_GRACE + 10
     while time.monotonic() < deadline and not (now := status.current(given.run)).has_ended:
-        for process in now.processes:
-            if process.name == given.name and process.restarts >= starts and process.pid:
-                print(f"{given.name} has restarted, as pid {process.pid}.")
-                return 0
+        process = next((p for p in now.processes if p.name == given.name), None)
+        if process is None:
+            raise RunError(f"{given.name} was removed by `a3c scale` before it could restart")
+        if process.restarts >= starts and process.pid:
+            print(f"{given.name} has restarted, as pid {process.pid}.")
+            return 0
+        if process.state == "failed" and (process.restarts >= starts or not process.host):
+            raise RunError(f"{given.name} has failed: {process.last_error}")
         time.sleep(0.1)
     raise RunError(f"{given.name} did not start: see `a3c status`")
 

@@ -65,4 +65,5 @@ def _join(address: str, key: JoinKey, wants: int | str, wait: float) -> int:
             raise UsageError(f"this machine cannot play {env_id}: {error}") from None
         if ours != theirs:
             raise UsageError(f"{env_id} has {ours} here, but {theirs} in the run")
+        settings.run.require_memory(more_workers=wants if isinstance(wants, int) else 1)
         return Host(uplink, invitation, settings, wants).run()

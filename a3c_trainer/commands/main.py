@@ -5,6 +5,7 @@ import sys
 from typing import NoReturn
 
 from a3c_trainer.errors import UsageError, exit_with, suggest
+from a3c_trainer.system import inheritance
 
 # Name: module, function, help. Those without help are for a run's own processes.
 COMMANDS = {
@@ -30,6 +31,7 @@ COMMANDS = {
 
 
 def main() -> NoReturn:
+    inheritance.adopt()
     exit_with(lambda: dispatch(sys.argv[1:]))
 
 

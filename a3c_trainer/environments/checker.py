@@ -3,7 +3,7 @@
 import contextlib
 import inspect
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import gymnasium as gym
@@ -14,7 +14,7 @@ from a3c_trainer.environments import ids, spaces
 from a3c_trainer.environments.kind import Kind
 from a3c_trainer.environments.spaces import Env
 from a3c_trainer.environments.vector import checked_reward
-from a3c_trainer.envs import Encoder, Preprocessed
+from a3c_trainer.envs import Encoder, Preprocessed, Warn
 from a3c_trainer.errors import BadNumber, EnvError, UsageError
 from a3c_trainer.settings.groups import Environment
 
@@ -29,17 +29,21 @@ def kind_of(env: Env, settings: Environment) -> Kind:
         return Kind.of(env, settings)
 
 
-def check(env: Env, settings: Environment) -> Preprocessed:
+def check(
+    env: Env, settings: Environment, warn: Warn, on_stage: Callable[[str], None]
+) -> Preprocessed:
     """One reset and one step. Workers check every later one too."""
     with _blaming(settings):
-        seen = Preprocessed(env, settings)
+        seen = Preprocessed(env, settings, warn)
         if not seen.layout.parts:
             raise EnvError("its observations are empty")
         while isinstance(env, TimeLimit | OrderEnforcing):  # They would trip over a fault first.
             env = env.env
         with contextlib.suppress(BadNumber):  # Training survives these, unless they persist.
             if not settings.is_remote:  # One that is down must not keep the others from starting.
-                _play(env, seen.encode, seen.decode(np.zeros(seen.decode.space.shape, int)))
+                _play(
+                    env, seen.encode, seen.decode(np.zeros(seen.decode.space.shape, int)), on_stage
+                )
     return seen
 
 
@@ -51,16 +55,18 @@ def _blaming(settings: Environment) -> Iterator[None]:
         raise UsageError(f"cannot train on {settings.env_id}: {error}") from None
 
 
-def _play(env: Env, encoder: Encoder, action: Any) -> None:
+def _play(env: Env, encoder: Encoder, action: Any, on_stage: Callable[[str], None]) -> None:
     try:
         inspect.signature(env.reset).bind(seed=0, options=None)
     except TypeError:
         raise _old_api("its reset does not take seed and options") from None
+    on_stage("its reset()")
     result: Any = env.reset(seed=0, options=None)
     if not _has_length(result, 2) or not isinstance(result[1], dict | None):
         raise _old_api("its reset does not return (observation, info)")
     encoder(result[0], is_first=True)
 
+    on_stage("its step()")
     result = env.step(action)
     if _has_length(result, 4):
         raise _old_api("its step returns four values")
@@ -85,8 +91,13 @@ def _old_api(symptom: str) -> EnvError:
 
 
 def close(env: Env) -> None:
-    """A hang in it is no reason to fail."""
-    closing = threading.Thread(target=env.close, daemon=True)
+    """A hang or an error in it is no reason to fail."""
+
+    def attempt() -> None:
+        with contextlib.suppress(Exception):  # A worker will tell of it.
+            env.close()
+
+    closing = threading.Thread(target=attempt, daemon=True)
     closing.start()
     closing.join(CLOSE_SECONDS)
 

@@ -1,6 +1,7 @@
 """What an environment's id means: Gymnasium's, a user's own, or one of OpenAI gym's for Atari."""
 
 import dataclasses
+import inspect
 import re
 import sys
 from typing import Any
@@ -18,7 +19,9 @@ OLD_API_ADVICE = (
     "returns (old.reset(), {}) and whose step returns (observation, reward, done, False, info), "
     "and give that class to gymnasium.register"
 )
-_OLD_ATARI_ID = re.compile(r"(?P<game>[A-Za-z0-9]+?)(?P<kind>Deterministic|NoFrameskip|)-v([034])")
+_OLD_ATARI_ID = re.compile(
+    r"(?P<game>[A-Za-z0-9]+?)(?P<ram>-ram|)(?P<kind>Deterministic|NoFrameskip|)-v(?P<v>[034])"
+)
 
 ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
 
@@ -34,6 +37,8 @@ def find_spec(settings: Environment) -> EnvSpec:
     versions = [spec for spec in gym.registry.values() if env_id in (spec.id, _unversioned(spec))]
     if versions:
         return max(versions, key=lambda spec: spec.version or 0)
+    if spec := _old_atari_spec(env_id):
+        return spec
     if module and "gym" in sys.modules:
         raise UsageError(
             f"Gymnasium has no environment {env_id!r}, and {module} uses the old gym package. "
@@ -49,6 +54,12 @@ def make(spec: EnvSpec, users_kwargs: dict[str, Any], **more: Any) -> gym.Env[An
         return gym.make(spec, **kwargs)
     except gym.error.Error as error:
         raise UsageError(f"cannot make {spec.id}: {error}") from None
+    except ImportError as error:
+        if not is_built_in(spec):  # In the user's own code, the traceback is of use.
+            raise
+        newest = find_spec(Environment(_unversioned(spec)))
+        hint = f" Or use {newest.id}." * (newest.id != spec.id)
+        raise UsageError(f"cannot make {spec.id}: {str(error).rstrip('.')}.{hint}") from None
     except TypeError as error:
         for name in kwargs:
             if f"unexpected keyword argument {name!r}" in str(error):
@@ -66,18 +77,27 @@ def render(env: gym.Env[Any, Any]) -> Any:
         raise UsageError(str(error)) from None
 
 
+def is_built_in(spec: EnvSpec) -> bool:
+    module = getattr(spec.entry_point, "__module__", spec.entry_point)
+    return str(module).startswith(("gymnasium.envs", "ale_py"))
+
+
 def _unversioned(spec: EnvSpec) -> str:
     return get_env_id(spec.namespace, spec.name, None)
 
 
 def _old_atari_spec(env_id: str) -> EnvSpec | None:
     """What the id meant in OpenAI's gym. Today's ale-py lacks most, and has changed the rest."""
+    if env_id.endswith("-ram-v5") and (plain := gym.registry.get(env_id.replace("-ram", ""))):
+        if env_id in gym.registry or not game_of(plain):
+            return None
+        return dataclasses.replace(plain, id=env_id, kwargs={**plain.kwargs, "obs_type": "ram"})
     match = _OLD_ATARI_ID.fullmatch(env_id)
     modern = gym.registry.get(f"ALE/{match['game']}-v5") if match else None
     if not match or not modern:
         return None
     skip = 3 if match["game"] == "SpaceInvaders" else 4  # At 4, its lasers are invisible.
-    sticky = match[3] == "0"
+    sticky = match["v"] == "0"
     frameskip, limit = {
         "": ((2, 5), 10_000 if sticky else 100_000),
         "Deterministic": (skip, 100_000),
@@ -88,6 +108,7 @@ def _old_atari_spec(env_id: str) -> EnvSpec | None:
         "frameskip": frameskip,
         "repeat_action_probability": 0.25 if sticky else 0.0,
         "max_num_frames_per_episode": None,
+        **({"obs_type": "ram"} if match["ram"] else {}),
     }
     return dataclasses.replace(modern, id=env_id, kwargs=kwargs, max_episode_steps=limit)
 
@@ -100,7 +121,17 @@ def _old_atari_ids() -> list[str]:
 
 def game_of(spec: EnvSpec | None) -> str:
     """Empty unless it is Atari."""
-    return spec.kwargs["game"] if spec and spec.entry_point == "ale_py.env:AtariEnv" else ""
+    return spec.kwargs.get("game", "") if spec and spec.entry_point == "ale_py.env:AtariEnv" else ""
+
+
+def sees_ram(spec: EnvSpec) -> bool:
+    return spec.kwargs.get("obs_type") == "ram"
+
+
+def atari_options(spec: EnvSpec) -> dict[str, Any]:
+    """A spec that a user registers may leave any of them to the emulator's defaults."""
+    defaults = inspect.signature(ale_py.AtariEnv).parameters
+    return {name: parameter.default for name, parameter in defaults.items()} | spec.kwargs
 
 
 def describe(spec: EnvSpec) -> str:
@@ -108,10 +139,11 @@ def describe(spec: EnvSpec) -> str:
     limit = f"{spec.max_episode_steps:,} steps" if spec.max_episode_steps else "none"
     if not game_of(spec):
         return f"{spec.id}: time limit {limit}."
-    skip, frames = spec.kwargs["frameskip"], spec.kwargs.get("max_num_frames_per_episode")
+    options = atari_options(spec)
+    skip, frames = options["frameskip"], options["max_num_frames_per_episode"]
     return (
         f"{spec.id}: Atari {spec.kwargs['game']}, "
         f"frame skip {skip if isinstance(skip, int) else f'{skip[0]} to {skip[1] - 1} at random'}, "
-        f"sticky actions {spec.kwargs['repeat_action_probability']:g}, "
+        f"sticky actions {options['repeat_action_probability']:g}, "
         f"time limit {f'{frames:,} frames' if frames else limit}."
     )

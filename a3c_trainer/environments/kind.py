@@ -12,6 +12,7 @@ from a3c_trainer.settings.groups import Environment
 class Kind(NamedTuple):
     game: str  # The ROM's name. It is empty unless this is Atari, here or on a remote.
     has_images: bool
+    is_stacked: bool  # Its images already hold several frames.
     is_continuous: bool
     is_remote: bool
 
@@ -21,10 +22,16 @@ class Kind(NamedTuple):
         game = ids.game_of(env.spec) or str(env.metadata.get("atari_game", ""))
         if settings.unwrap and isinstance(env.unwrapped, AtariEnv):
             game = game or env.unwrapped._game
-        has_images = any(part.is_image for part in spaces.parts_of(env.observation_space))
+        parts = spaces.parts_of(env.observation_space, settings.scaling)
+        images = [] if settings.flatten else [part for part in parts if part.is_image]
+        one_frame = (1, 3) if game else range(spaces.MAX_CHANNELS + 1)
         return cls(
             game=game,
-            has_images=has_images and not settings.flatten,
+            has_images=bool(images),
+            is_stacked=any(
+                len(part.picture_axes) > 3 or part.picture_shape[2] not in one_frame
+                for part in images
+            ),
             is_continuous=isinstance(env.action_space, Box),
             is_remote=settings.is_remote,
         )
@@ -34,4 +41,9 @@ class Kind(NamedTuple):
         if preset == "classic":
             return ["any", "classic", *["classic atari"] * bool(self.game)]
         sees = "vector" if not self.has_images else "atari" if self.game else "image"
-        return ["any", sees, *["continuous"] * self.is_continuous, *["remote"] * self.is_remote]
+        more = {
+            "stacked": self.is_stacked,
+            "continuous": self.is_continuous,
+            "remote": self.is_remote,
+        }
+        return ["any", sees, *filter(more.get, more)]

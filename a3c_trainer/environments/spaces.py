@@ -14,6 +14,8 @@ from a3c_trainer.settings.groups import Scaling
 Env = gym.Env[Any, Any]
 Space = gym.Space[Any]
 MAX_CHANNELS = 4
+MAX_STACKED_CHANNELS = 64
+WIDE_ACTIONS = 1000  # From the middle of an element's bounds to either end.
 PIXEL_RANGES = ((0, 1), (-1, 1), (0, 255))
 
 
@@ -38,6 +40,7 @@ class Part(NamedTuple):
 
     space: Space
     path: tuple[Any, ...] = ()
+    picture_axes: tuple[int, ...] = ()  # If it is an image: its height, its width, and the others.
 
     @property
     def name(self) -> str:
@@ -45,7 +48,13 @@ class Part(NamedTuple):
 
     @property
     def is_image(self) -> bool:
-        return channel_axis(self.space) is not None
+        return bool(self.picture_axes)
+
+    @property
+    def picture_shape(self) -> tuple[int, int, int]:
+        """Height, width and channels."""
+        height, width, *others = (int((self.space.shape or ())[a]) for a in self.picture_axes)
+        return height, width, math.prod(others)
 
     def of(self, observation: Any) -> Any:
         try:
@@ -75,11 +84,11 @@ class Part(NamedTuple):
         return ones
 
 
-def parts_of(space: Space, path: tuple[Any, ...] = ()) -> list[Part]:
+def parts_of(space: Space, scaling: Scaling, path: tuple[Any, ...] = ()) -> list[Part]:
     if isinstance(space, Dict | Tuple):
         members = space.spaces.items() if isinstance(space, Dict) else enumerate(space.spaces)
-        return [part for key, member in members for part in parts_of(member, (*path, key))]
-    part = Part(space, path)
+        return [p for key, member in members for p in parts_of(member, scaling, (*path, key))]
+    part = Part(space, path, picture_axes(space, scaling.stacks))
     try:
         if space.is_np_flattenable:
             return [part]
@@ -91,19 +100,38 @@ def parts_of(space: Space, path: tuple[Any, ...] = ()) -> list[Part]:
     )
 
 
-def channel_axis(space: Space) -> int | None:
-    """0 if it is an image with channels first, 2 for any other image, and None for no image."""
-    if not isinstance(space, Box) or len(space.shape) not in (2, 3):
-        return None
+def picture_axes(space: Space, stacks: bool) -> tuple[int, ...]:
+    """The axes of an image's height, its width, and its channels and frames. Empty for no image."""
+    if not isinstance(space, Box) or not 2 <= len(space.shape) <= 3 + stacks:
+        return ()
     # A small grid of other numbers, or one with other bounds, is more likely a table. Resizing
     # would blur that, and rounding to bytes might erase it.
-    is_bytes = space.dtype == np.uint8
+    is_bytes, shape = space.dtype == np.uint8, space.shape
     if is_bytes or any((space.low == a).all() and (space.high == b).all() for a, b in PIXEL_RANGES):
-        for axis in (2, 0):
-            sides = [*space.shape, 1][:3]
-            if sides.pop(axis) <= MAX_CHANNELS and min(sides) >= (8 if is_bytes else 16):
-                return axis
-    return None
+        for height in [0, 1, 2][len(shape) == 4 : len(shape) - 1]:
+            others = [axis for axis in range(len(shape)) if axis not in (height, height + 1)]
+            side, channels = min(shape[height:][:2]), math.prod(shape[axis] for axis in others)
+            colours = shape[others[-1]] if others else 1
+            is_frame = colours <= MAX_CHANNELS and side >= (8 if is_bytes else 16)
+            # Many planes of a small grid are more likely a board game than a stack of frames.
+            is_stack = stacks and len(shape) == 3 and side >= 32 and channels < side
+            if (is_frame or is_stack) and channels <= MAX_STACKED_CHANNELS:
+                return (height, height + 1, *others)
+    return ()
+
+
+def pixel_misfit(part: Part, frame: NDArray[Any]) -> str | None:
+    """A warning, if the frame is far from the range that its space declares."""
+    assert isinstance(part.space, Box)
+    (black, white), least, most = pixel_range(part.space), float(frame.min()), float(frame.max())
+    slack = (white - black) / 4
+    is_outside = least < black - slack or most > white + slack
+    if not (is_outside or (frame.dtype.kind == "f" and 0 < most <= 1 and white >= 255)):
+        return None
+    return (
+        f"{part.name} is declared as {black:g} to {white:g}, but its pixels run from {least:.3g} "
+        f"to {most:.3g}, so most of the picture is lost. Correct the Box, or scale the picture"
+    )
 
 
 def pixel_range(space: Box) -> tuple[float, float]:
@@ -146,6 +174,15 @@ class Actions:
             self.centre, self.reach = high / 2 + low / 2, high / 2 - low / 2
             if scaling.centre_in_bounds:
                 self.centre = np.clip(self.centre, space.low, space.high)
+
+    def note(self) -> str | None:
+        if (reach := np.max(self.reach, initial=0)) < WIDE_ACTIONS:
+            return None
+        return (
+            f"the action bounds lie {reach:g} either side of their middle, and the policy starts "
+            "by exploring all of that range. If good actions are much smaller, declare the real "
+            "bounds, or infinite ones"
+        )
 
     def __call__(self, action: Any) -> Any:
         space = self.space

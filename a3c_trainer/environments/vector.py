@@ -1,9 +1,11 @@
 """A worker's environments, stepped together, with all that comes out of them checked."""
 
+import contextlib
 import itertools
+import math
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,20 +41,23 @@ def checked_reward(reward: Any) -> float:
 
 class VectorEnv:
     def __init__(
-        self, settings: Environment, on_step: Callable[[], None], warn: Callable[[str], None]
+        self,
+        settings: Environment,
+        on_step: Callable[[], None] = lambda: None,
+        warn: Callable[[str], None] = print,
     ) -> None:
         self.is_real_time = settings.is_real_time
         self.scored: Any = itertools.repeat(True)  # Whether each one's episodes are reported.
         self.extras: dict[str, Any] = {}  # Entries of `info` to pass on, with their defaults.
-        self._settings, self._on_step, self._warn = settings, on_step, warn
-        self._busy = threading.RLock()
+        self.settings, self._on_step, self.warn = settings, on_step, warn
+        self._busy, self._is_awaited = threading.RLock(), True
         self._players: list[_Player] = []
 
     def add(self, env: Env, seed: int) -> None:
-        self._players.append(_Player(env, self._settings, seed, self._warn))
+        self._players.append(_Player(env, self.settings, seed, self.warn))
         self.layout: Layout = env.get_wrapper_attr("layout")
         self.action_space = env.action_space
-        self._on_step()
+        self.on_step()
 
     def observe(self) -> Arrays:
         """What each environment shows now, under the names that a trajectory's arrays have."""
@@ -72,7 +77,7 @@ class VectorEnv:
         with self._busy:
             for player, action in zip(self._players, actions, strict=True):
                 outcomes.append(player.step(action))
-                self._on_step()
+                self.on_step()
         return Outcome(*np.array(outcomes, np.float32).T)
 
     def take_episodes(self) -> list[Episode]:
@@ -83,10 +88,34 @@ class VectorEnv:
             player.episodes.clear()
         return episodes
 
-    def close(self) -> None:
+    @contextlib.contextmanager
+    def awaited(self) -> Iterator[None]:
+        """Steps are progress only while the worker waits for them. In real time they go on anyway,
+        and would hide a hang of the thread that learns.
+        """
+        self._is_awaited = True
+        try:
+            yield
+        finally:
+            self._is_awaited = False
+
+    def on_step(self) -> None:
+        if self._is_awaited:
+            self._on_step()
+
+    def close(
+        self, on_closed: Callable[[], None] = lambda: None, warn: Callable[[str], None] = print
+    ) -> None:
         self._busy.acquire()  # For good: the runner must not step a closed environment.
+        failures = set()
         for player in self._players:
-            player.env.close()
+            try:
+                player.env.close()
+            except Exception as error:  # The others must still be closed.
+                failures.add(f"{type(error).__name__}: {error}")
+            on_closed()
+        for failure in sorted(failures)[:3]:
+            warn(f"{self.settings.env_id} raised in close(): {failure}")
 
 
 class _Player:
@@ -142,8 +171,17 @@ class _Player:
             lives_before, self._lives = self._lives, self._emulator.lives()
             terminated |= self._lives < lives_before
         if self._settings.clip_rewards:
-            reward = (reward > 0) - (reward < 0)
+            reward = self._clipped(reward)
         return reward, terminated, truncated, True
+
+    def _clipped(self, reward: float) -> float:
+        if self._settings.clip_to_sign and 0 < abs(reward) < 1:
+            self._warn(
+                "this run clips a reward to its sign, so even a small one counts as 1: start a new "
+                "run, or resume with --no-clip-rewards"
+            )
+            return math.copysign(1, reward)
+        return min(max(reward, -1.0), 1.0)
 
     def _drop_episode(self, problem: str) -> None:
         """The step turns into a reset, so nothing learns from it and the memory is cleared."""

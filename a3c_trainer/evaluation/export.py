@@ -76,8 +76,9 @@ def _stacked(
 ) -> tf.Tensor:
     x = (tf.cast(frames.part.of(observation), tf.float64) - frames.black) * frames.gain
     x = tf.cast(tf.clip_by_value(tf.round(x), 0, 255), tf.float32)
-    x = x[..., None] if len(x.shape) == 2 else x
-    x = (tf.transpose(x, [1, 2, 0]) if frames.channels_first else x)[frames.rows]
+    x = tf.reshape(tf.transpose(x, frames.part.picture_axes), frames.part.picture_shape)[
+        frames.rows
+    ]
     for size in frames.sizes:
         x = tf.floor(tf.image.resize(x, size, "area") + 0.5)
     if frames.colours == 1:

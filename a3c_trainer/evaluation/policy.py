@@ -35,7 +35,7 @@ class Policy:
         self.reset()
         if not saved:
             return
-        weights = [list(array.shape) for array in self._algorithm.network.initial]
+        weights = self._algorithm.network.weights.shapes
         if saved.state["shapes"] != {"weights": weights, "observation": list(env.layout.shape)}:
             raise UsageError(MISFIT)
         self.params = Store.restore(saved, settings.optimiser, settings.learning).published

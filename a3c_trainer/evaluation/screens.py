@@ -14,7 +14,7 @@ from a3c_trainer.environments import ids, spaces
 from a3c_trainer.environments.spaces import Env
 from a3c_trainer.envs import Frames, Pixels
 from a3c_trainer.errors import EnvError, UsageError
-from a3c_trainer.settings.groups import Environment, Playing
+from a3c_trainer.settings.groups import Environment, Playing, Scaling
 from a3c_trainer.system import imports, machine
 
 CODECS = {".mp4": ("libx264", "yuv420p"), ".gif": ("gif", "pal8")}
@@ -26,7 +26,7 @@ Screen = Callable[[Pixels], None]
 def frames_per_second(env: Env) -> float:
     """Of steps in real time."""
     if env.spec and ids.game_of(env.spec):
-        return 60 / float(np.mean(env.spec.kwargs["frameskip"]))
+        return 60 / float(np.mean(ids.atari_options(env.spec)["frameskip"]))
     return float(env.metadata.get("render_fps") or 30)
 
 
@@ -40,14 +40,16 @@ def picture_of(env: Env, observation: Any, can_render: bool) -> Pixels:
             pixels = 255 * pixels
         pixels = pixels.astype(np.uint8)
     else:
-        parts = spaces.parts_of(env.observation_space)
+        parts = spaces.parts_of(env.observation_space, Scaling(stacks=True))
         images = [part for part in parts if part.is_image]
         if not images:
             raise UsageError(
                 "there is nothing to show: the environment observes no image, and has no "
                 "'rgb_array' in metadata['render_modes']"
             )
-        pixels = Frames(images[0], Environment(), game="").as_bytes(images[0].of(observation))
+        pixels = Frames(images[0], Environment(), "", lambda _: None).as_bytes(
+            images[0].of(observation)
+        )
     return spaces.as_rgb(pixels)
 
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import shlex
 import shutil
 import signal
 import sys
@@ -15,8 +14,9 @@ from typing import Any
 import msgspec
 
 from a3c_trainer.errors import RunError, UsageError
+from a3c_trainer.launch import scripts
 from a3c_trainer.logdir import joinkey, passwords
-from a3c_trainer.logdir.rundir import Launch, Mark, RunDir, replace_file, write_json
+from a3c_trainer.logdir.rundir import Launch, Mark, RunDir, write_json
 from a3c_trainer.settings.groups import Settings
 from a3c_trainer.supervisor import deaths, launchers, link, processes, status
 from a3c_trainer.supervisor.processes import Identity
@@ -27,9 +27,22 @@ from a3c_trainer.system import machine
 STOP_SECONDS = processes.SERVER_GRACE + 12
 
 
+class Overtaken(Exception):
+    """Another launch has used the directory since this one read it."""
+
+
+class Cancelled(RunError):
+    """`a3c stop` came before the launch was under way."""
+
+
+def require_wanted(run: RunDir, since: float) -> None:
+    if run.is_stop_requested(since):
+        raise Cancelled("`a3c stop` ended this launch before it began to train")
+
+
 @contextlib.contextmanager
-def claim(run: RunDir) -> Iterator[None]:
-    """Keep other launches out of the directory. A live run there is refused."""
+def claim(run: RunDir, fingerprint: list[bytes]) -> Iterator[None]:
+    """Keep other launches out of the directory, which must still have this `fingerprint`."""
     try:
         run.path.mkdir(parents=True, exist_ok=True)
         lock = run.lock("launch")
@@ -37,6 +50,8 @@ def claim(run: RunDir) -> Iterator[None]:
         raise _unwritable(run, error) from None
     try:
         require_idle(run)
+        if run.fingerprint() != fingerprint:
+            raise Overtaken
         yield
     finally:
         os.close(lock)
@@ -73,21 +88,11 @@ def prepare(
             passwords.save(run, settings.env.remotes)
         status.write(run, resumed)
         write_json(run.launch, launch)
-        _write_script(run.path / "cmd.sh", launch.working_dir, ["train", *flags])
-        _write_script(run.path / "kill.sh", "/", ["stop", str(run)])
+        scripts.write(run, launch.working_dir, flags)
     except OSError as error:
         shutil.rmtree(sockets)
         raise _unwritable(run, error) from None
     return launch
-
-
-def _write_script(path: Path, directory: str, arguments: list[str]) -> None:
-    # A subshell, so that sourcing the script leaves the user's shell where it was.
-    command = shlex.join(processes.a3c_command(*arguments))
-    replace_file(
-        path, os.fsencode(f'#!/bin/sh\n(cd {shlex.quote(directory)} && exec {command} "$@")\n')
-    )
-    path.chmod(0o755)
 
 
 def _unwritable(run: RunDir, error: OSError) -> UsageError:
@@ -119,7 +124,7 @@ def supervise_detached(arguments: list[str]) -> int:
     return supervise(run := RunDir(arguments[0]), run.lock("run"))
 
 
-def detach(run: RunDir, launch: Launch, mode: str) -> Status:
+def detach(run: RunDir, launch: Launch, mode: str, since: float) -> Status:
     """Start the supervisor in the background, and wait until updates flow."""
     command = processes.a3c_command("_supervise", str(run))
     supervisor: Identity | None = None
@@ -128,17 +133,21 @@ def detach(run: RunDir, launch: Launch, mode: str) -> Status:
             supervisor = launchers.open_session(run, launch, command)
         else:
             supervisor = launchers.Local(run).spawn("supervisor", command)
-        return _await_training(run, supervisor)
-    except (KeyboardInterrupt, RunError):
+        return _await_training(run, supervisor, since)
+    except (KeyboardInterrupt, RunError) as error:
         processes.send(supervisor, signal.SIGTERM)
         processes.wait_until_gone([supervisor] if supervisor else [], STOP_SECONDS)
         stop(run)
+        if not (last := status.last_written(run)).has_ended and isinstance(error, Cancelled):
+            last.state, last.reason = "stopped", "stopped by `a3c stop`"  # Before its supervisor.
+            status.write(run, last)
         raise
 
 
-def _await_training(run: RunDir, supervisor: Identity | None) -> Status:
-    is_remote, told = run.read_settings().env.is_remote, set()
+def _await_training(run: RunDir, supervisor: Identity | None, since: float) -> Status:
+    is_remote, told = run.read_settings().env.is_remote, set[str]()
     while True:
+        require_wanted(run, since)
         is_supervised = processes.find(supervisor)
         now = status.current(run)
         if now.state in ("failed", "stopped"):
@@ -146,10 +155,11 @@ def _await_training(run: RunDir, supervisor: Identity | None) -> Status:
         starting = [process.name for process in now.processes if process.state == "starting"]
         is_opening = "gate" in starting or ("tb" in starting and now.tensorboard is None)
         workers = [process for process in now.processes if processes.is_worker(process.name)]
-        for worker in workers if is_remote else []:
-            if worker.last_error and (line := f"{worker.name}: {worker.last_error}") not in told:
-                told.add(line)
-                print(f"warning: {line}")
+        troubles = {f"{w.name}: {w.last_error}" for w in workers if is_remote and w.last_error}
+        news = {line: line for line in (*troubles, *now.notices)} | now.diagnoses
+        for key in news.keys() - told:
+            told.add(key)
+            print(f"warning: {news[key]}")
         is_connecting = is_remote and not all(w.last_error or w.state == "running" for w in workers)
         is_ready = now.state == "running" and not is_opening and not is_connecting
         if is_ready or now.state == "finished":
@@ -166,6 +176,19 @@ def _failure(run: RunDir, outcome: Status) -> RunError:
     if deaths.is_exception(outcome.traceback):
         reason = f"{reason.partition(': ')[0]}, as above"
     return RunError(f"{reason}\nEach process's output is in {run}")
+
+
+def cancel(run: RunDir) -> None:
+    """Tell any launch that is on its way to give up. Returns when it has, or has a supervisor."""
+    run.request_stop()
+    deadline = time.monotonic() + STOP_SECONDS
+    while run.is_locked("launch") and time.monotonic() < deadline:
+        time.sleep(0.05)
+    deadline = time.monotonic() + 5
+    while run.is_locked("run") and time.monotonic() < deadline:
+        if not (launch := run.own_launch()) or os.path.exists(launch.supervisor_socket):
+            return
+        time.sleep(0.05)
 
 
 def stop(run: RunDir) -> None:

@@ -4,6 +4,8 @@ It imports the user's code, so it runs in the probe's process.
 """
 
 import contextlib
+import math
+from collections.abc import Callable
 from typing import Any
 
 import msgspec
@@ -12,61 +14,132 @@ import numpy as np
 from a3c_trainer import envs
 from a3c_trainer.algorithms import registry
 from a3c_trainer.algorithms.base import Algorithm
-from a3c_trainer.environments import checker, ids
-from a3c_trainer.environments.kind import Kind
+from a3c_trainer.environments import checker, copies, ids
+from a3c_trainer.environments.spaces import Env
 from a3c_trainer.errors import UsageError, suggest
 from a3c_trainer.launch import flags
 from a3c_trainer.launch.probe import Request, Resolution
+from a3c_trainer.ps.messages import MAX_FRAME_BYTES, MAX_WEIGHTS
 from a3c_trainer.settings import defaults
 from a3c_trainer.settings.fields import fields_of
-from a3c_trainer.settings.groups import FIELDS, Settings
-from a3c_trainer.system import imports, tensorflow_setup
+from a3c_trainer.settings.groups import FIELDS, SMALLER_NETWORK, Model, Settings
+from a3c_trainer.system import tensorflow_setup
+from a3c_trainer.system.tensorflow_setup import tf
 
 
-def resolve(request: Request) -> Resolution:
-    settings = Settings.parse({"unwrap": request.is_new} | request.values)
+def resolve(request: Request, on_stage: Callable[[str], None] = lambda _: None) -> Resolution:
+    """`on_stage` is told what comes next, so that a hang can be named."""
+    settings = Settings.parse((defaults.NEW_RUN if request.is_new else {}) | request.values)
     algo, paths = settings.run.algo, settings.env.import_paths
     own_flags = flags.parse_own(request.own_flags, algo, paths)
     algorithm = registry.load(algo, paths)
     chosen = request.values | own_flags | {"has_learner": algorithm.has_learner}
+    remarks: list[str] = []
 
     with contextlib.ExitStack() as closing:
-        env = envs.make(tried := settings.env)
-        closing.callback(lambda: checker.close(env))
-        kind = checker.kind_of(env, tried)
+
+        def make(settings: Settings) -> Env:
+            on_stage("its constructor")
+            closing.callback(checker.close, env := envs.make(settings.env))
+            return env
+
+        if not settings.env.is_remote:
+            ids.find_spec(settings.env)  # It imports the user's module.
+        env = make(tried := settings)
+        kind = checker.kind_of(env, tried.env)
         if request.is_new:
             chosen = _defaults(algorithm, algo, kind.rows(settings.model.preset)) | chosen
         settings = Settings.parse(chosen)
-        if ids.game_of(env.spec) and settings.env != tried:  # They decide what the emulator gives.
-            checker.close(env)
-            env = envs.make(settings.env)
-        seen = checker.check(env, settings.env)
+        if ids.game_of(env.spec) and settings.env != tried.env:
+            closing.close()  # The settings decide what the emulator gives.
+            env = make(settings)
+        seen = checker.check(env, settings.env, lambda t: remarks.append(f"warning: {t}"), on_stage)
+        if trouble := _trouble_with_copies(settings, seen, make, lambda: on_stage("its step()")):
+            if request.is_new and not request.values.get("envs_per_worker"):
+                settings = settings.replace(envs_per_worker=1)
+                remarks.append(f"Note: {trouble}, so this run has --envs-per-worker 1.")
+            else:
+                remarks.append(f"warning: {trouble}: use --envs-per-worker 1")
+    remarks += [f"Note: {note}." for note in [seen.decode.note()] if note]
 
-    _require_fit(settings, seen.kind)
-    own = registry.create(settings, seen, np.random.default_rng(0)).settings
-    if settings.model.model:
-        tensorflow_setup.load(quietly=True)  # Before the user's module imports it.
-        imports.named("--model", settings.model.model, paths)
-
-    found = {"spaces": checker.describe_spaces(seen.layout, seen.action_space)}
+    _require_fit(settings, seen)
+    on_stage("the building of the network")
+    real = settings.replace(num_workers=1) if settings.run.mode == "serial" else settings
+    own = registry.create(real, seen, np.random.default_rng(0))
+    shapes = _shapes_of_network(real, seen, request, remarks)
+    found: dict[str, Any] = {
+        "spaces": checker.describe_spaces(seen.layout, seen.action_space),
+        "has_time_limit": bool(kind.game or not env.spec or env.spec.max_episode_steps),
+        "num_weights": sum(map(math.prod, shapes or [])),
+        "replay_bytes": int(own.replay_bytes),
+    }
     if seen.kind.is_remote:
         description = env.get_wrapper_attr("game").describe()
     else:
         assert env.spec
         module, colon, _ = settings.env.env_id.rpartition(":")
         found["env_id"] = f"{module}{colon}{env.spec.id}"  # With its version.
-        description = ids.describe(env.spec) + (
-            "" if seen.kind.game else f" It has {found['spaces']}."
-        )
+        description = ids.describe(env.spec) + f" It has {found['spaces']}." * (not kind.game)
+        each = "one copy" if (count := real.run.num_envs) == 1 else f"{count} copies"
+        description += f" Each worker's process plays {each}."
     fields = FIELDS | fields_of(algorithm.Settings)
     return Resolution(
-        values=settings.flat() | msgspec.to_builtins(own) | found,
+        values=settings.flat() | msgspec.to_builtins(own.settings) | found,
         description=description,
         own_flags=list(own_flags),
         fixed=[name for name, field in fields.items() if field.about.get("fixed")],
         unused=dict.fromkeys(settings.algorithm.keys() - fields, f"--algo {algo} does not use it")
         | _unused(settings, seen),
+        remarks=remarks,
+        shapes=shapes,
     )
+
+
+def _trouble_with_copies(
+    settings: Settings,
+    seen: envs.Preprocessed,
+    make: Callable[[Settings], Env],
+    on_step: Callable[[], None],
+) -> str | None:
+    run, env_id = settings.run, settings.env.env_id
+    count = (run.envs_per_worker or run.total_envs) if run.mode == "serial" else run.num_envs
+    if count == 1 or not seen.env.spec or ids.is_built_in(seen.env.spec):
+        return None
+    try:
+        other = envs.Preprocessed(make(settings), settings.env)
+    except Exception as error:
+        return f"a second copy of {env_id} cannot be made in one process ({error!r:.200})"
+    if copies.interfere(seen, other, on_step):
+        return f"two copies of {env_id} in one process interfere, as if they shared their state"
+    return None
+
+
+def _shapes_of_network(
+    settings: Settings, env: envs.Preprocessed, request: Request, remarks: list[str]
+) -> list[list[int]] | None:
+    """Building takes seconds, so it is done only for a user's code, or if it may be very large."""
+    model, size = settings.model, math.prod(env.layout.shape)
+    has_users_code = model.model or settings.run.algo not in registry.BUILT_IN
+    is_small = (size + 4 * model.hidden_size) * model.hidden_size < 4e6
+    is_usual = is_small and model.convolutions == Model().convolutions
+    if is_usual and not (has_users_code or request.wants_shapes):
+        return None
+    tensorflow_setup.load(quietly=True)  # Before the user's module imports it.
+    from a3c_trainer.nn import custom
+
+    # In a graph, weights have only their shapes. A user's code may need their values.
+    with contextlib.nullcontext() if has_users_code else tf.Graph().as_default():
+        weights = registry.build(settings, env, np.random.default_rng(0)).network.weights
+    if (count := sum(map(math.prod, weights.shapes))) > MAX_WEIGHTS:
+        raise UsageError(
+            f"the network has {count:,} weights, and the limit is {MAX_WEIGHTS:,}: "
+            f"{SMALLER_NETWORK}"
+        )
+    refused, noted = custom.audit(weights.parts) if has_users_code else ([], [])
+    if refused and request.is_new:  # A run that has begun must stay able to go on.
+        raise UsageError(refused[0])
+    remarks += [*(f"warning: {text}" for text in refused), *(f"Note: {text}." for text in noted)]
+    return weights.shapes
 
 
 def _defaults(algorithm: type[Algorithm], algo: str, rows: list[str]) -> dict[str, Any]:
@@ -80,8 +153,15 @@ def _defaults(algorithm: type[Algorithm], algo: str, rows: list[str]) -> dict[st
     )
 
 
-def _require_fit(settings: Settings, kind: Kind) -> None:
-    model, side = settings.model, settings.env.frame_size
+def _require_fit(settings: Settings, env: envs.Preprocessed) -> None:
+    model, side, kind = settings.model, settings.env.frame_size, env.kind
+    steps = (settings.learning.rollout_length + 1) * settings.run.num_envs
+    size = steps * math.prod(env.layout.shape) * (1 if len(env.layout.shape) == 3 else 4)
+    if settings.run.has_learner and size > MAX_FRAME_BYTES:
+        raise UsageError(
+            f"a worker's trajectory takes {size >> 20:,} MiB, and the limit is "
+            f"{MAX_FRAME_BYTES >> 20}: lower --rollout-length or --envs-per-worker"
+        )
     if settings.run.has_learner and model.preset == "classic":
         raise UsageError(
             f"--preset classic is plain A3C, so it cannot be --algo {settings.run.algo}"

@@ -5,25 +5,26 @@ but answers that one worker in order, so a seed gives the same weights every tim
 """
 
 import contextlib
+import faulthandler
 import os
-import select
-import shutil
-import socket
-import threading
-import time
+import sys
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, NoReturn
 
 from a3c_trainer import worker
-from a3c_trainer.algorithms import registry
+from a3c_trainer.algorithms import loops, registry
+from a3c_trainer.errors import RunError
+from a3c_trainer.launch.desk import Desk
 from a3c_trainer.logdir.rundir import Launch, RunDir
 from a3c_trainer.ps.client import Client
 from a3c_trainer.ps.server import Server
-from a3c_trainer.supervisor import status, view
-from a3c_trainer.supervisor.link import Link
-from a3c_trainer.supervisor.status import ProcessStatus
+from a3c_trainer.supervisor.member import START_SECONDS
 from a3c_trainer.system import tensorflow_setup
 from a3c_trainer.system.heartbeat import Heartbeat
+from a3c_trainer.system.watchdog import Stuck, Watchdog
+
+END_SECONDS = 10.0  # Once the run is over: for a step to return, and for each environment to close.
 
 
 class _Ended(Exception):
@@ -34,111 +35,103 @@ def train(run: RunDir, lock: int) -> None:
     """Holding the directory's "run" lock, carry out the launch that has been prepared."""
     launch = run.own_launch()
     assert launch
-    desk = Desk(run, launch)
+    desk = Desk(run, launch, lock, may_be_killed=not tensorflow_setup.is_guest)
     try:
-        _serve_and_work(run, launch, desk)
-    except KeyboardInterrupt:
-        desk.close("stopped", "stopped by Ctrl-C or a signal")
-        raise
-    except BaseException as error:
-        desk.close("failed", f"{type(error).__name__}: {error}")
-        raise
-    else:
-        state = "finished" if desk.limit_met else "stopped"
-        desk.close(state, desk.limit_met or "stopped by `a3c stop`")
+        tensorflow_setup.load(quietly=True)
+        Serial(run, launch, desk).train()
     finally:
-        shutil.rmtree(launch.sockets, ignore_errors=True)
-        os.close(lock)
+        desk.close(sys.exception())
 
 
-def _serve_and_work(run: RunDir, launch: Launch, desk: "Desk") -> None:
-    tensorflow_setup.load(quietly=True)
-    from a3c_trainer.algorithms import loops
+class Serial:
+    def __init__(self, run: RunDir, launch: Launch, desk: Desk) -> None:
+        self._run, self._launch, self._desk = run, launch, desk
+        self._settings = run.read_settings().replace(num_workers=1)
+        self._timeout = self._settings.run.hang_timeout
+        self._watchdog = Watchdog(self._timeout + START_SECONDS, self._give_up)
+        self._close_envs: Callable[[], None] = lambda: None
 
-    def require_server() -> None:
-        if serving.done():
+    def train(self) -> None:
+        with contextlib.closing(Heartbeat.create()) as unwatched, ThreadPoolExecutor(1) as thread:
+            server = Server(self._run, self._launch, unwatched, self._tell, cpus=1)
+            self._serving = thread.submit(server.serve, until=self._desk.stopping.is_set)
+            self._serving.add_done_callback(lambda _: self._hurry())
+            with self._watchdog, contextlib.ExitStack() as closing:
+                closing.callback(self._end)
+                try:
+                    self._work(closing)
+                except _Ended:
+                    pass
+                except Stuck as stuck:
+                    if error := self._error_for(stuck):
+                        raise error from stuck
+
+    def _work(self, closing: contextlib.ExitStack) -> NoReturn:
+        settings, launch = self._settings, self._launch
+        envs, client, rng = worker.equip(settings, launch, "w-0", 0, self._on_progress)
+        self._close_envs = lambda: envs.close(self._watchdog.tick, self._desk.warn)
+        closing.callback(client.close)
+        if not settings.run.has_learner:
+            algorithm = registry.build(settings, envs, rng.spawn(1)[0], worker=0)
+            loops.train(algorithm, envs, client, rng, in_turn=lambda: None)
+        line = Client(launch.server_address, launch.run_id, "learner", self._on_progress)
+        closing.callback(line.close)
+        learner = loops.Learner(registry.build(settings, envs, rng.spawn(1)[0]), line)
+
+        def learn() -> None:
+            learner.take_trajectory()
+            line.pull()  # Its push must land before the worker's next pull.
+
+        algorithm = registry.build(settings, envs, rng.spawn(1)[0], worker=0)
+        loops.train(algorithm, envs, client, rng, in_turn=learn)
+
+    def _on_progress(self) -> None:
+        self._watchdog.tick()
+        if self._serving.done():
             raise _Ended
 
-    settings = run.read_settings().replace(num_workers=1)
-    with contextlib.closing(Heartbeat.create()) as unwatched, ThreadPoolExecutor(1) as thread:
-        server = Server(run, launch, unwatched, desk.tell, cpus=1)
-        serving = thread.submit(server.serve, until=desk.stopping.is_set)
+    def _tell(self, kind: str, **fields: Any) -> None:
+        self._desk.tell(kind, **fields)
+        if self._desk.status.state == "running":
+            self._watchdog.patience = self._timeout
+        if not tensorflow_setup.is_guest and "pydevd" not in sys.modules:
+            # A hang that holds the GIL stops the watchdog too. This timer does not need the GIL.
+            # It cannot tell a hang from Ctrl-Z, so it ends the process only past --max-seconds.
+            limit = self._settings.limits.max_seconds
+            left = min(max(0.0, limit - self._launch.elapsed()), 1e8) if limit else 0
+            faulthandler.dump_traceback_later(left + self._timeout + END_SECONDS, exit=bool(limit))
+
+    def _hurry(self) -> None:
+        self._watchdog.patience = min(self._watchdog.patience, END_SECONDS)
+
+    def _end(self) -> None:
+        """The save comes first, since closing may fail or hang. Neither spoils the run."""
+        self._watchdog.tick()
+        self._desk.stopping.set()
+        error = self._serving.exception()
+        self._watchdog.tick()
+        if not tensorflow_setup.is_guest:
+            faulthandler.cancel_dump_traceback_later()
         try:
-            with contextlib.ExitStack() as closing:
-                envs, client, rng = worker.equip(settings, launch, "w-0", 0, require_server)
-                closing.callback(envs.close)
-                closing.callback(client.close)
-                if not settings.run.has_learner:
-                    algorithm = registry.build(settings, envs, rng.spawn(1)[0], worker=0)
-                    loops.train(algorithm, envs, client, rng, in_turn=lambda: None)
-                line = Client(launch.server_address, launch.run_id, "learner", require_server)
-                closing.callback(line.close)
-                learner = loops.Learner(registry.build(settings, envs, rng.spawn(1)[0]), line)
+            self._close_envs()
+        except Stuck as stuck:
+            self._desk.warn(f"an environment did not close: {stuck}")
+        if error:
+            raise error
 
-                def learn() -> None:
-                    learner.take_trajectory()
-                    line.pull()  # Its push must land before the worker's next pull.
+    def _error_for(self, stuck: Stuck) -> RunError | None:
+        if self._serving.done():
+            self._desk.warn(f"the run is over, but its worker did not end: {stuck}")
+            return None
+        return RunError(f"the run hung: {stuck}. If that is only slow, raise --hang-timeout")
 
-                algorithm = registry.build(settings, envs, rng.spawn(1)[0], worker=0)
-                loops.train(algorithm, envs, client, rng, in_turn=learn)
-        except _Ended:
-            pass
-        finally:
-            desk.stopping.set()
-            serving.result()  # It saves first.
-
-
-class Desk:
-    """Stands in for the supervisor: it keeps the status, and answers `a3c status` and `stop`."""
-
-    def __init__(self, run: RunDir, launch: Launch) -> None:
-        self.stopping = threading.Event()
-        self.limit_met: str | None = None
-        self._run, self._status = run, status.last_written(run)
-        self._printed_at, self._printed_steps = time.monotonic(), self._status.steps
-        self._listener = socket.create_server(launch.supervisor_socket, family=socket.AF_UNIX)
-
-    def tell(self, kind: str, **fields: Any) -> None:
-        """The server calls this several times a second."""
-        if kind == "notice":
-            self._status.warn(fields["text"])
-            return
-        self._status.take_counts(fields["report"])
-        self.limit_met = fields["report"]["limit_met"]
-        if fields["report"]["has_updated"]:
-            self._status.state = "running"
-        self._publish()
-        has_news = self._status.steps > self._printed_steps  # None while a debugger holds the run.
-        if has_news and time.monotonic() - self._printed_at > view.PLAIN_SECONDS:
-            self._printed_at, self._printed_steps = time.monotonic(), self._status.steps
-            print(view.summary(self._status))
-        while select.select([self._listener], [], [], 0)[0]:
-            with contextlib.closing(Link(self._listener.accept()[0])) as link:
-                self._answer(link)
-
-    def close(self, state: str, reason: str) -> None:
-        self._listener.close()
-        self._status.state, self._status.reason = state, reason
-        self._publish()
-        if state != "failed":  # Then the error is shown.
-            print(f"{view.summary(self._status)}\n{state}: {reason}")
-
-    def _answer(self, link: Link) -> None:
-        select.select([link], [], [], 1)
-        for message in link.receive():
-            if message["kind"] == "status":
-                link.send("status", status=self._status)
-            elif message["kind"] == "stop":
-                self.stopping.set()
-                link.send("done")
-            else:
-                link.send("refuse", text="a serial run has no processes to start or restart")
-
-    def _publish(self) -> None:
-        now = self._status
-        pid = None if now.has_ended else os.getpid()
-        now.processes = [
-            ProcessStatus(name, pid, now.state, 0, now.steps, now.updates) for name in ("ps", "w-0")
-        ]
-        with contextlib.suppress(OSError):  # The server warns of a failing disk.
-            status.write(self._run, now)
+    def _give_up(self, stuck: Stuck) -> None:
+        """The calling thread cannot be interrupted, so the run ends without it."""
+        error = self._error_for(stuck)
+        self._desk.stopping.set()
+        failure = self._serving.exception() or error
+        self._desk.close(failure)
+        if failure:
+            print(f"error: {failure}", file=sys.stderr)
+        if not tensorflow_setup.is_guest:
+            os._exit(RunError.exit_code if failure else 0)

@@ -7,6 +7,7 @@ import numpy as np
 
 from a3c_trainer.errors import UsageError
 from a3c_trainer.launch import flags
+from a3c_trainer.launch.probe import Resolution
 from a3c_trainer.logdir import checkpoint, formats
 from a3c_trainer.logdir.checkpoint import Checkpoint
 from a3c_trainer.logdir.rundir import RunDir
@@ -35,11 +36,17 @@ class WarmStart:
             "import_paths": paths,
         }
 
-    def first_checkpoint(self, settings: Settings, fixed: list[str]) -> Checkpoint:
+    def first_checkpoint(self, settings: Settings, found: Resolution) -> Checkpoint:
         """Its weights and the normalisers that they rely on, with new counts and a new Adam."""
-        free = ["env_id", *["spaces"] * formats.recorded_alike(self._settings, settings.env.spaces)]
-        names, subject = [n for n in fixed if n not in free], f"the weights in {self.path} are for"
+        is_alike = formats.recorded_alike(self._settings, settings.env.spaces)
+        names = [n for n in found.fixed if n not in ("env_id", "algo", *["spaces"] * is_alike)]
+        subject = f"the weights in {self.path} are for"
         require_same(self._settings.flat(), settings.flat(), names, subject)
+        if found.shapes != self._saved.state["shapes"]["weights"]:
+            raise UsageError(
+                f"{subject} another network, that of --algo {self._settings.run.algo} as it was "
+                "then: the algorithm's heads, the --model or model.py differ"
+            )
         arrays = {
             name: np.zeros_like(array) if name.startswith("adam/") else array
             for name, array in self._saved.arrays.items()

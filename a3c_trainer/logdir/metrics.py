@@ -1,7 +1,9 @@
 """episodes.jsonl and TensorBoard's event files. The parameter server alone writes them."""
 
+import collections
 import contextlib
 import io
+import itertools
 import json
 import os
 import re
@@ -17,9 +19,10 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from a3c_trainer.logdir.rundir import Mark, RunDir, write_json
-from a3c_trainer.system.background import Background, write_all
+from a3c_trainer.system.background import Background
 
 Pixels = NDArray[np.uint8]
+MAX_UNWRITTEN_LINES, MAX_UNWRITTEN_EVENTS = 500_000, 20_000  # About 100 MB, on a full disk.
 _EVENT_FILE = re.compile(r"events\.out\.tfevents\.(\d+)\.a3c")
 
 
@@ -32,6 +35,11 @@ class Metrics:
         self._lines: list[str] = []
         self._scalars: dict[str, list[float]] = {}
         self._image: Pixels | None = None
+        # These belong to the thread.
+        self._unwritten_mark: Mark | None = None
+        self._unwritten_lines = collections.deque[str](maxlen=MAX_UNWRITTEN_LINES)
+        self._unwritten_events = collections.deque[Any](maxlen=MAX_UNWRITTEN_EVENTS)
+        self._lost = 0
         # TensorBoard reads files in the order of their names, whatever the wall clock does.
         names = (_EVENT_FILE.fullmatch(path.name) for path in run.events.glob("*"))
         stamp = max([int(time.time()), *(int(name[1]) + 1 for name in names if name)])
@@ -39,9 +47,18 @@ class Metrics:
         with contextlib.suppress(OSError):
             _drop_torn_line(run.episodes)
 
-    @property
-    def error(self) -> OSError | None:
-        return self._disk.error
+    def trouble(self) -> str | None:
+        if not (error := self._disk.error):
+            return None
+        self._disk.submit(self._write)
+        fate = f"{self._lost:,} episodes are lost" if self._lost else "they are kept for later"
+        return f"cannot write the metrics: {error.strerror}; {fate}"
+
+    def first_returns(self, count: int) -> list[float]:
+        with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+            with self._run.episodes.open("rb") as file:
+                return [float(json.loads(line)["return"]) for line in itertools.islice(file, count)]
+        return []
 
     def episode(self, record: dict[str, Any]) -> None:
         self._lines.append(json.dumps(record) + "\n")
@@ -54,28 +71,44 @@ class Metrics:
         self._image = pixels
 
     def flush(self, mark: Mark) -> None:
-        self._disk.submit(partial(self._write, mark, self._lines, self._scalars, self._image))
-        self._lines, self._scalars, self._image = [], {}, None
+        if self._disk.submit(partial(self._add, mark, self._lines, self._scalars, self._image)):
+            self._lines, self._scalars, self._image = [], {}, None
 
-    def close(self) -> None:
+    def close(self) -> int:
+        """Returns how many episodes never reached the disk."""
+        self._disk.submit(self._write)
         self._disk.close(5)
+        return self._lost + len(self._unwritten_lines) + len(self._lines)
 
-    def _write(
+    def _add(
         self, mark: Mark, lines: list[str], scalars: dict[str, list[float]], image: Pixels | None
     ) -> None:
-        write_json(self._run.logged, mark)  # First, so it is never behind.
-        _append(self._run.episodes, "".join(lines).encode())
         values = [Summary.Value(tag=tag, simple_value=np.mean(v)) for tag, v in scalars.items()]
         if image is not None:
             values.append(Summary.Value(tag="model/state", image=_encode_image(image)))
-        events = [Event(wall_time=time.time(), step=mark.steps, summary=Summary(value=values))]
+        self._unwritten_mark = mark
+        self._lost += max(0, len(self._unwritten_lines) + len(lines) - MAX_UNWRITTEN_LINES)
+        self._unwritten_lines += lines
+        self._unwritten_events.append(
+            Event(wall_time=time.time(), step=mark.steps, summary=Summary(value=values))
+        )
+        self._write()
+
+    def _write(self) -> None:
+        """Whatever this fails to write waits for the next try."""
+        if not self._unwritten_mark:
+            return
+        write_json(self._run.logged, self._unwritten_mark)  # First, so it is never behind.
+        _append(self._run.episodes, "".join(self._unwritten_lines).encode())
+        self._unwritten_lines.clear()
         self._run.events.mkdir(exist_ok=True)
-        if not self._event_file.exists():
-            events.insert(0, Event(wall_time=time.time(), file_version="brain.Event:2"))
-        records = io.BytesIO()
-        for event in events:
+        is_new = not self._event_file.exists() or not self._event_file.stat().st_size
+        header, records = Event(wall_time=time.time(), file_version="brain.Event:2"), io.BytesIO()
+        for event in [*[header] * is_new, *self._unwritten_events]:
             RecordWriter(records).write(event.SerializeToString())
         _append(self._event_file, records.getvalue())
+        self._unwritten_events.clear()
+        self._unwritten_mark = None
 
 
 def _encode_image(pixels: Pixels) -> Any:
@@ -93,7 +126,8 @@ def _append(path: Path, data: bytes) -> None:
     descriptor = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o644)
     size = os.fstat(descriptor).st_size
     try:
-        write_all(descriptor, data)
+        while data:
+            data = data[os.write(descriptor, data) :]
     except OSError:
         os.ftruncate(descriptor, size)
         raise

@@ -16,6 +16,7 @@ from a3c_trainer.settings.groups import Settings
 
 DEFAULT_LOG_DIR = "/tmp/pong"
 MAX_JSON_BYTES = 16 * 2**20
+IMPORTED_AT = time.time()  # When a command began, near enough: this is among its first imports.
 
 
 class Launch(msgspec.Struct, frozen=True):
@@ -59,6 +60,7 @@ class RunDir:
         self.passwords = self.path / "remotes.secret"
         self.join_key = self.path / "join.key"
         self.gate_key = self.path / ".a3c.gate.key"
+        self.stop_request = self.path / ".a3c.stop"
 
     def __str__(self) -> str:
         return str(self.path)
@@ -116,6 +118,24 @@ class RunDir:
         """The latest launch, unless its record was copied here from another directory."""
         launch = self.read_launch()
         return launch if launch and launch.inode == self.path.stat().st_ino else None
+
+    def fingerprint(self) -> list[bytes]:
+        """Any launch changes it, and so does any training."""
+        contents = []
+        for path in (self.config, self.launch, self.logged, self.last_saved):
+            with contextlib.suppress(OSError), path.open("rb") as file:
+                contents.append(file.read(MAX_JSON_BYTES))
+        return contents
+
+    def request_stop(self) -> None:
+        """For a launch that has no supervisor yet."""
+        with contextlib.suppress(OSError):
+            write_json(self.stop_request, {"time": time.time()})
+
+    def is_stop_requested(self, since: float) -> bool:
+        with contextlib.suppress(UsageError, KeyError, TypeError):
+            return bool(since <= read_json(self.stop_request)["time"] <= time.time())
+        return False
 
     def lock(self, role: str, patience: float = 0.5) -> int:
         """Hold `role` until the descriptor is closed, as the kernel does however we die."""

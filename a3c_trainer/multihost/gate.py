@@ -44,6 +44,7 @@ class Gate:
 
         self._outside: zmq.Socket[bytes] = self._context.socket(zmq.ROUTER)
         self._outside.setsockopt(zmq.CURVE_SERVER, 1)
+        self._outside.setsockopt(zmq.ZAP_DOMAIN, b"a3c")
         self._outside.setsockopt(zmq.CURVE_SECRETKEY, joinkey.run_secret(run))
         self._outside.setsockopt(zmq.MAXMSGSIZE, messages.MAX_FRAME_BYTES + 64)  # And its seal.
         self._outside.setsockopt(zmq.SNDHWM, 4)  # Replies to a frozen worker are dropped.
@@ -88,6 +89,8 @@ class Gate:
 
     def _from_outside(self, sender: Any, *frames: Any) -> None:
         peer = sender.bytes
+        if not self._is_authenticated(frames[0]):
+            return
         if len(frames[0]) != len(greeting.MARK):
             with contextlib.suppress(zmq.Again):  # The server is away, and the message is lost.
                 self._pipe_of(peer).send_multipart(frames, zmq.NOBLOCK, copy=False)
@@ -102,6 +105,12 @@ class Gate:
         else:
             address = frames[0].get("Peer-Address")
             self._supervisor.send("guest", peer=peer.hex(), address=address, request=request)
+
+    def _is_authenticated(self, frame: zmq.Frame) -> bool:
+        """If the authenticator is gone, some builds of ZeroMQ let any key in, domain or not."""
+        with contextlib.suppress(zmq.ZMQError):
+            return frame.get("User-Id") == self._guest_key.decode()
+        return False
 
     def _from_supervisor(self) -> None:
         for message in self._supervisor.receive():

@@ -27,7 +27,15 @@ def address_for(settings: Run) -> str | None:
         raise UsageError("--mode serial has one worker and no other, so it cannot --listen")
     host, port = addresses.host_and_port(listen, "--listen")
     with addresses.listener(host, port) as trial:
-        return f"{host}:{trial.getsockname()[1]}"
+        bound, port = trial.getsockname()
+    is_meant = settings.listen and (host in ("localhost", bound))
+    if addresses.is_loopback(bound) and not is_meant:
+        source = host if settings.listen else f"--ray-address {settings.ray_address}"
+        print(
+            f"warning: {source} leads to {bound}, so the run listens on loopback, where no other "
+            f"machine can reach it. Give this machine's network address, or listen on 0.0.0.0"
+        )
+    return f"{host}:{port}"
 
 
 def address_towards_ray(ray_address: str) -> str:

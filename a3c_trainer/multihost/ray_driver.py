@@ -20,6 +20,7 @@ from a3c_trainer.errors import RunError, UsageError
 from a3c_trainer.logdir.joinkey import JoinKey
 from a3c_trainer.logdir.rundir import Launch, RunDir
 from a3c_trainer.multihost import listening
+from a3c_trainer.settings import addresses
 from a3c_trainer.settings.groups import Settings
 from a3c_trainer.supervisor import deaths, processes
 from a3c_trainer.supervisor.link import Link
@@ -143,6 +144,10 @@ def serve(run: RunDir, launch: Launch, heartbeat: Heartbeat) -> NoReturn:
     )
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # Ray's handler would wait for a lost head.
     print(f"connected to Ray at {settings.run.ray_address}")
+    if addresses.is_loopback(
+        own_address
+    ):  # The head is on this machine, and Ray knows its address.
+        own_address = ray.util.get_node_ip_address()
     gate = listening.as_seen_from(settings.run.listen, own_address)
     supervisor = Link.connect(launch.supervisor_socket)
     placements = Placements(supervisor, {"gate": gate, "key": JoinKey.read(run.join_key)})

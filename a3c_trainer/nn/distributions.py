@@ -11,6 +11,7 @@ from a3c_trainer.environments.spaces import Space, choices_of
 from a3c_trainer.rl.trajectory import Floats
 from a3c_trainer.system.tensorflow_setup import Tensor, tf
 
+CERTAIN = 0.999
 _HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 _LOG_STD_RANGE = (-5.0, 2.0)
 
@@ -26,6 +27,11 @@ class Categorical:
         actions = (outputs + rng.gumbel(size=outputs.shape)).argmax(axis=1)
         chosen = outputs[np.arange(len(actions)), actions]
         return actions.astype(np.int32), chosen - np.logaddexp.reduce(outputs, axis=1)
+
+    def saturation(self, outputs: Floats) -> float:
+        """The share of these decisions that leave next to nothing to chance."""
+        likeliest = outputs.max(axis=-1) - np.logaddexp.reduce(outputs, axis=-1)
+        return float(np.mean(likeliest > math.log(CERTAIN)))
 
     def draw(self, outputs: Tensor, is_greedy: bool) -> Tensor:
         """As `sample`, but inside a graph; or else the likeliest actions."""
@@ -54,6 +60,9 @@ class MultiCategorical:
         actions, log_probs = self._one.sample(logits.reshape(-1, self._one.size), rng)
         return actions.reshape(len(outputs), -1), log_probs.reshape(len(outputs), -1).sum(axis=1)
 
+    def saturation(self, outputs: Floats) -> float:
+        return self._one.saturation(outputs.reshape(-1, *self._mask.shape) + self._mask)
+
     def draw(self, outputs: Tensor, is_greedy: bool) -> Tensor:
         return self._one.draw(self._logits(outputs), is_greedy)
 
@@ -79,6 +88,11 @@ class Gaussian:
         noise = rng.standard_normal(mean.shape, np.float32)
         log_probs = -(0.5 * noise**2 + log_std + _HALF_LOG_TWO_PI).sum(axis=1)
         return mean + noise * np.exp(log_std), log_probs
+
+    def saturation(self, outputs: Floats) -> float:
+        """Outside its range, a deviation gets no gradient that could bring it back."""
+        log_std = outputs[:, self.size // 2 :]
+        return float(np.mean(log_std != log_std.clip(*_LOG_STD_RANGE)))
 
     def draw(self, outputs: Tensor, is_greedy: bool) -> Tensor:
         mean, log_std = self._split(outputs)

@@ -77,7 +77,7 @@ class Client:
 
     def join(self, initial: Sequence[Floats], observation_shape: tuple[int, ...]) -> Params:
         """The global parameters. A server that has none yet takes the first `initial` offered."""
-        count, limit = sum(w.size for w in initial), messages.MAX_FRAME_BYTES // 4
+        count, limit = sum(w.size for w in initial), messages.MAX_WEIGHTS
         if count > limit:  # The server would drop the connection, and we would ask for ever.
             raise RunError(f"the network has {count:,} weights, and the limit is {limit:,}")
         shapes = messages.Shapes([list(w.shape) for w in initial], list(observation_shape))
@@ -220,6 +220,8 @@ class GradientAccumulator:
         self.steps += fresh.steps
         self.dropped_steps += fresh.dropped_steps
         self.episodes += fresh.episodes
+        if fresh.saturation is not None:
+            self.scalars[messages.SATURATION] = fresh.saturation
         steps = fresh.trajectory
         observations = steps.observations[1:]
         self.observation = observations[-1, 0]

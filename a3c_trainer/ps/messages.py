@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from a3c_trainer.rl.normaliser import Doubles
 from a3c_trainer.rl.trajectory import Arrays, Floats
 
-MAX_FRAME_BYTES = 2**29  # 134M weights. ZeroMQ drops the connection of whoever sends more.
+MAX_FRAME_BYTES = 2**29  # ZeroMQ drops the connection of whoever sends more.
+MAX_WEIGHTS = MAX_FRAME_BYTES // 4
 MAX_HEADER_BYTES = 2**22
 
 Count = Annotated[int, msgspec.Meta(ge=0, lt=2**48)]
@@ -22,6 +23,7 @@ MAX_NUMBER = 1e30
 MAX_VARIANCE = 1e32
 MAX_SCALARS = 64
 TAG = r"\A[A-Za-z0-9_/]{1,64}\Z"
+SATURATION = "diagnostics/saturated_fraction"
 FOR_LEARNER, STATE = "trajectory/", "state/"  # Arrays whose names begin so are passed on, or kept.
 
 Number = Annotated[float, Meta(ge=-MAX_NUMBER, le=MAX_NUMBER)]

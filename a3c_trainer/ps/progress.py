@@ -4,6 +4,8 @@ import collections
 import time
 from typing import Any
 
+import numpy as np
+
 from a3c_trainer.logdir.metrics import Metrics
 from a3c_trainer.logdir.rundir import Launch, Mark
 from a3c_trainer.rl.trajectory import Episode
@@ -21,6 +23,7 @@ class Progress:
         self.steps, self.episodes = mark.at_least(saved).steps, mark.at_least(saved).episodes
         self.workers: dict[str, dict[str, int]] = saved.get("workers", {})
         self._scores = collections.deque[float](saved.get("scores", []), SCORE_EPISODES)
+        self._first_scores = metrics.first_returns(SCORE_EPISODES)
         self._history = collections.deque[tuple[float, int]]()  # Of time and steps.
         self._logged_steps = self.steps
         self.limit_met = limits.met(self.steps, self._scores)
@@ -52,6 +55,34 @@ class Progress:
         counts["dropped_steps"] = counts.get("dropped_steps", 0) + steps
         self._metrics.scalar("diagnostics/dropped_steps", steps)
 
+    def count_dropped_gradient(self, worker: str) -> None:
+        counts = self.of_worker(worker)
+        counts["dropped_gradients"] = counts.get("dropped_gradients", 0) + 1
+
+    def has_improved(self) -> bool:
+        """Whether the score is above that of the run's first episodes, by two standard errors."""
+        first, last = self._first_scores, self._scores
+        if min(len(first), len(last)) < SCORE_EPISODES:
+            return False
+        error = ((np.var(first) + np.var(last)) / SCORE_EPISODES) ** 0.5
+        return bool(np.mean(last) > np.mean(first) + 2 * error)
+
+    def towards_limit(self) -> tuple[float, str]:
+        """How far the run is, from 0 to 1, towards the limit that looks set to end it."""
+        limits, elapsed = self._limits, self._ended_at or self._launch.elapsed()
+        nearest = self.steps / limits.max_steps, f"{limits.max_steps:,} steps"
+        steps_left = limits.max_steps - self.steps
+        if (most := limits.max_seconds) and (most - elapsed) * self.steps_per_second() < steps_left:
+            nearest = elapsed / most, f"{most:,g} seconds"
+        if (target := limits.target_score) is not None:
+            first, share = np.mean(self._first_scores or target), 0.0
+            if self._scores and first < target:
+                share = float((np.mean(self._scores) - first) / (target - first))
+            share = 1.0 if limits.target_met(self._scores) else min(max(share, 0), 0.99)
+            if share > nearest[0] or (limits == Limits(target_score=target) and steps_left > 0):
+                nearest = share, f"the way to a score of {target:g}"
+        return min(1.0, nearest[0]), nearest[1]
+
     def check_clock(self) -> None:
         limit = self._limits.max_seconds
         if limit is not None and self._launch.elapsed() >= limit:
@@ -72,6 +103,8 @@ class Progress:
         """Write out what has been gathered."""
         if rate := self.steps_per_second():
             self._metrics.scalar("global/global_step/sec", rate)
+        dropped = sum(counts.get("dropped_gradients", 0) for counts in self.workers.values())
+        self._metrics.scalar("diagnostics/dropped_gradients", dropped)
         self._metrics.flush(Mark(self.steps, self.episodes, self.seconds))
         self._logged_steps = self.steps
 
@@ -92,6 +125,8 @@ class Progress:
     def _log_episode(self, worker: str, episode: Episode) -> None:
         self.episodes += 1
         self._scores.append(episode.score)
+        if len(self._first_scores) < SCORE_EPISODES:
+            self._first_scores.append(episode.score)
         when = {"step": self.steps, "seconds": round(self.seconds, 3), "worker": int(worker[2:])}
         self._metrics.episode({**when, "return": episode.score, "length": episode.length})
         self._metrics.scalar("global/episode_reward", episode.score)

@@ -13,6 +13,7 @@ from a3c_trainer.errors import RunError
 from a3c_trainer.logdir.metrics import Metrics
 from a3c_trainer.logdir.rundir import Launch, Mark, RunDir
 from a3c_trainer.ps import messages
+from a3c_trainer.ps.health import Health
 from a3c_trainer.ps.messages import BadMessage, Fetch, Join, Peek, Pull, Push, Reply
 from a3c_trainer.ps.progress import Progress
 from a3c_trainer.ps.saver import Saver
@@ -64,6 +65,7 @@ class Server:
         self._metrics = Metrics(run)
         counts = saved.state if saved else {}
         self._progress = Progress(settings.limits, launch, self._metrics, counts, Mark.read(run))
+        self._health = Health(settings, self._progress, self._store)
         self._peers: dict[str, Peer] = {}
         self._contributors: set[str] = set()  # To the update that is being summed.
         self._has_updated = False
@@ -99,9 +101,12 @@ class Server:
         self._socket.close()
         self._flush()
         self._report()
-        if self._store and self._progress.steps:
-            self._saver.save_now(self._store.checkpoint(self._progress.state()))
-        self._metrics.close()
+        try:
+            if self._store and self._progress.steps:
+                self._saver.save_now(self._store.checkpoint(self._progress.state()))
+        finally:
+            if lost := self._metrics.close():
+                self._warn(f"{lost:,} lines of episodes.jsonl could not be written", about="loss")
         self._saver.close()
 
     def _answer_waiting(self) -> None:
@@ -202,9 +207,10 @@ class Server:
             return  # A duplicate.
         peer.serial = push.serial  # All of it has been checked, so all of it will be used.
 
-        for normaliser, moments in ((store.normaliser, observed), (store.rewards, rewarded)):
-            if moments is not None and push.steps:
-                normaliser.add(moments, push.steps)
+        if observed is not None and rewarded is not None and push.steps:
+            self._health.take_steps(observed, rewarded, store)
+            store.normaliser.add(observed, push.steps)
+            store.rewards.add(rewarded, push.steps)
         self._count(push, store)
         if image is not None:
             self._metrics.image(image)
@@ -221,12 +227,18 @@ class Server:
         peer.contributed = True
         for tag, value in push.scalars.items():
             self._metrics.scalar(tag, value)
+        self._health.take_scalars(push.scalars)
         if trajectory := unprefixed(messages.FOR_LEARNER, arrays):
             self._contributors.add(name)
             self._inbox.put(trajectory)
-        elif gradient is not None and staleness <= self._settings.optimiser.max_staleness:
-            self._contributors.add(name)
-            self._apply(gradient, peer, store)
+        elif gradient is not None:
+            is_late = staleness > self._settings.optimiser.max_staleness
+            self._health.take_gradient(name, staleness, is_dropped=is_late)
+            if is_late:
+                self._progress.count_dropped_gradient(name)
+            else:
+                self._contributors.add(name)
+                self._apply(gradient, peer, store)
 
     def _count(self, push: Push, store: Store) -> None:
         name, progress = push.name, self._progress
@@ -235,6 +247,8 @@ class Server:
         progress.count(name, push.steps + push.dropped_steps, [*map(Episode._make, push.episodes)])
         if self._settings.env.is_real_time and push.steps:
             progress.count_dropped(name, push.dropped_steps)
+        if push.episodes:
+            self._health.take_episodes()
         if push.episodes and self._saver.is_best(progress.state()):
             self._saver.keep_best(store.checkpoint(progress.state()))
 
@@ -243,6 +257,7 @@ class Server:
         self._pushes += 1
         if norm is not None:
             self._metrics.scalar("diagnostics/pushes_per_update", store.pushes_per_update)
+            self._metrics.scalar("diagnostics/learning_rate", store.learning_rate)
             self._metrics.scalar("model/grad_global_norm", norm)
             for contributor in self._contributors:
                 self._progress.of_worker(contributor)["updates"] += 1
@@ -252,6 +267,7 @@ class Server:
                 self._report()
 
     def _refuse_non_finite(self, name: str) -> None:
+        self._progress.count_dropped_gradient(name)
         self._warn(f"{name} sent a gradient with NaN or infinity; it was dropped", about=name)
         if self._non_finite >= MAX_NON_FINITE:
             self._flush()
@@ -266,8 +282,8 @@ class Server:
             norm = float(np.linalg.norm(self._store.weights.astype(np.float64)))
             self._metrics.scalar("model/var_global_norm", norm)
             self._progress.flush()
-        if error := self._metrics.error:
-            self._warn(f"cannot write the metrics: {error.strerror}", about="metrics")
+        if trouble := self._metrics.trouble():
+            self._warn(trouble, about="metrics")
 
     def _report(self) -> None:
         report = {
@@ -276,6 +292,9 @@ class Server:
             "limit_met": self._progress.limit_met,
             "updates": self._store.version if self._store else 0,
             "has_updated": self._has_updated,
+            "towards_limit": self._progress.towards_limit(),
+            "diagnoses": self._health.diagnose(self._store),
+            **self._health.shown(),
         }
         self._tell("report", report=report)
 

@@ -49,6 +49,12 @@ class Store:
         target = self._settings.staleness
         return max(1, math.ceil(self._lateness / target)) if target else 1
 
+    @property
+    def learning_rate(self) -> float:
+        """Of the last update."""
+        schedule, number = self._settings.schedule, self.version
+        return self._settings.learning_rate * schedule.warmup(number) * schedule.decay(number)
+
     def add_gradient(self, gradient: Floats, pushes_missed: int) -> float | None:
         """If this completes an update, returns the norm of its gradient before clipping."""
         self._lateness += LATENESS_RATE * (pushes_missed - self._lateness)
@@ -61,7 +67,7 @@ class Store:
         limit = self._settings.max_grad_norm
         self._sum *= limit / max(norm, limit) / self._summed
         self.version += 1
-        step = self._adam.step(self._sum, self.version)
+        step = self._adam.step(self._sum, self.version, self.learning_rate)
         self.weights = self.weights - step  # A new array: replies in flight point into the old.
         self._sum.fill(0)
         self._summed = 0
@@ -128,7 +134,7 @@ class Adam:
         self._settings = settings
         self._scratch = np.zeros(size, np.float32)
 
-    def step(self, gradient: Floats, number: int) -> Floats:
+    def step(self, gradient: Floats, number: int, rate: float) -> Floats:
         """What update `number`, from 1, takes off the weights. Valid until the next call."""
         beta1, beta2 = self._settings.adam_beta1, self._settings.adam_beta2
         first, second, scratch = self.first_moment, self.second_moment, self._scratch
@@ -147,7 +153,5 @@ class Adam:
         np.sqrt(second, out=scratch)
         scratch += self._settings.adam_epsilon * correction
         np.divide(first, scratch, out=scratch)
-        schedule = self._settings.schedule
-        rate = self._settings.learning_rate * schedule.warmup(number) * schedule.decay(number)
         scratch *= rate * correction / (1 - beta1**number)
         return scratch

@@ -1,6 +1,6 @@
 """A replay of single steps, drawn by priority (Schaul et al., 2016), that keeps a frame once."""
 
-from collections.abc import Callable
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,6 +36,11 @@ class PrioritisedReplay:
         self._ring: Arrays = {}
         self._priorities, self._totals = np.zeros((0, 0)), np.zeros(0)  # Of steps, and of slots.
 
+    def size_for(self, shape: tuple[int, ...], length: int) -> int:
+        """The bytes that it takes, with observations of that shape in trajectories so long."""
+        depth, item = (self._frame_stack, 1) if len(shape) == 3 else (1, 4)
+        return max(1, self._steps // length) * (length + depth) * math.prod(shape) * item // depth
+
     def add(
         self,
         trajectory: Trajectory,
@@ -43,7 +48,6 @@ class PrioritisedReplay:
         discounts: Floats,
         ends: NDArray[np.int32],
         errors: Floats,
-        on_allocate: Callable[[int], None] = lambda size: None,
     ) -> None:
         """The arrays are those of `n_step_returns`, and the TD errors. All are [T, B]."""
         by_time = {"actions": trajectory.actions, **prefixed("extras/", trajectory.extras)}
@@ -52,7 +56,6 @@ class PrioritisedReplay:
         length, count = errors.shape
         if not self._ring:
             size = max(1, self._steps // length)
-            on_allocate(size * sum(row[0].nbytes for row in rows.values()))
             self._ring = {n: np.zeros((size, *row.shape[1:]), row.dtype) for n, row in rows.items()}
             self._priorities, self._totals = np.zeros((size, length)), np.zeros(size)
         slots = (self.added // length + np.arange(count)) % len(self._totals)

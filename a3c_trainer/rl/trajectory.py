@@ -81,6 +81,7 @@ class Rollout(NamedTuple):
     version: int  # Of the oldest parameters that acted in it.
     episodes: list[Episode]  # Those that ended in it.
     dropped_steps: int = 0  # Taken just before it, but never learned from.
+    saturation: float | None = None  # The share of its decisions that left nothing to chance.
 
     @property
     def steps(self) -> int:
@@ -90,7 +91,8 @@ class Rollout(NamedTuple):
         """The steps and the episodes of the other still count."""
         trajectory = self.trajectory._replace(after_gap=np.ones_like(self.trajectory.after_gap))
         steps = dropped.dropped_steps + dropped.steps
-        return Rollout(trajectory, self.version, dropped.episodes + self.episodes, steps)
+        episodes = dropped.episodes + self.episodes
+        return self._replace(trajectory=trajectory, episodes=episodes, dropped_steps=steps)
 
 
 class Params(NamedTuple):

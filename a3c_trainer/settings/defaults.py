@@ -10,9 +10,11 @@ from a3c_trainer.settings.fields import HUGE
 
 Defaults = dict[str, dict[str, Any]]
 
+# Runs from before these existed have the opposite.
+NEW_RUN = {"unwrap": True, "clip_to_sign": False, "scaling": {"stacks": True}}
 _NOT_ATARI = {"colour": True, "clip_rewards": False, "normalise_rewards": True}
 DEFAULTS: Defaults = {
-    "any": {"unwrap": True},
+    "any": NEW_RUN,
     "image": _NOT_ATARI,
     "vector": {
         **_NOT_ATARI,
@@ -21,6 +23,7 @@ DEFAULTS: Defaults = {
         "learning_rate": 2e-3,
         "warmup_updates": 20,
     },
+    "stacked": {"colour": True, "frame_stack": 1},  # The environment stacks frames itself.
     "remote": {"envs_per_worker": 1},
     "classic": {
         "envs_per_worker": 1,

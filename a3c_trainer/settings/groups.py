@@ -15,10 +15,12 @@ from a3c_trainer.errors import UsageError
 from a3c_trainer.rl.schedule import Schedule
 from a3c_trainer.settings import addresses
 from a3c_trainer.settings.fields import HUGE, Group, fields_of, flag_of, setting
+from a3c_trainer.system import machine
 
 SCORE_EPISODES = 20
 MAX_WORKERS = 1024
 OF_ONE_LAUNCH = ("mode", "visualise", "listen", "ray_address")  # A resume does not inherit them.
+SMALLER_NETWORK = "lower --hidden-size or --frame-size, leave out --flatten, or shrink the --model"
 _NAMED = r"([^\W\d]\w*\.)*[^\W\d]\w*:[^\W\d]\w*"  # module:name
 _LAYER = ":".join(["[1-9][0-9]{0,2}"] * 3)
 
@@ -99,11 +101,29 @@ class Run(Group, frozen=True):
         float, setting("pushes a second from all other machines; past it, they sum", 0.01)
     ] = 300.0
     has_learner: Annotated[bool, derived("one learner computes the gradients")] = False
+    num_weights: Annotated[int, derived("of the network, if it may be large; else 0")] = 0
+    replay_bytes: Annotated[int, derived("in each process that learns")] = 0
 
     @property
     def num_envs(self) -> int:
         """Of one worker. Few in all, so that episodes end often and the score is up to date."""
         return self.envs_per_worker or max(1, self.total_envs // self.num_workers)
+
+    def require_memory(self, more_workers: int | None = None) -> None:
+        """For a launch on this machine, or for more workers of a run that is live."""
+        workers = more_workers or {"serial": 1, "ray": 0}.get(self.mode, self.num_workers)
+        is_launch, has_processes = not more_workers, self.mode != "serial"
+        has_learner = self.has_learner and is_launch
+        # A process has about six copies of the weights, and the server ten.
+        weights = 4 * self.num_weights * (6 * (workers + has_learner) + 10 * is_launch)
+        replay = self.replay_bytes * (has_learner if self.has_learner else workers)
+        others = (machine.BASE_BYTES + has_learner * machine.WORKER_BYTES) * is_launch
+        each, advice = machine.WORKER_BYTES * has_processes, ""
+        if replay > max(weights, workers * each):
+            advice = f"the replay takes {replay / 1e9:.1f} GB, so lower --replay-steps"
+        elif weights > workers * each:
+            advice = f"the network's {self.num_weights:,} weights need most, so {SMALLER_NETWORK}"
+        machine.require_memory(workers, others * has_processes + weights + replay, each, advice)
 
 
 class Limits(Group, frozen=True):
@@ -131,6 +151,7 @@ class Scaling(msgspec.Struct, frozen=True, omit_defaults=True):
     sides_apart: bool = True  # Resize in two steps, if one side grows and the other shrinks.
     infinity: float | None = 1e30  # A larger bound is none: the largest float often stands in.
     centre_in_bounds: bool = True  # With one bound, an action of 0 may lie far outside.
+    stacks: bool = False  # An array of several frames is a picture too, and no table.
 
 
 class Environment(Group, frozen=True):
@@ -146,7 +167,7 @@ class Environment(Group, frozen=True):
     frame_size: Annotated[int, fixed("side of the resized frame", 16, 512)] = 42
     frame_stack: Annotated[int, fixed("frames in one observation", 1, 16)] = 2
     crop: Annotated[str, CROP] = "auto"
-    clip_rewards: Annotated[bool, setting("learn from a reward's sign; logs have its size")] = True
+    clip_rewards: Annotated[bool, setting("learn from rewards cut to -1 to 1")] = True
     life_ends_return: Annotated[bool, setting("in Atari, a lost life ends the return")] = True
 
     hang_timeout: HangTimeout = 60.0  # The run's. A remote gets as long to answer.
@@ -155,6 +176,8 @@ class Environment(Group, frozen=True):
     scaling: Annotated[Scaling, derived("of observations and actions", fixed=True)] = Scaling()
     grey_emulator: Annotated[bool, derived("Atari makes the grey frames", fixed=True)] = True
     unwrap: Annotated[bool, derived("a wrapped Atari game is Atari", fixed=True)] = False
+    clip_to_sign: Annotated[bool, derived("even a reward of 0.01 is clipped to 1")] = True
+    has_time_limit: Annotated[bool, derived("so its episodes are sure to end")] = True
 
     @property
     def is_remote(self) -> bool:

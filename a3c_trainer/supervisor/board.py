@@ -6,7 +6,10 @@ import sys
 import time
 from typing import NoReturn
 
+import psutil
+
 from a3c_trainer.logdir.rundir import Launch, RunDir
+from a3c_trainer.supervisor import processes
 from a3c_trainer.supervisor.link import Link
 from a3c_trainer.system.heartbeat import Heartbeat
 
@@ -23,9 +26,11 @@ def serve(run: RunDir, launch: Launch, heartbeat: Heartbeat) -> NoReturn:
     url = board.launch()
     print(f"TensorBoard is at {url}")
     Link.connect(launch.supervisor_socket).send("tensorboard", url=url)
-    while True:
+    data_servers = [processes.identify(child.pid) for child in psutil.Process().children()]
+    while all(map(processes.find, data_servers)):
         heartbeat.worked()
         time.sleep(0.25)
+    raise ChildProcessError("TensorBoard's data server has died")
 
 
 def _free_port(wanted: int) -> int:

@@ -63,7 +63,8 @@ class Journal:
         """The parameter server's counts."""
         self._reported_at = time.monotonic()
         self._workers, self.limit_met = report["workers"], report["limit_met"]
-        self.status.take_counts(report)
+        for line in self.status.take_report(report):
+            self.tell(line)
         if self.status.state == "starting" and report["has_updated"]:
             self.status.state = "running"
             self.tell("training is under way")
@@ -72,6 +73,12 @@ class Journal:
         members = self._members()
         described = [*(member.describe() for member in members), *self.guests.processes]
         self.status.processes = list(map(self._counted, described))
+        # An address at which nothing will answer is worse than none.
+        states = {member.name: member.state for member in members}
+        is_open = states.get("gate") not in ("failed", "stopped") and not self.status.has_ended
+        self.status.listen = self._settings.run.listen if is_open else None
+        if states.get("tb") in ("failed", "stopped"):
+            self.status.tensorboard = None
         self.status.identities = [one for member in members for one in member.identities()]
         if not self.status.has_ended and not self.limit_met:
             self.status.seconds = self._launch.seconds_before + self._launch.elapsed()
@@ -90,11 +97,13 @@ class Journal:
         self._view.show(self.status, self._settings)
 
     def conclude(self, state: str, reason: str) -> None:
-        self.status.state, self.status.reason, self.status.listen = state, reason, None
+        self.status.state, self.status.reason = state, reason
         if state == "failed":  # The caller prints that, once, on standard error.
             self._disk.write(self._log, f"the run failed: {reason}\n".encode(errors="replace"))
         else:
-            self.tell(f"{state} at {self.status.steps:,} steps: {reason}")
+            self.tell(
+                f"{state} at {self.status.steps:,} steps: {reason}{self.status.brief_warning}"
+            )
         self.publish(now=True)
 
     def close(self) -> None:

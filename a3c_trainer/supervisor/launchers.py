@@ -12,6 +12,7 @@ from a3c_trainer.errors import RunError, UsageError
 from a3c_trainer.logdir.rundir import Launch, RunDir
 from a3c_trainer.supervisor import processes
 from a3c_trainer.supervisor.processes import Identity
+from a3c_trainer.system import inheritance
 
 _PANE_VARIABLES = ("TERM", "TMUX", "TMUX_PANE")
 _CLEAN_SHELL = 'exec env -i TERM="$TERM" TMUX="$TMUX" TMUX_PANE="$TMUX_PANE" /bin/sh "$0"'
@@ -77,6 +78,12 @@ def require_tmux() -> None:
         )
 
 
+def attach_command(session: str) -> str:
+    """Inside tmux, `attach` refuses to nest."""
+    verb = "switch-client" if os.environ.get("TMUX") else "attach"
+    return shlex.join(["tmux", verb, "-t", session])
+
+
 def open_session(run: RunDir, launch: Launch, command: list[str]) -> Identity | None:
     """Run the supervisor in a new session: `a3c`, or the first of `a3c-2`, ... that is free."""
     window = _window_command(run, launch, "supervisor", command)
@@ -84,13 +91,17 @@ def open_session(run: RunDir, launch: Launch, command: list[str]) -> Identity | 
     while True:
         session = "a3c" if number == 1 else f"a3c-{number}"
         try:
-            pid = _tmux(
+            pid, *exits = _tmux(
                 *("new-session", "-d", "-s", session, "-n", "status", "-P", "-F", "#{pane_pid}"),
                 *window,
                 # In the same call, or the user's configuration might destroy the session first.
+                *(";", "show-options", "-sv", "exit-unattached"),
+                *(";", "set-option", "-s", "exit-unattached", "off"),
                 *(";", "set-option", "-t", f"={session}:", "destroy-unattached", "off"),
                 *(";", "set-option", "-w", "-t", f"={session}:", "remain-on-exit", "off"),
-            )
+            ).split()
+            if exits == ["on"]:
+                print("Note: tmux's exit-unattached would end the run, so it is now off.")
             return processes.identify(int(pid))
         except RunError as error:
             if "duplicate session" in str(error):
@@ -104,10 +115,11 @@ def _window_command(run: RunDir, launch: Launch, name: str, command: list[str]) 
 
     They go through a private script, since tmux expands `#{...}` and splits on `;`.
     """
-    lines = ['rm -f "$0"']
+    os.umask(mask := os.umask(0o077))
+    lines = ['rm -f "$0"', f"umask {mask:03o}"]
     lines += [
         f"export {key}={shlex.quote(value)}"
-        for key, value in os.environ.items()
+        for key, value in {**os.environ, inheritance.VARIABLE: inheritance.bequest()}.items()
         if re.fullmatch(r"[A-Za-z_]\w*", key, re.ASCII)
         and key not in (*_PANE_VARIABLES, "COLUMNS", "LINES", "SHELLOPTS", "BASHOPTS", "UID")
     ]

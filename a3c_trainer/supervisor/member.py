@@ -210,7 +210,9 @@ class Member:
         limit = allowance.starting if self.state == "starting" else allowance.running
         if silence <= limit and not processes.is_frozen(self.process):
             return
-        self._ending = f"hung: no progress for {silence:.0f} s, so it was killed"
+        self._ending = (
+            f"hung: no progress for {silence:.0f} s, so it was killed (see --hang-timeout)"
+        )
         self._end(signal.SIGUSR1, DUMP_SECONDS)  # It dumps every thread's stack, and dies.
 
     def _on_remote(self, remote: dict[str, Any]) -> None:

@@ -25,6 +25,7 @@ class ProcessStatus(msgspec.Struct):
     last_error: str | None = None
     last_death: dict[str, Any] | None = None  # "time" and "traceback".
     dropped_steps: int = 0  # That a real-time environment took while the learner was behind.
+    dropped_gradients: int = 0  # Too late, or not finite.
     host: str | None = None  # Unless it is on the run's own machine.
     remote: dict[str, Any] | None = None
 
@@ -40,10 +41,14 @@ class Status(msgspec.Struct):
     processes: list[ProcessStatus] = []
     reason: str | None = None  # Why it ended.
     warnings: list[str] = []
+    entropy: float | None = None
+    explained_variance: float | None = None
     tensorboard: str | None = None
     tmux_session: str | None = None
     listen: str | None = None
     # The rest is for our own commands, and `a3c status --json` leaves it out.
+    diagnoses: dict[str, str] = {}  # The warnings about learning, by their short forms.
+    towards_limit: tuple[float, str] | None = None
     traceback: str = ""  # Of the death that ended the run.
     supervisor: Identity | None = None
     identities: list[Identity] = []
@@ -52,16 +57,33 @@ class Status(msgspec.Struct):
     def has_ended(self) -> bool:
         return self.state not in ("starting", "running")
 
-    def take_counts(self, report: dict[str, Any]) -> None:
-        """The parameter server's."""
-        for name in ("steps", "updates", "episodes", "score", "steps_per_second", "seconds"):
+    @property
+    def brief_warning(self) -> str:
+        """For the end of a line."""
+        more = f", and {len(self.diagnoses) - 1} more" * (len(self.diagnoses) > 1)
+        return f"  warning: {next(iter(self.diagnoses))}{more}" if self.diagnoses else ""
+
+    def take_report(self, report: dict[str, Any]) -> list[str]:
+        """The parameter server's. Returns a line for each diagnosis that has come or gone."""
+        before, notices = self.diagnoses, self.notices
+        for name in report.keys() & self.__struct_fields__:
             setattr(self, name, report[name])
+        self.warnings = [*notices, *self.diagnoses.values()]
+        come = [f"warning: {text}" for brief, text in self.diagnoses.items() if brief not in before]
+        gone = [brief.partition(" (")[0] for brief in before if brief not in self.diagnoses]
+        return come + [f"no longer so: {brief}" for brief in gone]
 
     def warn(self, text: str) -> None:
-        self.warnings = [*self.warnings, f"{text} ({time.strftime('%H:%M:%S')})"][-MAX_WARNINGS:]
+        """Of an event. A diagnosis is of a state, and clears by itself."""
+        notices = [*self.notices, f"{text} ({time.strftime('%H:%M:%S')})"]
+        self.warnings = [*notices[-MAX_WARNINGS:], *self.diagnoses.values()]
+
+    @property
+    def notices(self) -> list[str]:
+        return [text for text in self.warnings if text not in self.diagnoses.values()]
 
     def public(self) -> dict[str, Any]:
-        private = ("traceback", "supervisor", "identities")
+        private = ("diagnoses", "towards_limit", "traceback", "supervisor", "identities")
         return {k: v for k, v in msgspec.to_builtins(self).items() if k not in private}
 
 

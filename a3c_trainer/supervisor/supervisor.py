@@ -18,7 +18,7 @@ from a3c_trainer.supervisor.launchers import Launcher
 from a3c_trainer.supervisor.link import Link, Message
 from a3c_trainer.supervisor.member import Member
 from a3c_trainer.supervisor.status import ProcessStatus, Status
-from a3c_trainer.system import machine
+from a3c_trainer.system import inheritance
 
 FAREWELL_SECONDS = 3.0  # For other machines to hear that the run is over.
 
@@ -31,7 +31,6 @@ class Supervisor:
         self._run, self._launch = run, launch
         self._settings = run.read_settings()
         self._journal = Journal(run, launch, session, lambda: [*self._members.values()])
-        self._journal.status.listen = self._settings.run.listen
         self._group = ProcessGroup(run, launch, launcher, self._journal.tell, self._answer)
         self._guests = self._journal.guests
         self._outcome: tuple[str, str] | None = None  # The run's last state, and the reason.
@@ -42,6 +41,8 @@ class Supervisor:
 
     def run(self) -> Status:
         processes.handle_endings(lambda signum, _: self._signals.append(signum))
+        for loss in inheritance.losses():
+            self._journal.warn(loss)
         self._set_members()
         try:
             while not self._outcome:
@@ -171,7 +172,7 @@ class Supervisor:
         settings = self._settings.replace(num_workers=workers)
         settings.require_remotes_fit()
         if workers > self._settings.run.num_workers and settings.run.mode != "ray":
-            machine.require_memory(workers - self._settings.run.num_workers, besides=0)
+            settings.run.require_memory(more_workers=workers - self._settings.run.num_workers)
         try:
             self._run.write_settings(settings)
         except OSError as error:

@@ -35,17 +35,35 @@ def summary(status: Status) -> str:
     )
 
 
+def progress_line(status: Status) -> str:
+    """Its length does not grow with the number of workers."""
+    names: dict[str, list[str]] = {"running": []}
+    for process in status.processes:
+        is_down = process.remote and process.remote["state"] == "down"
+        names.setdefault("without a remote" if is_down else process.state, []).append(process.name)
+    words = [
+        f"{each[0] if len(each) == 1 and state != 'running' else len(each)} {state}"
+        for state, each in names.items()
+    ]
+    remotes = [process.remote for process in status.processes if process.remote]
+    if reactions := [remote["reaction_time"] for remote in remotes if remote["reaction_time"]]:
+        words.append(f"reaction time {1000 * max(reactions):.0f} ms")
+    return f"{summary(status)}  {', '.join(words)}{status.brief_warning}"
+
+
 def render(status: Status, settings: Settings, compact: bool = False) -> RenderableType:
     # All text goes in as Text: rich would read the brackets in a path or an error as markup.
     title = Text.assemble((settings.env.env_id, "bold"), "  ", _state(status.state))
     parts: list[RenderableType] = [title + (f": {status.reason}" if status.reason else "")]
-    most = settings.limits.max_steps
-    progress = Table.grid(padding=(0, 1))
-    progress.add_row(
-        ProgressBar(most, status.steps, width=30),
-        Text(f"{min(1, status.steps / most):.1%} of {most:,} steps"),
-    )
-    parts += [Text(summary(status)), progress, Text()]
+    parts.append(Text(summary(status)))
+    signs = {"entropy": status.entropy, "explained variance": status.explained_variance}
+    if known := [f"{name} {value:.2f}" for name, value in signs.items() if value is not None]:
+        parts.append(Text("  ".join(known)))
+    if status.towards_limit:
+        (share, limit), bar = status.towards_limit, Table.grid(padding=(0, 1))
+        bar.add_row(ProgressBar(1, share, width=30), Text(f"{share:.1%} of {limit}"))
+        parts.append(bar)
+    parts += [*(Text(f"warning: {warning}", "yellow") for warning in status.warnings), Text()]
     parts.append(_grid(status) if compact else _table(status))
     unexplained = [p for p in status.processes if p.state in ("lost", "waiting", "failed")]
     for process in [p for p in unexplained if p.last_error and not p.last_death][-3:]:
@@ -55,7 +73,6 @@ def render(status: Status, settings: Settings, compact: bool = False) -> Rendera
     died = [(p.last_death["time"], p.name, p.last_error) for p in status.processes if p.last_death]
     for when, name, error in sorted(died)[-3:] if compact else sorted(died):
         parts.append(Text(f"{name} died at {when}: {error}", "red"))
-    parts += [Text(f"warning: {warning}", "yellow") for warning in status.warnings]
     if status.tensorboard:
         parts.append(Text(f"TensorBoard: {status.tensorboard}"))
     if status.listen:
@@ -140,13 +157,7 @@ class View:
             self._output.submit(partial(self._live.update, picture, refresh=True))
         elif time.monotonic() - self._printed_at >= PLAIN_SECONDS:
             self._printed_at = time.monotonic()
-            others = [f"{p.name} {p.state}" for p in status.processes if p.state != "running"]
-            running = f"{len(status.processes) - len(others)} running"
-            remotes = {p.name: p.remote for p in status.processes if p.remote}
-            others += [f"{n}'s remote is down" for n, r in remotes.items() if r["state"] == "down"]
-            if reactions := [r["reaction_time"] for r in remotes.values() if r["reaction_time"]]:
-                others.append(f"reaction time {1000 * max(reactions):.0f} ms")
-            self.say(f"{summary(status)}  {', '.join([running, *others])}")
+            self.say(progress_line(status))
 
     def say(self, text: str) -> None:
         if self._live:

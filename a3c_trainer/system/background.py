@@ -7,12 +7,15 @@ import threading
 from collections.abc import Callable
 from functools import partial
 
+MAX_UNWRITTEN_BYTES = 2**20
+
 
 class Background:
     """Runs writes in order, on a thread: disks fill up, and terminals stop reading."""
 
     def __init__(self, backlog: int = 1000) -> None:
         self.error: OSError | None = None  # That of the latest write, if it failed.
+        self._unwritten: dict[int, bytes] = {}
         self._jobs: queue.Queue[Callable[[], object] | None] = queue.Queue(backlog)
         threading.Thread(target=self._work, daemon=True).start()
 
@@ -25,10 +28,13 @@ class Background:
         return True
 
     def write(self, descriptor: int, data: bytes) -> None:
-        self.submit(partial(write_all, descriptor, data))
+        """What cannot be written now goes out with the next write, or with `drain`."""
+        self.submit(partial(self._write, descriptor, data))
 
     def drain(self, timeout: float | None = None) -> None:
         """Wait for the jobs submitted so far."""
+        for descriptor in list(self._unwritten):
+            self.write(descriptor, b"")
         with self._jobs.all_tasks_done:
             self._jobs.all_tasks_done.wait_for(lambda: not self._jobs.unfinished_tasks, timeout)
 
@@ -38,6 +44,15 @@ class Background:
         with contextlib.suppress(queue.Full):
             self._jobs.put_nowait(None)
 
+    def _write(self, descriptor: int, data: bytes) -> None:
+        data = self._unwritten.pop(descriptor, b"")[-MAX_UNWRITTEN_BYTES:] + data
+        try:
+            while data:
+                data = data[os.write(descriptor, data) :]
+        except OSError:
+            self._unwritten[descriptor] = data
+            raise
+
     def _work(self) -> None:
         while job := self._jobs.get():
             try:
@@ -46,8 +61,3 @@ class Background:
             except OSError as error:
                 self.error = error
             self._jobs.task_done()
-
-
-def write_all(descriptor: int, data: bytes) -> None:
-    while data:
-        data = data[os.write(descriptor, data) :]

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from a3c_trainer.errors import RunError, UsageError
+from a3c_trainer.errors import UsageError
 from a3c_trainer.system import imports
 
 WORKER_BYTES = 360 * 2**20  # A worker and its keeper, training on Atari.
@@ -21,13 +21,16 @@ OWN_CGROUPS = Path("/proc/self/cgroup")
 
 def usable_cpus() -> int:
     cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    for group in _control_groups("cpu"):
-        quota = _words(group / "cpu.max") or (
-            _words(group / "cpu.cfs_quota_us") + _words(group / "cpu.cfs_period_us")
-        )
-        if len(quota) == 2 and quota[0].isdigit():
-            cpus = min(cpus, math.ceil(int(quota[0]) / int(quota[1])))
-    return cpus
+    return min(cpus, math.ceil(cpu_quota() or cpus))
+
+
+def cpu_quota() -> float | None:
+    quotas = [
+        _words(group / "cpu.max")
+        or _words(group / "cpu.cfs_quota_us") + _words(group / "cpu.cfs_period_us")
+        for group in _control_groups("cpu")
+    ]
+    return min((int(q[0]) / int(q[1]) for q in quotas if q and q[0].isdigit()), default=None)
 
 
 def limit_blas_threads() -> None:
@@ -36,13 +39,17 @@ def limit_blas_threads() -> None:
         os.environ.setdefault(pool, "1")
 
 
+def memory_limit() -> int | None:
+    return min((limit for _, limit in _memory_limits()), default=None)
+
+
 def free_memory() -> int:
     free = psutil.virtual_memory().available
-    for group in _control_groups("memory"):
-        limit = _words(group / "memory.max") or _words(group / "memory.limit_in_bytes")
-        if limit and limit[0].isdigit():
-            usage = _counters(group / "memory.stat")  # The page cache gives way, so skip it.
-            free = min(free, int(limit[0]) - usage.get("anon", usage.get("total_rss", 0)))
+    for group, limit in _memory_limits():
+        # The page cache gives way, but shared memory, which the kernel files under it, does not.
+        usage = _counters(group / "memory.stat")
+        held = ("total_rss", "total_shmem") if "total_rss" in usage else ("anon", "shmem")
+        free = min(free, limit - sum(usage.get(name, 0) for name in held))
     return free
 
 
@@ -50,22 +57,16 @@ def default_workers() -> int:
     return max(1, min(usable_cpus(), (free_memory() - BASE_BYTES) // WORKER_BYTES))
 
 
-def require_memory(workers: int, besides: int = BASE_BYTES) -> None:
-    needed, free = besides + workers * WORKER_BYTES, free_memory()
+def require_memory(
+    workers: int, besides: int = BASE_BYTES, each: int = WORKER_BYTES, advice: str = ""
+) -> None:
+    needed, free = besides + workers * each, free_memory()
     if needed > free:
+        advice = advice or f"enough for {max(0, (free - besides) // max(each, 1))} (--num-workers)"
         raise UsageError(
             f"starting {workers} workers takes about {needed / 1e9:.1f} GB of memory, and "
-            f"{free / 1e9:.1f} GB is free: enough for {max(0, (free - besides) // WORKER_BYTES)}"
+            f"{free / 1e9:.1f} GB is free: {advice}"
         )
-
-
-def require_replay(size: int) -> None:
-    if size > (free := free_memory()):
-        raise RunError(
-            f"the replay takes {size / 1e9:.1f} GB, and {free / 1e9:.1f} GB is free: "
-            "lower --replay-steps"
-        )
-    print(f"the replay takes up to {size / 1e6:,.0f} MB")
 
 
 def require_display() -> None:
@@ -96,6 +97,14 @@ def allow_many_files() -> None:
 def oom_kills() -> int | None:
     """How many processes the kernel has killed for want of memory, where it tells."""
     return _counters(Path("/proc/vmstat")).get("oom_kill")
+
+
+def _memory_limits() -> Iterator[tuple[Path, int]]:
+    """Past memory.high, the kernel slows a group to a crawl, so that is a limit too."""
+    for group in _control_groups("memory"):
+        for name in ("memory.max", "memory.high", "memory.limit_in_bytes"):
+            if (words := _words(group / name)) and words[0].isdigit():
+                yield group, int(words[0])
 
 
 def _control_groups(controller: str) -> Iterator[Path]:

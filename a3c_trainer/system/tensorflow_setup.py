@@ -1,5 +1,6 @@
 """Importing TensorFlow as one worker among many: quickly, on one thread, sharing any GPU."""
 
+import atexit
 import contextlib
 import gc
 import importlib
@@ -12,18 +13,18 @@ from a3c_trainer.errors import UsageError
 
 # Keras imports these whenever they are installed, at a cost of seconds, and we use none of them.
 _OPTIONAL = ("scipy", "matplotlib", "pandas", "sklearn", "jax", "torch", "IPython")
-_is_guest = False
+is_guest = False
 
 
 def be_a_guest() -> None:
     """This process is the user's script or notebook, so its threads and imports stay their own."""
-    global _is_guest
-    _is_guest = True
+    global is_guest
+    is_guest = True
 
 
 def load(quietly: bool = False) -> None:
     """Call this before anything else imports TensorFlow. The user's own variables win."""
-    if _is_guest:
+    if is_guest:
         os.environ.setdefault("KERAS_BACKEND", "tensorflow")
         if (backend := importlib.import_module("keras").backend.backend()) != "tensorflow":
             raise UsageError(f"Keras runs on {backend} here: set KERAS_BACKEND=tensorflow")
@@ -49,6 +50,7 @@ def load(quietly: bool = False) -> None:
                 importlib.import_module(module)
     finally:
         gc.freeze()
+        atexit.register(gc.unfreeze)  # Or ale-py would report its frozen objects as leaks.
         gc.enable()
         for name in hidden:
             del sys.modules[name]

@@ -6,11 +6,9 @@ import tensorflow as tf
 
 from a3c_trainer.algorithms import apex
 from a3c_trainer.algorithms.apex import ApeX, EpsilonGreedy
-from a3c_trainer.errors import RunError
 from a3c_trainer.model import Outputs
 from a3c_trainer.rl.replay import Transitions
 from a3c_trainer.rl.trajectory import Params
-from a3c_trainer.system import machine
 from tests.support.agent import Agent
 from tests.support.made import context_of
 
@@ -114,12 +112,6 @@ def test_before_the_first_update_priorities_do_not_depend_on_the_size_of_the_rew
         assert (annotated.extras["td_errors"] == 1).all()
 
 
-def test_a_replay_that_cannot_fit_is_refused(monkeypatch):
-    monkeypatch.setattr(machine, "free_memory", lambda: 10**6)
-    with pytest.raises(RunError, match="lower --replay-steps"):
-        Agent("CartPole-v1", algo="apex", replay_steps=10**6).update()
-
-
 @pytest.mark.parametrize("colour", [False, True])
 def test_stacks_come_back_exactly_from_frames_kept_once(colour):
     kwargs = {"max_num_frames_per_episode": 90}
@@ -135,6 +127,7 @@ def test_stacks_come_back_exactly_from_frames_kept_once(colour):
         42,
         3 if colour else 1,
     )
+    assert agent.algorithm.replay_bytes == replay._ring["frames"].nbytes
     (envs, times), batch = replay.draw(200)
     assert steps.valid[times, envs].all()
     assert len(set(zip(envs, times, strict=True))) == steps.valid.sum()

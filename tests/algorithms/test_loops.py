@@ -37,7 +37,7 @@ def test_a_slow_learner_holds_the_runner_back_so_that_lag_is_bounded():
 def test_the_first_action_follows_the_global_weights_and_not_the_local_ones():
     agent = Agent("Counter-v0")
     params = agent.params()
-    sizes = [array.size for array in agent.network.initial]
+    sizes = [array.size for array in agent.network.weights.initial()]
     np.split(params.flat, np.cumsum(sizes))[-4][:] = [0, 0, 100]  # The policy's bias.
     counted = []
 
@@ -79,3 +79,17 @@ def test_a_loss_of_the_wrong_form_is_explained(loss, words):
     agent.algorithm.loss = loss
     with pytest.raises(UsageError, match=words):
         agent.optimiser.step()
+
+
+def test_steps_are_no_sign_of_life_while_the_thread_that_learns_is_not_waiting_for_them():
+    agent, ticks = Agent("CartPole-v1", rollout_length=2), []
+    agent.envs._on_step = lambda: ticks.append(1)
+
+    def hang(*_):
+        ticks.clear()
+        agent.envs.step([0, 0])  # As a real-time runner goes on doing.
+        raise TimeoutError(len(ticks))
+
+    agent.algorithm.learn, agent.server.count = hang, lambda _: ticks.pop()
+    with pytest.raises(TimeoutError, match="0"):
+        loops.train(agent.algorithm, agent.envs, agent.server, np.random.default_rng(0), print)

@@ -83,7 +83,7 @@ def test_a_policy_takes_ataris_colour_frames_as_it_does_the_grey_ones():
 def test_any_nesting_is_flattened_as_gymnasium_does_it(space, seed):
     space.seed(seed)
     observation = space.sample()
-    ours = np.concatenate([part.flat(observation) for part in spaces.parts_of(space)])
+    ours = np.concatenate([part.flat(observation) for part in spaces.parts_of(space, Scaling())])
     np.testing.assert_array_equal(ours, gym.spaces.flatten(space, observation))
 
 
@@ -101,21 +101,27 @@ def test_the_largest_float_is_no_bound():
 
 
 @pytest.mark.parametrize(
-    ("space", "axis"),
+    ("space", "axes", "is_a_stack"),
     [
-        (Box(0, 255, (84, 84, 4), np.uint8), 2),
-        (Box(0, 255, (4, 84, 84), np.uint8), 0),
-        (Box(0, 1, (16, 16)), 2),
-        (Box(0, 1, (8, 8)), None),
-        (Box(0, 1, (10, 10, 4), bool), None),
-        (Box(-1e6, 1e6, (30, 20)), None),
-        (Box(-np.inf, np.inf, (30, 30)), None),
-        (Box(0, 255, (128,), np.uint8), None),
-        (Box(0, 255, (20, 20, 9), np.uint8), None),
+        (Box(0, 255, (84, 84, 4), np.uint8), (0, 1, 2), False),
+        (Box(0, 255, (4, 84, 84), np.uint8), (1, 2, 0), False),
+        (Box(0, 1, (16, 16)), (0, 1), False),
+        (Box(0, 1, (8, 8)), (), False),
+        (Box(0, 1, (10, 10, 4), bool), (), False),
+        (Box(-1e6, 1e6, (30, 20)), (), False),
+        (Box(-np.inf, np.inf, (30, 30)), (), False),
+        (Box(0, 255, (128,), np.uint8), (), False),
+        (Box(0, 255, (20, 20, 9), np.uint8), (), False),
+        (Box(0, 1, (19, 19, 17)), (), False),
+        (Box(0, 255, (84, 84, 12), np.uint8), (0, 1, 2), True),
+        (Box(0, 255, (8, 84, 84), np.uint8), (1, 2, 0), True),
+        (Box(0, 255, (4, 40, 40, 3), np.uint8), (1, 2, 0, 3), True),
+        (Box(0, 1, (4, 3, 40, 40)), (2, 3, 0, 1), True),
     ],
 )
-def test_what_counts_as_an_image(space, axis):
-    assert spaces.channel_axis(space) == axis
+def test_what_counts_as_an_image(space, axes, is_a_stack):
+    assert spaces.picture_axes(space, stacks=True) == axes
+    assert spaces.picture_axes(space, stacks=False) == (() if is_a_stack else axes)  # Older runs.
 
 
 class Rescaled(gym.Wrapper):

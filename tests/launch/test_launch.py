@@ -165,6 +165,7 @@ def test_pong_trains_and_tensorboard_gets_the_originals_tags(run, preset):
     flags = ["-l", run.dir, "-w", "1", "-m", "child", "--preset", preset, "--no-tensorboard"]
     done = run.train_py(*flags, "--envs-per-worker", "1", "--max-steps", "1400")
     assert done.returncode == 0, done.stderr
+    assert "warning" not in done.stdout
     assert "\x1b" not in done.stdout  # Plain lines, since this is no terminal.
     assert set(run.events().Tags()["scalars"]) >= set(TAGS)
     assert run.events().Images("model/state")[0].width == 42
@@ -182,6 +183,7 @@ def test_cartpole_is_learned_and_the_score_freezes_at_the_target(run):
     assert now["state"] == "finished" and now["steps"] == run.episodes()[-1]["step"]
     assert now["score"] == pytest.approx(np.mean([e["return"] for e in run.episodes()[-20:]]))
     assert now["score"] >= 200 and now["episodes"] == len(run.episodes())
+    assert now["warnings"] == []
     assert all(process["steps"] and process["updates"] for process in now["processes"])
 
 
@@ -225,22 +227,23 @@ def test_two_runs_and_a_strangers_listener_leave_each_other_alone(make_run):
         for pid in (two.pid("ps"), two.pid("tb"), two.status().supervisor[0]):
             assert not any("libtensorflow" in m.path for m in psutil.Process(pid).memory_maps())
 
+        one.call(["cp", "-r", two.dir, one.home / "copy"])  # A copy is not the live run.
+        assert one.call([one.home / "copy" / "kill.sh"]).returncode == 0
+
+        def tb_is_back(restarts):
+            return (two.process("tb").restarts, two.process("tb").state) == (restarts, "running")
+
         two.signal("tb")
         os.kill(two.status().supervisor[0], signal.SIGHUP)
         one.stop()
-        wait_for(lambda: (two.process("tb").restarts, two.process("tb").state) == (1, "running"))
+        wait_for(lambda: tb_is_back(1))
+        [data_server] = psutil.Process(two.pid("tb")).children()
+        data_server.kill()
+        wait_for(lambda: tb_is_back(2))
+        assert "data server has died" in two.process("tb").last_error
         two.wait_for_updates()
         two.stop()
         assert not select.select([stranger], [], [], 0)[0]  # Nobody has even connected to it.
-
-
-def test_a_copy_of_a_live_directory_is_not_the_live_run(make_run):
-    live, copy = make_run(), make_run()
-    live.start()
-    live.call(["cp", "-r", live.dir, copy.dir])
-    copy.a3c("stop")
-    live.wait_for_updates()
-    live.stop()
 
 
 def test_a_run_whose_time_ran_out_before_any_update_has_failed(run):
@@ -269,4 +272,6 @@ def test_the_users_module_comes_before_the_checkouts(run):
     (run.home / "faulty.py").rename(run.home / "envs.py")
     done = run.train("-e", "envs:Faulty", "--max-seconds", 1)
     assert done.returncode == 0 and "--max-seconds" in run.status().reason
+    assert "raise --max-seconds" in done.stdout.splitlines()[-1]
+    assert "before its first step" in run.a3c("status").stdout
     assert json.loads((run.dir / "config.json").read_text())["env_id"] == "envs:Faulty-v0"

@@ -44,7 +44,7 @@ def test_a_flattened_atari_run_resumes(tmp_path):
 )
 def test_a_flag_with_no_effect_is_accepted_with_one_line(tmp_path, capsys, flags, noted):
     common = ["-e", "CartPole-v1", "-l", str(tmp_path), "-m", "serial", "--dry-run"]
-    assert train.launch_with([*common, *flags.split()]) == 0
+    assert train.launch_with([*common, *flags.split()], since=0) == 0
     lines = [line for line in capsys.readouterr().out.splitlines() if "has no effect" in line]
     assert [line.split()[1] for line in lines] == noted
 

@@ -59,6 +59,12 @@ def test_workers_join_are_kept_and_leave_and_strangers_are_refused(run):
         run.wait_for_updates("w-2000")
     assert run.process("w-2000").restarts == 1 and run.process("w-0").restarts == 0
 
+    run.signal("gate", signal.SIGINT)
+    run.wait_for_state("gate", "stopped")
+    assert run.status().listen is None  # Nothing would answer there.
+    assert run.a3c("restart", "gate").returncode == 0
+    run.wait_for_updates("w-2000")
+
     first.send_signal(signal.SIGINT)
     assert first.wait(60) == 130
     run.wait_for_state("w-2000", "stopped")

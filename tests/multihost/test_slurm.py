@@ -67,3 +67,22 @@ def test_a_job_saves_before_its_time_limit_and_resumes_when_requeued(run):
         run.wait_for_state("w-2000", "running")
         assert run.a3c("stop").returncode == 0
         wait_for(lambda: not run.call(on(0, "squeue", "-h")).stdout)
+
+
+def test_a_cancelled_job_waits_for_its_final_checkpoint(run):
+    (a3c := run.control / "a3c").write_text(
+        "#!/bin/bash\n"
+        "[[ $1 == train ]] || exit 2\n"
+        "trap 'touch saving; until [[ -e may-end ]]; do sleep 0.1; done; exit 130' TERM\n"
+        "touch started; while true; do sleep 0.1; done\n"
+    )
+    a3c.chmod(0o755)
+    run.env |= {"SLURM_CPUS_PER_TASK": "1", "SLURM_JOB_NUM_NODES": "1"}
+    run.env["PATH"] = f"{run.control}:{run.env['PATH']}"
+    job = run.spawn(["bash", ROOT / "examples" / "slurm.sbatch", run.dir])
+    wait_for((run.home / "started").exists)
+    job.terminate()
+    wait_for(lambda: (run.home / "saving").exists() or job.poll() is not None)
+    job.terminate()
+    (run.home / "may-end").touch()
+    assert job.wait(60) == 130  # The trainer's own code, so the script has waited for it.

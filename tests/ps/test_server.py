@@ -41,6 +41,7 @@ class Rig:
         self.run = RunDir(path)
         self.launch = Launch("this run", 0, sockets, time.monotonic(), 0.0, ".", 0)
         self.notices, self.sockets, self.error, self._thread = [], [], None, None
+        self.report = {}
 
     def start(self, cpus=8, **options):
         self.stop()
@@ -59,6 +60,8 @@ class Rig:
     def _tell(self, kind, **fields):
         if kind == "notice":
             self.notices.append(fields["text"])
+        else:
+            self.report = fields["report"]
 
     def stop(self):
         if self._thread:
@@ -375,3 +378,24 @@ def test_steps_count_even_if_no_gradient_comes_of_them(rig):
     client.send({})
     assert client.pull().version == 0 and not client.has_unsent_counts
     assert (rig.saved().state["steps"], rig.saved().state["scores"]) == (10, [7])
+
+
+def test_a_worker_whose_gradients_are_all_too_late_is_named_until_one_is_not(rig):
+    rig.start(max_staleness=1)
+    quick, slow = rig.client("w-0"), rig.client("w-1")
+
+    def push_after(updates):
+        slow.pull()
+        for _ in range(updates):
+            quick.pull()
+            quick.push(ONES, {})
+        quick.pull()
+        push_with(slow, ONES, rollout())
+
+    for _ in range(3):
+        push_after(4)
+    [warning] = wait_for(lambda: rig.report.get("diagnoses")).values()
+    assert warning.startswith("w-1: every gradient is dropped") and "--max-staleness" in warning
+    assert rig.report["workers"]["w-1"]["dropped_gradients"] == 3
+    push_after(0)
+    wait_for(lambda: not rig.report["diagnoses"])

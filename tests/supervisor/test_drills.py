@@ -6,12 +6,13 @@ import os
 import shutil
 import signal
 import subprocess
+import sys
 import time
 
 import psutil
 import pytest
 
-from tests.support.harness import PATIENCE, is_alive, wait_for
+from tests.support.harness import PATIENCE, ROOT, is_alive, wait_for
 
 
 def test_each_kind_of_death_is_explained_and_survived(run):
@@ -196,6 +197,14 @@ def test_scaling_up_and_down(run):
     run.wait_for_restart("w-1", 1)
     seeds = [record["seed"] for record in run.records("seeded")]
     assert len(set(seeds)) == len(seeds)
+
+    # Its keeper is frozen, so the restart is still waiting when the worker is removed.
+    psutil.Process(run.pid("w-1")).parent().suspend()
+    command = [sys.executable, "-m", "a3c_trainer", "restart", run.dir, "w-1"]
+    restart = run.spawn(command, cwd=ROOT)
+    wait_for(lambda: "restarting w-1" in run.output("supervisor"))
+    assert run.a3c("scale", 1).returncode == 0
+    assert restart.wait(PATIENCE) == 1 and "removed by `a3c scale`" in run.output()
     run.stop()
     assert "no run is live" in run.a3c("scale", 3).stderr
 

@@ -1,8 +1,11 @@
 """The default mode, on a private tmux server."""
 
+import os
 import shlex
 import signal
 import sys
+
+import psutil
 
 from tests.support.harness import PATIENCE, ROOT, is_alive, wait_for
 
@@ -12,7 +15,9 @@ def windows(run, session="a3c"):
 
 
 def test_workers_are_stopped_and_started_by_hand(run):
+    (run.home / ".tmux.conf").write_text("set -s exit-unattached on\n")
     done = run.train("--tensorboard", "--tensorboard-port", 0, mode="tmux", workers=2)
+    assert "exit-unattached" in done.stdout, done.stderr
     assert done.returncode == 0 and run.status().updates > 0
     assert "tmux attach -t a3c\n" in done.stdout and f"stop {run.dir}" in done.stdout
     assert windows(run) == ["status", "ps", "w-0", "w-1", "tb"]
@@ -79,8 +84,23 @@ def test_odd_paths_a_stale_server_and_an_odd_configuration(run):
     run.tmux("set", "-g", "destroy-unattached", "on")
     decoy = int(run.tmux("display", "-p", "-t", "=a3c-2:", "#{pane_pid}"))
 
-    done = run.train(f"--log-dir=~/{odd}", "--max-steps", 500, mode="tmux")
-    assert done.returncode == 0, done.stderr
+    cpu = max(os.sched_getaffinity(0))
+    caller = [
+        "sh",
+        "-c",
+        'umask 027; ulimit -Sf 9999999; exec "$@"',
+        "sh",
+        "nice",
+        "taskset",
+        "-c",
+        cpu,
+    ]
+    done = run.call([*caller, *run.command(f"--log-dir=~/{odd}", "--max-steps", 500, mode="tmux")])
+    assert done.returncode == 0 and "warning" not in done.stdout, done.stdout + done.stderr
+    for process in (psutil.Process(pid) for pid, _ in run.status().identities[-1:]):
+        assert (process.cpu_affinity(), process.nice()) == ([cpu], min(19, os.nice(0) + 10))
+        assert process.rlimit(psutil.RLIMIT_FSIZE)[0] == 9999999 * 512
+    assert (run.dir / "a3c.w-0.out").stat().st_mode & 0o777 == 0o640
     assert run.records("seeded")[0]["cwd"] == str(run.home)
     wait_for(lambda: run.status().state == "finished")
     assert windows(run) == ["status", "ps", "w-0"]  # They stay, until the next launch.
@@ -99,7 +119,7 @@ def test_odd_paths_a_stale_server_and_an_odd_configuration(run):
 def test_a_launch_from_inside_a_session_named_a3c_and_the_death_of_tmux(run):
     command = shlex.join(run.command("--log-dir=log", mode="tmux"))
     run.tmux("new", "-d", "-s", "a3c", "-n", "mine", "sh", "-c", f"{command}; sleep 1000")
-    wait_for(lambda: "tmux attach -t a3c-2" in run.pane("mine"))
+    wait_for(lambda: "tmux switch-client -t a3c-2" in run.pane("mine"))
     assert windows(run) == ["mine"] and windows(run, "a3c-2") == ["status", "ps", "w-0"]
     run.tmux("kill-server")
     run.assert_nothing_left()

@@ -1,7 +1,7 @@
 import pytest
 
 from a3c_trainer.errors import UsageError
-from a3c_trainer.system import machine
+from a3c_trainer.system import inheritance, machine
 
 
 @pytest.mark.parametrize(
@@ -9,10 +9,16 @@ from a3c_trainer.system import machine
     [
         {"cpu.max": "50000 100000", "memory.max": "2000000000", "memory.stat": "anon 5\nfile 9"},
         {
+            "cpu.max": "50000 100000",
+            "memory.max": "max",
+            "a/memory.high": "2000000000",
+            "a/memory.stat": "anon 2\nfile 9\nshmem 3",
+        },
+        {
             "cpu/cpu.cfs_quota_us": "100000",
             "cpu/cpu.cfs_period_us": "100000",
             "memory/memory.limit_in_bytes": "2000000000",
-            "memory/memory.stat": "total_rss 5",
+            "memory/memory.stat": "shmem 1\ntotal_rss 4\ntotal_shmem 1",
         },
     ],
 )
@@ -25,3 +31,13 @@ def test_limits_follow_the_control_group(tmp_path, monkeypatch, files):
     assert (machine.usable_cpus(), machine.free_memory()) == (1, 1_999_999_995)
     with pytest.raises(UsageError, match="enough for 3"):
         machine.require_memory(8)
+
+
+def test_what_a_pane_cannot_inherit_is_named(monkeypatch):
+    monkeypatch.setattr(inheritance, "_wanted", [])
+    with monkeypatch.context() as caller:
+        caller.setattr(machine, "memory_limit", lambda: 12345)
+        monkeypatch.setenv(inheritance.VARIABLE, inheritance.bequest())
+    inheritance.adopt()
+    [loss] = inheritance.losses()
+    assert "control group" in loss and "-m nohup" in loss

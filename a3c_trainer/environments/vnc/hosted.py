@@ -28,8 +28,8 @@ class Hosted:
                 f"ones, up to {len(OTHER_KEYS)}"
             )
         self._first_action, self._count = int(actions.start), int(actions.n)
-        self._channel_axis = spaces.channel_axis(seen) if seen.dtype == np.uint8 else None
-        if self._channel_axis is None:
+        self._axes = spaces.picture_axes(seen, stacks=False) if seen.dtype == np.uint8 else ()
+        if not self._axes:
             if "rgb_array" not in self.env.metadata.get("render_modes", []):
                 raise UsageError(f"{env_id} has no pixels: it neither observes nor renders any")
             self.env.close()
@@ -55,6 +55,5 @@ class Hosted:
         return float(reward), bool(terminated), bool(truncated)
 
     def _picture_of(self, observation: Any) -> Pixels:
-        drawn = ids.render(self.env) if self._channel_axis is None else observation
-        pixels = np.asarray(drawn, np.uint8)
-        return spaces.as_rgb(np.moveaxis(pixels, 0, 2) if self._channel_axis == 0 else pixels)
+        drawn = np.transpose(observation, self._axes) if self._axes else ids.render(self.env)
+        return spaces.as_rgb(np.asarray(drawn, np.uint8))

@@ -1,0 +1,184 @@
+"""Whether the run is learning, and if it is not, the likely cause and a remedy.
+
+Each diagnosis is made afresh from recent pushes, so it clears when its cause does.
+docs/not-learning.md gives the thresholds.
+"""
+
+import time
+from collections.abc import Iterator
+
+import numpy as np
+
+from a3c_trainer.ps.messages import SATURATION
+from a3c_trainer.ps.progress import Progress
+from a3c_trainer.ps.store import Store
+from a3c_trainer.rl.normaliser import Doubles
+from a3c_trainer.settings.groups import Settings
+
+SHOWN = {"entropy": "model/entropy", "explained_variance": "diagnostics/explained_variance"}
+SMOOTHING = 0.25
+COLLAPSED = 0.95  # Of the policy's decisions are saturated.
+BLOWN_UP = 1.0  # The median weight. It starts below 0.1.
+LATE_PUSHES, LATE_SECONDS = 3, 120.0  # So many in a row, the last of them so recent.
+SAME_REWARD_STEPS = 50_000
+IDLE_STEPS = 100_000  # With no update.
+Diagnosis = tuple[str, str]  # A few words for a progress line, and the whole explanation.
+
+
+class Drought:
+    """The steps since something last happened."""
+
+    def __init__(self, step: int) -> None:
+        self._step, self._longest = step, 0
+
+    def end(self, step: int) -> None:
+        self._step, self._longest = step, max(self._longest, step - self._step)
+
+    def length(self, step: int, patience: int) -> int:
+        """0 while it is short, or while it is usual for this run."""
+        length = step - self._step
+        return length if length >= max(patience, 20 * self._longest) else 0
+
+
+class Health:
+    def __init__(self, settings: Settings, progress: Progress, store: Store | None) -> None:
+        self._settings, self._progress = settings, progress
+        self._recent: dict[str, float] = {}
+        self._late: dict[str, tuple[int, int, float]] = {}  # Pushes in a row, staleness, and when.
+        self._updated_at: int | None = None  # The step of this server's last update.
+        self._first_step = step = progress.steps
+        # A resumed run's droughts go on, if they have lasted from its start.
+        rewards = store.rewards if store else None
+        self._reward = Drought(step * bool(rewards and (rewards.mean[0] or rewards.variance[0])))
+        self._surprise = Drought(step * bool(rewards and rewards.variance.any()))
+        self._change = Drought(step * bool(store and store.normaliser.variance.any()))
+        self._episode = Drought(step * bool(progress.episodes))
+
+    def shown(self) -> dict[str, float | None]:
+        return {name: self._recent.get(tag) for name, tag in SHOWN.items()}
+
+    def take_steps(self, observed: Doubles, rewarded: Doubles, store: Store) -> None:
+        """The moments of new steps, before the store has them."""
+        step = self._progress.steps
+        if rewarded[:, 0].any():
+            self._reward.end(step)
+        if store.rewards.count and _differ(rewarded, store.rewards.mean):
+            self._surprise.end(step)
+        if store.normaliser.count and _differ(observed, store.normaliser.mean):
+            self._change.end(step)
+
+    def take_episodes(self) -> None:
+        self._episode.end(self._progress.steps)
+
+    def take_scalars(self, scalars: dict[str, float]) -> None:
+        for tag in scalars.keys() & {SATURATION, *SHOWN.values()}:
+            before = self._recent.get(tag, scalars[tag])
+            self._recent[tag] = before + SMOOTHING * (scalars[tag] - before)
+
+    def take_gradient(self, worker: str, staleness: int, is_dropped: bool) -> None:
+        in_a_row, *_ = self._late.pop(worker, [0])
+        if is_dropped:
+            self._late[worker] = int(in_a_row) + 1, staleness, time.monotonic()
+        else:
+            self._updated_at = self._progress.steps
+
+    def diagnose(self, store: Store | None) -> dict[str, str]:
+        found = [*self._of_run(), *self._of_episodes()]
+        if store and not self._progress.has_improved():
+            found += self._of_environment(store)
+        return dict([*found, *(self._of_policy(store) if store else [])])
+
+    def _of_run(self) -> Iterator[Diagnosis]:
+        progress, limit = self._progress, self._settings.optimiser.max_staleness
+        idle = progress.steps - (self._updated_at or self._first_step)
+        if progress.limit_met and self._updated_at is None and not idle:
+            yield (
+                "time ran out before training began (raise --max-seconds)",
+                "the launch ended before its first step. --max-seconds counts start-up too, which "
+                "can take a minute with many workers: raise it",
+            )
+        elif idle > IDLE_STEPS or (progress.limit_met and self._updated_at is None):
+            yield (
+                "steps, but no updates (see --replay-start)",
+                f"the last {idle:,} steps led to no update. The algorithm may be waiting for more "
+                "of them: train for longer, or lower --replay-start if it has one",
+            )
+        recently = time.monotonic() - LATE_SECONDS
+        late = {
+            w: by for w, (n, by, at) in self._late.items() if n >= LATE_PUSHES and at > recently
+        }
+        if late:
+            name, more = min(late), f" and {len(late) - 1} more" * (len(late) > 1)
+            yield (
+                "a slow worker's gradients are dropped (see --max-staleness)",
+                f"{name}{more}: every gradient is dropped, since it arrives {late[name]:,} updates "
+                f"late and --max-staleness is {limit:,}. That worker is far slower than the rest: "
+                "give it a faster or less busy CPU, or raise --max-staleness",
+            )
+
+    def _of_episodes(self) -> Iterator[Diagnosis]:
+        settings, progress = self._settings, self._progress
+        has_target = settings.limits.target_score is not None
+        patience = self._in_all_envs(1_000 if has_target else 10_000)
+        steps = self._episode.length(progress.steps, patience) * (not settings.env.has_time_limit)
+        if has_target and progress.limit_met and not progress.episodes:
+            steps = progress.steps
+        if steps:
+            yield (
+                "no episode ends (give the environment a time limit)",
+                f"no episode has ended in {steps:,} steps, so there is no new score"
+                f"{' to meet --target-score' * has_target}. If the task has no end of its own, "
+                """give it a time limit: --env-kwargs '{"max_episode_steps": 1000}'""",
+            )
+
+    def _of_environment(self, store: Store) -> Iterator[Diagnosis]:
+        step, patience = self._progress.steps, max(5_000, self._in_all_envs(250))
+        if self._progress.limit_met:  # There will be no later chance to say it.
+            patience = max(1_000, self._in_all_envs(100))
+        if steps := self._reward.length(step, patience):
+            yield (
+                "every reward is 0 (check step(), or shape the reward)",
+                f"every reward in the last {steps:,} steps was 0, so there is nothing to learn "
+                "from. Check what the environment's step() returns. If rewards are only rare, add "
+                "one for getting closer, or start with an easier task",
+            )
+        elif steps := self._surprise.length(step, max(patience, SAME_REWARD_STEPS)):
+            yield (
+                "every reward is the same (shape the reward)",
+                f"every reward in the last {steps:,} steps was {store.rewards.mean[0]:.3g}, and no "
+                "episode terminated, so no action looks better than another. Add a reward for "
+                "getting closer, or start with an easier task",
+            )
+        if steps := self._change.length(step, patience):
+            yield (
+                "the observations never change (check step() and --crop)",
+                f"the observation has not changed in {steps:,} steps, so the agent is blind. Check "
+                "what the environment's step() returns, and that --crop keeps what matters",
+            )
+
+    def _of_policy(self, store: Store) -> Iterator[Diagnosis]:
+        rate, has_improved = self._settings.optimiser.learning_rate, self._progress.has_improved()
+        typical = float(np.median(np.abs(store.weights[:: 1 + store.weights.size // 1000])))
+        if self._recent.get(SATURATION, 0) > COLLAPSED and (typical > BLOWN_UP or not has_improved):
+            yield (
+                "the policy's entropy has collapsed (lower --learning-rate)",
+                "the policy's entropy has collapsed: it no longer explores, so it cannot improve. "
+                f"Start a new run with a --learning-rate below {rate:g}, or with a higher "
+                "--entropy-weight",
+            )
+        elif typical > BLOWN_UP and not has_improved:
+            yield (
+                "the weights have blown up (lower --learning-rate)",
+                f"the weights have blown up, to a typical size of {typical:.3g}, and the score has "
+                f"not improved. Start a new run with a --learning-rate below {rate:g}",
+            )
+
+    def _in_all_envs(self, steps: int) -> int:
+        run = self._settings.run
+        return steps * run.num_envs * run.num_workers
+
+
+def _differ(moments: Doubles, usual: Doubles) -> bool:
+    """Whether any of the values behind `moments` is not `usual`, by more than rounding."""
+    mean, variance = moments
+    return bool((variance + (mean - usual) ** 2 > (1e-7 * usual) ** 2).any())
