@@ -61,6 +61,9 @@ class Algorithm:
         """Each is a count of linear outputs, or a Keras layer. There must be a "policy"."""
         return {"policy": self.distribution.size, "value": 1}
 
+    def before_rollout(self, params: Params) -> None:
+        """In a worker: the place to change how it acts as training goes on."""
+
     def annotate(self, trajectory: Trajectory, params: Params) -> Trajectory:
         """With a learner: what a worker adds to a trajectory's extras, before it sends it."""
         return trajectory

@@ -105,6 +105,7 @@ class Runner(threading.Thread):
     def roll_out(self) -> Rollout:
         envs, optimiser = self._envs, self._optimiser
         version, first_state = optimiser.params.version, self._state
+        self._algorithm.before_rollout(optimiser.params)
         seen: list[Arrays] = []
         done: list[Arrays] = []
         policies = []

@@ -9,9 +9,11 @@ import tomllib
 from typing import Any, NamedTuple
 
 from a3c_trainer.algorithms import registry
+from a3c_trainer.algorithms.base import Algorithm
 from a3c_trainer.errors import UsageError, suggest
 from a3c_trainer.logdir import formats, passwords
 from a3c_trainer.logdir.rundir import DEFAULT_LOG_DIR, RunDir
+from a3c_trainer.settings import defaults
 from a3c_trainer.settings.fields import flag_of, plain_value
 from a3c_trainer.settings.groups import FIELDS, GROUPS, OF_ONE_LAUNCH
 from a3c_trainer.settings.parser import Parser
@@ -30,11 +32,13 @@ class Command(NamedTuple):
 
 def parse(arguments: list[str]) -> Command:
     read = functools.cache(read_file)  # The file may be a pipe.
-    parser = _parser(is_whole=False)
+    parser = _parser(is_whole=False, shown={})
     typed, own_flags = parser.parse_known_args(arguments)
     algo = algo_of({**(read(typed.config) if typed.config else {}), **vars(typed)})
     if algo in registry.BUILT_IN or {"-h", "--help"} & {*own_flags}:
-        parser = _with_algorithm(_parser(is_whole=True), algo, machine.import_paths_here())
+        paths = machine.import_paths_here()
+        shown = _defaults_for_atari(_load(algo, paths))
+        parser = _with_algorithm(_parser(is_whole=True, shown=shown), algo, paths)
         typed, own_flags = parser.parse_args(arguments), []
 
     flags, filed = vars(typed), {}
@@ -83,7 +87,7 @@ def spelt_out(keywords: dict[str, Any], algo: str) -> list[str]:
     return words
 
 
-def _parser(is_whole: bool) -> Parser:
+def _parser(is_whole: bool, shown: dict[str, Any]) -> Parser:
     """Until it has the algorithm's flags too, it must not take one for an abbreviation."""
     parser = Parser(
         prog="a3c train",
@@ -100,17 +104,26 @@ def _parser(is_whole: bool) -> Parser:
     add("--config", metavar="FILE", help="settings as TOML, or a run's config.json; flags win")
     add("--import-path", action="append", help=argparse.SUPPRESS)  # For `fit`.
     for group in GROUPS:
-        parser.add_settings(group)
+        parser.add_settings(group, shown=shown)
     return parser
 
 
 def _with_algorithm(parser: Parser, algo: str, import_paths: list[str]) -> Parser:
     """Its own flags, and then the others of ours: every run accepts those."""
+    for name in dict.fromkeys([algo, *registry.BUILT_IN]):
+        found = _load(name, import_paths)
+        parser.add_settings(found.Settings, f"With --algo {name}", _defaults_for_atari(found))
+    return parser
+
+
+def _load(algo: str, import_paths: list[str]) -> type[Algorithm]:
     if algo not in registry.BUILT_IN:
         tensorflow_setup.load(quietly=True)  # Before the user's module imports it.
-    for name in dict.fromkeys([algo, *registry.BUILT_IN]):
-        parser.add_settings(registry.load(name, import_paths).Settings, f"With --algo {name}")
-    return parser
+    return registry.load(algo, import_paths)
+
+
+def _defaults_for_atari(algorithm: type[Algorithm]) -> dict[str, Any]:
+    return defaults.chosen(algorithm.defaults, ["any", "atari"])
 
 
 def read_file(path: str) -> dict[str, Any]:

@@ -79,6 +79,7 @@ def prepare(
         seconds_before=resumed.seconds,
         working_dir=os.getcwd(),
         inode=run.path.stat().st_ino,
+        steps_before=resumed.steps,
     )
     try:
         run.write_settings(settings)

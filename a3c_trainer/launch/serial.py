@@ -39,8 +39,10 @@ def train(run: RunDir, lock: int) -> None:
     try:
         tensorflow_setup.load(quietly=True)
         Serial(run, launch, desk).train()
-    finally:
-        desk.close(sys.exception())
+    except BaseException as error:
+        desk.close(error)
+        raise
+    desk.close(None)
 
 
 class Serial:
@@ -50,6 +52,7 @@ class Serial:
         self._timeout = self._settings.run.hang_timeout
         self._watchdog = Watchdog(self._timeout + START_SECONDS, self._give_up)
         self._close_envs: Callable[[], None] = lambda: None
+        self._failure: BaseException | None = None  # The worker's.
 
     def train(self) -> None:
         with contextlib.closing(Heartbeat.create()) as unwatched, ThreadPoolExecutor(1) as thread:
@@ -63,8 +66,12 @@ class Serial:
                 except _Ended:
                     pass
                 except Stuck as stuck:
-                    if error := self._error_for(stuck):
-                        raise error from stuck
+                    self._failure = self._error_for(stuck)
+                    if self._failure:
+                        raise self._failure from stuck
+                except BaseException as error:
+                    self._failure = error
+                    raise
 
     def _work(self, closing: contextlib.ExitStack) -> NoReturn:
         settings, launch = self._settings, self._launch
@@ -94,7 +101,11 @@ class Serial:
         self._desk.tell(kind, **fields)
         if self._desk.status.state == "running":
             self._watchdog.patience = self._timeout
-        if not tensorflow_setup.is_guest and "pydevd" not in sys.modules:
+        if tensorflow_setup.is_guest:
+            return
+        if self._watchdog.is_in_debugger():
+            faulthandler.cancel_dump_traceback_later()
+        else:
             # A hang that holds the GIL stops the watchdog too. This timer does not need the GIL.
             # It cannot tell a hang from Ctrl-Z, so it ends the process only past --max-seconds.
             limit = self._settings.limits.max_seconds
@@ -127,7 +138,7 @@ class Serial:
 
     def _give_up(self, stuck: Stuck) -> None:
         """The calling thread cannot be interrupted, so the run ends without it."""
-        error = self._error_for(stuck)
+        error = self._failure or self._error_for(stuck)
         self._desk.stopping.set()
         failure = self._serving.exception() or error
         self._desk.close(failure)

@@ -30,6 +30,7 @@ class Launch(msgspec.Struct, frozen=True):
     working_dir: str
     inode: int  # Of the log directory, so that a copy of it is not taken for the live run.
     gate: str | None = None  # On a machine that has joined: the HOST:PORT of the run.
+    steps_before: int = 0  # Taken in earlier launches.
 
     @property
     def supervisor_socket(self) -> str:

@@ -35,10 +35,16 @@ class Compiled:
         return results if is_flat else tf.nest.pack_sequence_as(self._outputs, results)
 
     def _trace(self, arguments: Any) -> None:
+        for value in tf.nest.flatten(arguments):
+            if np.asarray(value).dtype.kind in "OSU":
+                raise UsageError(f"`step` takes only arrays and numbers, not {value!r:.80}")
         specs = tf.nest.map_structure(lambda x: tf.type_spec_from_value(_as_array(x)), arguments)
         traced = tf.function(self._function, autograph=False).get_concrete_function(*specs)
         if any(tensor.dtype == tf.resource for tensor in traced.captured_inputs):
-            raise UsageError("the model uses a variable that none of its Keras layers holds")
+            raise UsageError(
+                "the model uses a variable that none of its Keras layers holds. In a loss, call a "
+                "head through self.network.head(params, name, x), and not directly"
+            )
         self._constants = [tensor.numpy() for tensor in traced.captured_inputs]
         self._run, self._outputs = _callable_of(traced), traced.structured_outputs
         self._flatten = tf.nest.flatten

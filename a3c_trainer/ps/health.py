@@ -53,18 +53,21 @@ class Health:
         self._surprise = Drought(step * bool(rewards and rewards.variance.any()))
         self._change = Drought(step * bool(store and store.normaliser.variance.any()))
         self._episode = Drought(step * bool(progress.episodes))
+        self._last: dict[str, tuple[Doubles, Doubles]] = {}  # Of each worker: two means.
 
     def shown(self) -> dict[str, float | None]:
         return {name: self._recent.get(tag) for name, tag in SHOWN.items()}
 
-    def take_steps(self, observed: Doubles, rewarded: Doubles, store: Store) -> None:
-        """The moments of new steps, before the store has them."""
+    def take_steps(self, worker: str, observed: Doubles, rewarded: Doubles) -> None:
+        """The moments of new steps."""
         step = self._progress.steps
+        observation, outcome = self._last.get(worker, (observed[0], rewarded[0]))
+        self._last[worker] = observed[0].copy(), rewarded[0].copy()
         if rewarded[:, 0].any():
             self._reward.end(step)
-        if store.rewards.count and _differ(rewarded, store.rewards.mean):
+        if _differ(rewarded, outcome):
             self._surprise.end(step)
-        if store.normaliser.count and _differ(observed, store.normaliser.mean):
+        if _differ(observed, observation):
             self._change.end(step)
 
     def take_episodes(self) -> None:
@@ -85,19 +88,20 @@ class Health:
     def diagnose(self, store: Store | None) -> dict[str, str]:
         found = [*self._of_run(), *self._of_episodes()]
         if store and not self._progress.has_improved():
-            found += self._of_environment(store)
+            found += self._of_environment()
         return dict([*found, *(self._of_policy(store) if store else [])])
 
     def _of_run(self) -> Iterator[Diagnosis]:
         progress, limit = self._progress, self._settings.optimiser.max_staleness
         idle = progress.steps - (self._updated_at or self._first_step)
-        if progress.limit_met and self._updated_at is None and not idle:
+        ended_early = progress.limit_met and not (self._updated_at or progress.follows_a_server)
+        if ended_early and not idle:
             yield (
                 "time ran out before training began (raise --max-seconds)",
                 "the launch ended before its first step. --max-seconds counts start-up too, which "
                 "can take a minute with many workers: raise it",
             )
-        elif idle > IDLE_STEPS or (progress.limit_met and self._updated_at is None):
+        elif idle > IDLE_STEPS or ended_early:
             yield (
                 "steps, but no updates (see --replay-start)",
                 f"the last {idle:,} steps led to no update. The algorithm may be waiting for more "
@@ -123,7 +127,13 @@ class Health:
         steps = self._episode.length(progress.steps, patience) * (not settings.env.has_time_limit)
         if has_target and progress.limit_met and not progress.episodes:
             steps = progress.steps
-        if steps:
+        if steps and settings.env.has_time_limit:
+            yield (
+                "it ended before its first episode did (train for longer)",
+                f"the run ended after {steps:,} steps, before its first episode did, so it has no "
+                "score to meet --target-score. Raise --max-steps or --max-seconds",
+            )
+        elif steps:
             yield (
                 "no episode ends (give the environment a time limit)",
                 f"no episode has ended in {steps:,} steps, so there is no new score"
@@ -131,7 +141,7 @@ class Health:
                 """give it a time limit: --env-kwargs '{"max_episode_steps": 1000}'""",
             )
 
-    def _of_environment(self, store: Store) -> Iterator[Diagnosis]:
+    def _of_environment(self) -> Iterator[Diagnosis]:
         step, patience = self._progress.steps, max(5_000, self._in_all_envs(250))
         if self._progress.limit_met:  # There will be no later chance to say it.
             patience = max(1_000, self._in_all_envs(100))
@@ -143,9 +153,10 @@ class Health:
                 "one for getting closer, or start with an easier task",
             )
         elif steps := self._surprise.length(step, max(patience, SAME_REWARD_STEPS)):
+            reward = next((outcome[0] for _, outcome in self._last.values()), 0)
             yield (
                 "every reward is the same (shape the reward)",
-                f"every reward in the last {steps:,} steps was {store.rewards.mean[0]:.3g}, and no "
+                f"every reward in the last {steps:,} steps was {reward:.3g}, and no "
                 "episode terminated, so no action looks better than another. Add a reward for "
                 "getting closer, or start with an easier task",
             )

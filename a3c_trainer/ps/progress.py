@@ -26,6 +26,7 @@ class Progress:
         self._first_scores = metrics.first_returns(SCORE_EPISODES)
         self._history = collections.deque[tuple[float, int]]()  # Of time and steps.
         self._logged_steps = self.steps
+        self.follows_a_server = self.steps > launch.steps_before  # Of this launch, which died.
         self.limit_met = limits.met(self.steps, self._scores)
         self._ended_at: float | None = None
 

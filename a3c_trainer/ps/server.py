@@ -208,7 +208,7 @@ class Server:
         peer.serial = push.serial  # All of it has been checked, so all of it will be used.
 
         if observed is not None and rewarded is not None and push.steps:
-            self._health.take_steps(observed, rewarded, store)
+            self._health.take_steps(name, observed, rewarded)
             store.normaliser.add(observed, push.steps)
             store.rewards.add(rewarded, push.steps)
         self._count(push, store)

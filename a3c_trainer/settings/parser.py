@@ -4,7 +4,7 @@ import argparse
 import contextlib
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NoReturn
 
@@ -24,12 +24,18 @@ class Parser(argparse.ArgumentParser):
             message += suggest(unknown[1], self._option_string_actions)
         raise UsageError(f"{message} (see --help)")
 
-    def add_settings(self, group: type[Group], title: str = "") -> None:
-        """Only the flags that are typed get a value, since a resume must know which they are."""
+    def add_settings(
+        self, group: type[Group], title: str = "", shown: Mapping[str, Any] = {}
+    ) -> None:
+        """Only the flags that are typed get a value, since a resume must know which they are.
+
+        `shown` has the defaults that differ from the group's own, for the help.
+        """
         section = self.add_argument_group(title or str(group.__doc__).rstrip("."))
         for name, field in fields_of(group).items():
             if field.has_flag and flag_of(name) not in self._option_string_actions:
-                default = _DERIVED.get(name, "none" if field.default is None else field.default)
+                default = {name: field.default, **_DERIVED, **shown}[name]
+                default = "none" if default is None else default
                 section.add_argument(
                     *filter(None, [field.about.get("alias"), flag_of(name)]),
                     default=argparse.SUPPRESS,

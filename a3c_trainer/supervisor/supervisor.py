@@ -41,7 +41,7 @@ class Supervisor:
 
     def run(self) -> Status:
         processes.handle_endings(lambda signum, _: self._signals.append(signum))
-        for loss in inheritance.losses():
+        for loss in inheritance.losses:
             self._journal.warn(loss)
         self._set_members()
         try:

@@ -14,7 +14,7 @@ from a3c_trainer.system import machine
 
 VARIABLE = "A3C_INHERITANCE"
 _LIMITS = ("AS", "CPU", "DATA", "FSIZE", "NOFILE", "NPROC")
-_wanted: list["Inheritance"] = []
+losses: list[str] = []  # A sentence for each thing that `adopt` could not take.
 
 
 class Inheritance(msgspec.Struct):
@@ -41,7 +41,7 @@ def bequest() -> str:
 def adopt() -> None:
     """Take what can be taken. Call this before any thread starts, since each has its own CPUs."""
     if text := os.environ.pop(VARIABLE, ""):
-        _wanted.append(wanted := msgspec.json.decode(text, type=Inheritance))
+        wanted = msgspec.json.decode(text, type=Inheritance)
         with contextlib.suppress(OSError, AttributeError):
             os.sched_setaffinity(0, wanted.affinity)
         with contextlib.suppress(OSError):
@@ -51,10 +51,10 @@ def adopt() -> None:
                 resource.setrlimit(
                     number := _number_of(name), (soft, resource.getrlimit(number)[1])
                 )
+        losses.extend(_differences(wanted))
 
 
-def losses() -> list[str]:
-    """A sentence for each thing that `adopt` could not take."""
+def _differences(wanted: Inheritance) -> list[str]:
     names = {
         "affinity": "CPUs",
         "nice": "nice value",
@@ -65,7 +65,6 @@ def losses() -> list[str]:
     return [
         f"the run has the {words} of tmux's server, and not of the command that launched it. "
         "With `-m nohup` it keeps the command's"
-        for wanted in _wanted
         for name, words in names.items()
         if getattr(wanted, name) != getattr(ours, name)
     ]

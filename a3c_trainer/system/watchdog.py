@@ -18,7 +18,7 @@ class Stuck(BaseException):
 
 
 class Watchdog:
-    """Raises Stuck in the thread that entered it, after `patience` seconds with no `tick`.
+    """Raises Stuck in the thread that made it, after `patience` seconds with no `tick`.
 
     That takes a signal, so it reaches only the main thread, and not every C function. If it has no
     effect, `give_up` is called on another thread.
@@ -28,12 +28,16 @@ class Watchdog:
         self.patience, self._give_up = patience, give_up
         self._stuck: Stuck | None = None
         self._ticked_at, self._has_left = time.monotonic(), threading.Event()
+        self._watched = threading.get_ident()
 
     def tick(self) -> None:
         self._ticked_at, self._stuck = time.monotonic(), None
 
+    def is_in_debugger(self) -> bool:
+        frames = traceback.walk_stack(sys._current_frames()[self._watched])
+        return "pydevd" in sys.modules or any("/bdb.py" in f.f_code.co_filename for f, _ in frames)
+
     def __enter__(self) -> Self:
-        self._watched = threading.get_ident()
         self._is_main = threading.current_thread() is threading.main_thread()
         if self._is_main:
             self._handler = signal.signal(signal.SIGUSR2, self._interrupt)
@@ -59,10 +63,10 @@ class Watchdog:
                 self.tick()
             if (silence := looked_at - self._ticked_at) <= self.patience:
                 continue
-            stack = traceback.extract_stack(sys._current_frames()[self._watched])
-            if "pydevd" in sys.modules or any(f.filename.endswith("/bdb.py") for f in stack):
-                self.tick()  # It is in a debugger.
+            if self.is_in_debugger():
+                self.tick()
                 continue
+            stack = traceback.extract_stack(sys._current_frames()[self._watched])
             place = f"in {stack[-1].name}(), at {stack[-1].filename}:{stack[-1].lineno}"
             self._stuck = stuck = Stuck(f"no progress for {silence:.0f} s, {place}")
             if self._is_main:

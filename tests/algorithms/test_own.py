@@ -5,12 +5,14 @@ import shutil
 import sys
 from typing import Annotated
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 
 import a3c_trainer
 from a3c_trainer import Algorithm, UsageError, setting
+from a3c_trainer.launch import flags
 from a3c_trainer.logdir import checkpoint
 from a3c_trainer.logdir.rundir import RunDir
 from tests.support.harness import ROOT, scalars_in
@@ -25,8 +27,8 @@ def test_the_examples_are_short():
 
 def test_reinforce_trains_in_tmux_with_its_own_flag_then_resumes_and_plays_from_elsewhere(run):
     shutil.copy(EXAMPLES / "own_algorithm.py", run.home)
-    flags = ["-e", "CartPole-v1", "--algo", "own_algorithm:Reinforce", "--batch-size", 200]
-    done = run.train_py("-l", run.dir, *flags, "-w", 1, "--no-tensorboard", "--target-score", 80)
+    words = ["-e", "CartPole-v1", "--algo", "own_algorithm:Reinforce", "--batch-size", 200]
+    done = run.train_py("-l", run.dir, *words, "-w", 1, "--no-tensorboard", "--target-score", 80)
     assert done.returncode == 0, done.stderr
     run.wait_for_state("w-0", "finished")
     run.stop()
@@ -110,6 +112,20 @@ class Bare(Algorithm):
         return tf.reduce_mean(params.flat)
 
 
+class Wordy(Wide):
+    def learn(self, trajectory, optimiser):
+        optimiser.step(trajectory, "critic")
+
+
+class Direct(Wide):
+    def heads(self):
+        self.critic = keras.layers.Dense(1)
+        return {"policy": 2, "critic": self.critic}
+
+    def loss(self, params, batch):
+        return tf.reduce_mean(self.critic(self.network(params, batch.observations).features)), {}
+
+
 @pytest.mark.parametrize(
     ("name", "options", "words"),
     [
@@ -120,6 +136,8 @@ class Bare(Algorithm):
         ("Mistyped", {}, "did you mean vector"),
         ("Detached", {}, "does not depend on `params`"),
         ("Bare", {}, "one number and a dict"),
+        ("Wordy", {}, "only arrays and numbers, not 'critic'"),
+        ("Direct", {}, "through self.network.head"),
     ],
 )
 def test_a_mistake_is_named(tmp_path, name, options, words):
@@ -127,6 +145,19 @@ def test_a_mistake_is_named(tmp_path, name, options, words):
         a3c_trainer.fit(
             "CartPole-v1", tmp_path, algo=f"{__name__}:{name}", mode="serial", **options
         )
+
+
+def test_a_worker_is_told_of_the_parameters_before_each_rollout(tmp_path, monkeypatch):
+    versions = []
+    monkeypatch.setattr(Wide, "before_rollout", lambda _, params: versions.append(params.version))
+    a3c_trainer.fit("CartPole-v1", tmp_path, algo=f"{__name__}:Wide", mode="serial", max_steps=2500)
+    assert versions[:5] == [0, 0, 1, 2, 3]
+
+
+def test_help_shows_the_algorithms_own_defaults(capsys):
+    with pytest.raises(SystemExit):
+        flags.parse(["--algo", "apex", "--help"])
+    assert "before it decays (default: 0.0005)" in " ".join(capsys.readouterr().out.split())
 
 
 def test_a_fixed_setting_cannot_change(tmp_path):

@@ -76,6 +76,28 @@ def test_a_run_that_cannot_be_interrupted_is_saved_and_ended_without_its_thread(
     assert checkpoint.load_named(RunDir(run.dir), "latest").state["steps"] == run.status().steps
 
 
+def test_a_crash_stays_the_cause_when_close_then_cannot_be_interrupted(run, fit, monkeypatch):
+    release = threading.Event()
+    monkeypatch.setattr(faulty.Faulty, "close", lambda _: run.dir.exists() and release.wait())
+
+    def crash():
+        with pytest.raises(RuntimeError):
+            fit(lambda: run.order("w-0", "raise"))
+
+    (blocked := threading.Thread(target=crash, daemon=True)).start()
+    wait_for(lambda: (run.dir / "status.json").exists() and run.status().has_ended)
+    release.set()
+    blocked.join(PATIENCE)
+    assert run.status().state == "failed" and "the environment broke" in run.status().reason
+
+
+def test_an_error_that_the_caller_is_handling_is_not_the_runs(run, fit):
+    try:
+        raise KeyError("the caller's")
+    except KeyError:
+        assert fit(max_steps=20).state == "finished"
+
+
 def test_a_debugger_is_no_hang(tmp_path):
     looks = threading.Event()
     threading.Timer(1.5, looks.set).start()

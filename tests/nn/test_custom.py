@@ -33,6 +33,12 @@ class Counts(layers.Layer):
         return x
 
 
+class OnlyInfers(layers.Layer):
+    def call(self, x, training=False):
+        assert not training
+        return x
+
+
 def compiled(_):
     model = keras.Sequential([dense()])
     model.compile("sgd", "mse")
@@ -47,6 +53,7 @@ doubles = lambda x: dense(dtype="float64")(x)  # noqa: E731
 constrained = lambda x: dense(kernel_constraint="non_neg")(x)  # noqa: E731
 counts = lambda x: dense()(Counts()(x))  # noqa: E731
 dropout = lambda x: layers.Dropout(0.5, name="drop")(dense()(x))  # noqa: E731
+only_infers = lambda x: dense()(OnlyInfers()(x))  # noqa: E731
 spectral = lambda x: layers.SpectralNormalization(dense())(x)  # noqa: E731
 
 
@@ -92,7 +99,12 @@ def test_what_cannot_be_honoured_is_refused_at_launch_but_a_begun_run_goes_on(na
 
 @pytest.mark.parametrize(
     ("name", "words"),
-    [("dropout", "drop does only"), ("spectral", "only in"), ("compiled", "compile()")],
+    [
+        ("dropout", "drop does only"),
+        ("spectral", "only in"),
+        ("compiled", "compile()"),
+        ("only_infers", "only in"),
+    ],
 )
 def test_what_has_no_effect_is_noted(name, words):
     [note] = remarks_on(name)

@@ -58,10 +58,11 @@ def test_a_healthy_run_has_no_warning_and_logs_the_usual_diagnostics(tmp_path):
 class Fed:
     """The parts of a server, given steps by hand."""
 
-    def __init__(self, path, elapsed=0.0, **values):
+    def __init__(self, path, saved=None, **values):
         self.settings = settings = settings_of(**values)
         launch = Launch("", 0, "", 0.0, 0.0, ".", 0)
-        self.progress = Progress(settings.limits, launch, Metrics(RunDir(path)), {}, Mark())
+        metrics = Metrics(RunDir(path))
+        self.progress = Progress(settings.limits, launch, metrics, saved or {}, Mark())
         shapes = {"observation": [1]}
         self.store = Store(shapes, np.zeros(3, np.float32), settings.optimiser, settings.learning)
         self.health = Health(settings, self.progress, self.store)
@@ -70,9 +71,7 @@ class Fed:
         """A mean and a variance of each. Returns the short forms of the diagnoses."""
         observed, rewarded = np.float64(seen)[:, None], np.float64([reward, (0, 0)]).T
         self.progress.count("w-0", steps, [Episode(score, 1, 1) for score in scores])
-        self.health.take_steps(observed, rewarded, self.store)
-        self.store.normaliser.add(observed, steps)
-        self.store.rewards.add(rewarded, steps)
+        self.health.take_steps("w-0", observed, rewarded)
         if scores:
             self.health.take_episodes()
         self.health.take_gradient("w-0", 0, is_dropped=False)
@@ -93,6 +92,17 @@ def test_a_warning_waits_then_comes_then_clears(tmp_path, fault, brief):
     assert fed.feed(1000, **{"scores": [0], **fault}) == []
     assert fed.feed(60_000, **{"scores": [0], **fault}) == [brief]
     assert fed.feed(100, scores=[0]) == []
+    fed.feed(100, **{"scores": [0], **fault})  # It may also begin in mid-run.
+    assert fed.feed(1_300_000, **{"scores": [0], **fault}) == [brief]
+
+
+def test_a_run_too_short_for_one_episode_is_not_told_to_add_a_time_limit(tmp_path):
+    fed = Fed(tmp_path, target_score=9, max_steps=100)
+    assert fed.feed(100) == ["it ended before its first episode did"]
+
+
+def test_a_server_that_restarts_past_the_limit_does_not_say_that_nothing_was_trained(tmp_path):
+    assert not Fed(tmp_path, saved={"steps": 100}, max_steps=100).health.diagnose(None)
 
 
 def test_a_policy_may_be_certain_if_it_has_improved(tmp_path):

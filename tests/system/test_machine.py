@@ -34,10 +34,11 @@ def test_limits_follow_the_control_group(tmp_path, monkeypatch, files):
 
 
 def test_what_a_pane_cannot_inherit_is_named(monkeypatch):
-    monkeypatch.setattr(inheritance, "_wanted", [])
+    monkeypatch.setattr(inheritance, "losses", [])
     with monkeypatch.context() as caller:
         caller.setattr(machine, "memory_limit", lambda: 12345)
         monkeypatch.setenv(inheritance.VARIABLE, inheritance.bequest())
     inheritance.adopt()
-    [loss] = inheritance.losses()
+    monkeypatch.setattr(machine, "cpu_quota", lambda: 77)  # What it changes later is no loss.
+    [loss] = inheritance.losses
     assert "control group" in loss and "-m nohup" in loss
