@@ -26,6 +26,7 @@ from a3c_trainer.supervisor.link import Link
 from a3c_trainer.system import machine
 from a3c_trainer.system.heartbeat import Heartbeat
 
+DOMAIN = "a3c"  # Without one, ZeroMQ may skip the check of a key.
 MAX_THREADS = 8
 IDLE_SECONDS = 120.0  # Then a worker's pipe to the server is closed, until it speaks again.
 
@@ -40,11 +41,11 @@ class Gate:
         self._guest_key = JoinKey.read(run.join_key).guest_public
         self._doorman = ThreadAuthenticator(self._context)
         self._doorman.start()
-        self._doorman.configure_curve_callback("*", self)
+        self._doorman.configure_curve_callback(DOMAIN, self)
 
         self._outside: zmq.Socket[bytes] = self._context.socket(zmq.ROUTER)
         self._outside.setsockopt(zmq.CURVE_SERVER, 1)
-        self._outside.setsockopt(zmq.ZAP_DOMAIN, b"a3c")
+        self._outside.setsockopt(zmq.ZAP_DOMAIN, DOMAIN.encode())
         self._outside.setsockopt(zmq.CURVE_SECRETKEY, joinkey.run_secret(run))
         self._outside.setsockopt(zmq.MAXMSGSIZE, messages.MAX_FRAME_BYTES + 64)  # And its seal.
         self._outside.setsockopt(zmq.SNDHWM, 4)  # Replies to a frozen worker are dropped.

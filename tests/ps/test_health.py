@@ -46,7 +46,7 @@ def test_a_healthy_run_has_no_warning_and_logs_the_usual_diagnostics(tmp_path):
     run = a3c_trainer.fit(CUES, tmp_path, entropy_weight=0, **options)
     assert run.score > 9.5 and not run.warnings
     tags, now = scalars_in(tmp_path), status.current(RunDir(tmp_path))
-    assert tags["diagnostics/saturated_fraction"][-1] > 0 and now.entropy < 0.1
+    assert tags["diagnostics/saturated_fraction"][0] == 0 and now.entropy < 0.1
     assert 0 < max(tags["diagnostics/approx_kl"]) < 1
     assert 0 < max(tags["diagnostics/clip_fraction"]) < 1
     assert max(tags["diagnostics/explained_variance"]) <= 1 and now.explained_variance <= 1

@@ -142,7 +142,7 @@ def test_the_server_turns_away_bad_clients_and_plays_on(run):
     assert last_words(None) == (["v0.connection.close"], "the password is missing or wrong")
     right = {"authorization": "Basic b3BlbmFpOg==", "openai-observer": "true"}
     assert "not JSON" in last_words("{", **right)[1]
-    assert "'fps' is None" in last_words(message("v0.env.reset", {"env_id": "x"}), **right)[1]
+    assert "field `fps`" in last_words(message("v0.env.reset", {"env_id": "x"}), **right)[1]
     last_words("x" * (2**20 + 1), **right)
     socket.create_connection(("127.0.0.1", remote.rewarder_port)).close()
     with socket.create_connection(("127.0.0.1", remote.vnc_port), 60) as connection:
