@@ -99,7 +99,11 @@ def work(run: RunDir, launch: Launch, name: str, heartbeat: Heartbeat) -> None:
     signal.signal(signal.SIGTERM, close_and_die)
     print(f"{name} (pid {pid}) has {settings.run.num_envs} x {settings.env.env_id}")
     algorithm = registry.build(settings, envs, rng.spawn(1)[0], int(name.removeprefix("w-")))
-    loops.train(algorithm, envs, server, rng)
+    # A thread for acting pays if a CPU is spare, or if the worker waits on a network. Otherwise the
+    # two threads only wait for the GIL, and each wait makes a gradient later.
+    has_spare_cpu = machine.usable_cpus() >= 2 * settings.run.num_workers
+    waits = settings.env.is_remote or launch.gate or settings.run.has_learner
+    loops.train(algorithm, envs, server, rng, None if has_spare_cpu or waits else lambda: None)
 
 
 def learn(run: RunDir, launch: Launch, heartbeat: Heartbeat) -> None:

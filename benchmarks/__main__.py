@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Callable
 from functools import partial
 
-from benchmarks import faults, learning, network, peers, plot, profile, remote, server
+from benchmarks import cores, faults, learning, network, peers, plot, profile, remote, server
 
 BENCHMARKS: dict[str, Callable[[list[int]], None]] = {
     "pong": learning.pong,
@@ -38,6 +38,15 @@ for algo in ("impala", "apex"):
     BENCHMARKS[f"kills-{algo}"] = partial(faults.kills, algo)
     for task in ("cartpole", "lunarlander"):
         BENCHMARKS[f"{task}-{algo}"] = partial(learning.control, task, algo=algo)
+for n in (1, 2, 8, 16, 32):
+    BENCHMARKS[f"cores-{n}"] = partial(cores.measure, f"cores-{n}", n, learning.PONG)
+for n in (2, 16):
+    for task, flags in {
+        "lunarlander": learning.control_flags("lunarlander"),
+        "impala": [*learning.PONG, "--algo=impala"],
+        "apex": [*learning.PONG, "--algo=apex"],
+    }.items():
+        BENCHMARKS[f"cores-{n}-{task}"] = partial(cores.measure, f"cores-{n}-{task}", n, flags)
 GROUPS = {
     "compare": ["pong", "peers", "plot"],
     "workers": ["pong-1", "pong-4", "pong-8"],

@@ -51,12 +51,16 @@ def classic(seeds: list[int]) -> None:
     measure("classic", seeds, ["--preset", "classic", "-w", "2", "--max-steps", "400000"])
 
 
-def control(name: str, seeds: list[int], algo: str | None = None) -> None:
+def control_flags(name: str) -> list[str]:
     env_id, target, steps = CONTROL[name]
-    limits = [f"--target-score={target}", f"--max-steps={steps}"]
+    return ["-e", env_id, f"--target-score={target}", f"--max-steps={steps}"]
+
+
+def control(name: str, seeds: list[int], algo: str | None = None) -> None:
+    flags = [*control_flags(name), "-w", "2"]
     if algo:
-        name, limits = f"{name}-{algo}", [*limits, f"--algo={algo}"]
-    measure(name, seeds, ["-e", env_id, "-w", "2", *limits])
+        name, flags = f"{name}-{algo}", [*flags, f"--algo={algo}"]
+    measure(name, seeds, flags)
 
 
 def sticky_pong(seeds: list[int]) -> None:

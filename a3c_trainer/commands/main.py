@@ -24,6 +24,7 @@ COMMANDS = {
     "_probe": ("launch.probe", "answer", ""),
     "_supervise": ("launch.lifecycle", "supervise_detached", ""),
     "_keep": ("supervisor.keeper", "main", ""),
+    "_fork_server": ("launch.fork_server", "main", ""),
     "_helper": ("worker", "helper", ""),
     "_remote": ("commands.serve", "for_worker", ""),
     "_join_from_ray": ("commands.join", "from_ray", ""),

@@ -37,6 +37,10 @@ class Launch(msgspec.Struct, frozen=True):
         return f"{self.sockets}/supervisor"
 
     @property
+    def fork_server(self) -> str:
+        return f"{self.sockets}/forks"
+
+    @property
     def server_address(self) -> str:
         return f"tcp://{self.gate}" if self.gate else f"ipc://{self.sockets}/ps"
 

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from a3c_trainer.errors import RunError
 from a3c_trainer.logdir.joinkey import JoinKey
 from a3c_trainer.ps import messages
+from a3c_trainer.ps.mailbox import Mailbox
 from a3c_trainer.ps.messages import FOR_LEARNER, STATE, Reply, Request
 from a3c_trainer.rl.normaliser import Normaliser, moments_of
 from a3c_trainer.rl.trajectory import Arrays, Episode, Floats, Params, Rollout, prefixed, unprefixed
@@ -54,6 +55,9 @@ class Client:
             guest.key.unlock(self._socket)
             self._retry_seconds = NETWORK_RETRY_SECONDS
         self._socket.connect(address)
+        self._is_local = guest is None
+        self._mailbox: Mailbox | None = None
+        self._has_mailed = False  # And the server may not have read it yet.
         self._unsent = GradientAccumulator()
         self._pace = self._pushed_at = 0.0  # The server says how far apart pushes must be.
         self._serial = 0
@@ -89,14 +93,18 @@ class Client:
         """The current global parameters. It waits for as long as the server is away."""
         if self._params and self.is_summing:  # A sum must be all of the same parameters.
             return self._params
-        reply, arrays = self._request(messages.Pull(self._params.version if self._params else 0))
+        version = self._params.version if self._params else 0
+        reply, arrays = self._request(messages.Pull(version, has_mailbox=bool(self._mailbox)))
         while reply.kind == "unknown":  # A new server: it checks that our model is its own.
             reply, arrays = self._request(*self._offer)
+            self._take_mailbox(reply.mailbox)
             self.state.clear()
             self.state |= unprefixed(STATE, arrays) | self._unsent_state
         if reply.kind == "refused":
             raise RunError(f"the parameter server refused this worker: {reply.reason}")
         if reply.kind == "params":
+            if reply.in_mailbox and self._mailbox:
+                arrays["params/flat"] = self._mailbox.weights
             self._sender["epoch"], self._params = reply.epoch, _params_in(reply, arrays)
         self.has_contributed |= reply.contributed
         self._pace = reply.pace
@@ -141,6 +149,10 @@ class Client:
             scalars={t: float(x) for t, x in scalars.items() if abs(x) <= messages.MAX_NUMBER},
             warnings=[ascii(self._warnings.pop(0))[1:-1] for _ in range(len(self._warnings))],
         )
+        push.gradients = max(1, unsent.gradients)
+        if unsent.gradients and self._mailbox and not self._has_mailed:
+            self._mailbox.gradient[:] = arrays.pop("gradient")
+            push.in_mailbox = self._has_mailed = True
         self._serial += 1
         self._send(push, arrays)
 
@@ -166,6 +178,14 @@ class Client:
 
     def close(self) -> None:
         self._socket.close()
+        self._take_mailbox("")
+
+    def _take_mailbox(self, path: str) -> None:
+        if self._mailbox:
+            self._mailbox.close()
+        self._mailbox = None
+        if path and self._is_local:
+            self._mailbox = Mailbox.open(path, self._sender["token"], self._offer[1]["flat"].size)
 
     def _occasional_image(self, observation: Any) -> Arrays:
         is_image = observation.dtype == np.uint8 and observation.ndim == 3
@@ -184,6 +204,7 @@ class Client:
             while self._socket.poll(int(self._retry_seconds * 1000)):
                 header, contents = messages.decode(self._socket.recv_multipart(copy=False))
                 if header["serial"] == self._serial:  # Else it answers a repeat of an old request.
+                    self._has_mailed = False
                     return messages.read(header, Reply), contents
 
     def _send(self, request: Request, arrays: Arrays | None) -> None:
@@ -193,7 +214,16 @@ class Client:
 
 
 def _params_in(reply: Reply, arrays: Arrays) -> Params:
-    return Params(**unprefixed("params/", arrays), version=reply.version)
+    copies = {name: _aligned(array) for name, array in unprefixed("params/", arrays).items()}
+    return Params(**copies, version=reply.version)
+
+
+def _aligned(array: Floats) -> Floats:
+    """A copy. TensorFlow would copy it at every call if it did not start on a cache line."""
+    spare = np.empty(array.size + 16, np.float32)
+    copy = spare[-spare.ctypes.data % 64 // 4 :][: array.size].reshape(array.shape)
+    copy[...] = array
+    return copy
 
 
 class GradientAccumulator:

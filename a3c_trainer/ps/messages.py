@@ -105,6 +105,7 @@ class Join(Request):
 
 class Pull(Request):
     version: Count  # Of the parameters that it holds.
+    has_mailbox: bool = False
 
 
 class Fetch(Request):
@@ -122,6 +123,8 @@ class Push(Request):
         dict[Annotated[str, Meta(pattern=TAG)], Number], Meta(max_length=MAX_SCALARS)
     ]
     warnings: list[str]
+    gradients: Annotated[int, Meta(ge=1, le=10**6)] = 1  # How many its gradient is the mean of.
+    in_mailbox: bool = False  # The gradient.
 
 
 AnyRequest: Any = Peek | Join | Pull | Fetch | Push
@@ -135,6 +138,8 @@ class Reply(Struct):
     contributed: bool = False  # Whether the server has taken a push of this process.
     pace: float = 0.0  # The seconds that it must leave between two pushes.
     reason: str = ""
+    mailbox: str = ""  # Its path, for one who has just joined.
+    in_mailbox: bool = False  # The weights.
 
 
 def offered(join: Join, arrays: Arrays) -> Floats:

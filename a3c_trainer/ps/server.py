@@ -14,6 +14,7 @@ from a3c_trainer.logdir.metrics import Metrics
 from a3c_trainer.logdir.rundir import Launch, Mark, RunDir
 from a3c_trainer.ps import messages
 from a3c_trainer.ps.health import Health
+from a3c_trainer.ps.mailbox import Mailbox
 from a3c_trainer.ps.messages import BadMessage, Fetch, Join, Peek, Pull, Push, Reply
 from a3c_trainer.ps.progress import Progress
 from a3c_trainer.ps.saver import Saver
@@ -41,10 +42,12 @@ class Peer(msgspec.Struct):
 
     token: str
     host: int | None  # None on the server's own machine.
+    mailbox: Mailbox | None
+    mailed: int = 0  # The last request that was answered through it.
     heard_at: float = 0.0  # Its last pull.
     supplied_at: float = 0.0  # The last that brought it weights.
     serial: int = 0  # Of its last push.
-    pulled_at: int = 0  # The server's count of pushes at its last pull.
+    pulled_at: int = 0  # The server's count of gradients at its last pull.
     contributed: bool = False
 
 
@@ -69,7 +72,7 @@ class Server:
         self._peers: dict[str, Peer] = {}
         self._contributors: set[str] = set()  # To the update that is being summed.
         self._has_updated = False
-        self._pushes = self._non_finite = 0
+        self._gradients = self._non_finite = 0
         self._socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.ROUTER)
         self._socket.setsockopt(zmq.MAXMSGSIZE, messages.MAX_FRAME_BYTES)
         self._socket.setsockopt(zmq.SNDHWM, 4)  # Replies to a frozen worker are dropped.
@@ -99,6 +102,8 @@ class Server:
                 flushed = now
                 self._flush()
         self._socket.close()
+        for name in list(self._peers):
+            self._forget(name)
         self._flush()
         self._report()
         try:
@@ -157,8 +162,14 @@ class Server:
         elif shapes != self._store.shapes:
             raise BadMessage(f"{MISFIT}, or choose another --log-dir")
         if join.name not in self._peers or self._peers[join.name].token != join.token:
-            self._peers[join.name] = Peer(join.token, join.host)
+            self._forget(join.name)
+            mailbox = Mailbox.create(join.token, flat.size) if join.host is None else None
+            self._peers[join.name] = Peer(join.token, join.host, mailbox)
             self._turns.setdefault(join.host, Turns(max(1, join.cpus)))
+
+    def _forget(self, name: str) -> None:
+        if (peer := self._peers.pop(name, None)) and peer.mailbox:
+            peer.mailbox.close()
 
     def _pace_of(self, peer: Peer) -> float:
         """The seconds between its pushes that keep the network's load within its limit."""
@@ -172,7 +183,7 @@ class Server:
         assert self._store
         message, store = request.message, self._store
         peer = self._peers[message.name]
-        peer.pulled_at, peer.heard_at = self._pushes, time.monotonic()
+        peer.pulled_at, peer.heard_at = self._gradients, time.monotonic()
         pace = self._pace_of(peer)
         reply = Reply("params", epoch=self._epoch, contributed=peer.contributed, pace=pace)
         # A worker that only acts has no gradients to sum, so it gets new parameters less often.
@@ -183,6 +194,12 @@ class Server:
             state = store.state if isinstance(message, Join) else {}
             arrays = self._params() | prefixed(messages.STATE, state)
             peer.supplied_at = peer.heard_at
+        if peer.mailbox and isinstance(message, Join):
+            reply.mailbox = peer.mailbox.path
+        elif peer.mailbox and arrays and message.has_mailbox and message.serial > peer.mailed:
+            # Not for a repeated request, since the worker may be reading the first answer.
+            peer.mailbox.weights[:] = arrays.pop("params/flat")
+            peer.mailed, reply.in_mailbox = message.serial, True
         self._reply(request, reply, arrays)
 
     def _params(self) -> Arrays:
@@ -198,7 +215,9 @@ class Server:
         name, staleness, gradient = push.name, store.version - push.version, None
         if staleness < 0 or name == "view" or (name == "learner" and push.episodes):
             raise BadMessage("its version or its sender is impossible")
-        if "gradient" in arrays:
+        if push.in_mailbox and peer.mailbox:
+            gradient = peer.mailbox.gradient
+        elif "gradient" in arrays:
             gradient = messages.array(arrays, "gradient", np.float32, store.weights.shape)
         observed = messages.moments(arrays, "moments", store.normaliser.mean.shape)
         rewarded = messages.moments(arrays, "reward_moments", store.rewards.mean.shape)
@@ -238,7 +257,7 @@ class Server:
                 self._progress.count_dropped_gradient(name)
             else:
                 self._contributors.add(name)
-                self._apply(gradient, peer, store)
+                self._apply(gradient, push.gradients, peer, store)
 
     def _count(self, push: Push, store: Store) -> None:
         name, progress = push.name, self._progress
@@ -252,11 +271,11 @@ class Server:
         if push.episodes and self._saver.is_best(progress.state()):
             self._saver.keep_best(store.checkpoint(progress.state()))
 
-    def _apply(self, gradient: Floats, peer: Peer, store: Store) -> None:
-        norm = store.add_gradient(gradient, self._pushes - peer.pulled_at)
-        self._pushes += 1
+    def _apply(self, gradient: Floats, count: int, peer: Peer, store: Store) -> None:
+        norm = store.add_gradient(gradient, self._gradients - peer.pulled_at, count)
+        self._gradients += count
         if norm is not None:
-            self._metrics.scalar("diagnostics/pushes_per_update", store.pushes_per_update)
+            self._metrics.scalar("diagnostics/pushes_per_update", store.gradients_per_update)
             self._metrics.scalar("diagnostics/learning_rate", store.learning_rate)
             self._metrics.scalar("model/grad_global_norm", norm)
             for contributor in self._contributors:

@@ -45,7 +45,7 @@ class Store:
         self._publish()
 
     @property
-    def pushes_per_update(self) -> int:
+    def gradients_per_update(self) -> int:
         target = self._settings.staleness
         return max(1, math.ceil(self._lateness / target)) if target else 1
 
@@ -55,12 +55,15 @@ class Store:
         schedule, number = self._settings.schedule, self.version
         return self._settings.learning_rate * schedule.warmup(number) * schedule.decay(number)
 
-    def add_gradient(self, gradient: Floats, pushes_missed: int) -> float | None:
-        """If this completes an update, returns the norm of its gradient before clipping."""
-        self._lateness += LATENESS_RATE * (pushes_missed - self._lateness)
-        self._sum += gradient
-        self._summed += 1
-        if self._summed < self.pushes_per_update:
+    def add_gradient(self, gradient: Floats, missed: int, count: int = 1) -> float | None:
+        """The mean of `count` gradients, which has `missed` so many others.
+
+        If this completes an update, returns the norm of its gradient before clipping.
+        """
+        self._lateness += (1 - (1 - LATENESS_RATE) ** count) * (missed - self._lateness)
+        self._sum += gradient if count == 1 else count * gradient
+        self._summed += count
+        if self._summed < self.gradients_per_update:
             return None
         with np.errstate(over="ignore"):  # An infinite norm clips the gradient to nothing.
             norm = float(np.linalg.norm(self._sum)) / self._summed

@@ -2,13 +2,14 @@
 
 import selectors
 import socket
+import subprocess
 import time
 from collections.abc import Callable
 
 from a3c_trainer.errors import RunError
 from a3c_trainer.logdir.rundir import Launch, RunDir
 from a3c_trainer.supervisor import processes
-from a3c_trainer.supervisor.launchers import Launcher
+from a3c_trainer.supervisor.launchers import Launcher, start_fork_server
 from a3c_trainer.supervisor.link import Link, Message
 from a3c_trainer.supervisor.member import Allowance, Member
 from a3c_trainer.supervisor.processes import Identity
@@ -30,6 +31,8 @@ class ProcessGroup:
         """`answer` gets each message that is not from a member's keeper."""
         self.members: dict[str, Member] = {}
         self._run, self._launcher, self._tell, self._answer = run, launcher, tell, answer
+        self._launch = launch
+        self._fork_server: subprocess.Popen[bytes] | None = None
         self._cpus = machine.usable_cpus()
         self._retired: dict[str, Member] = {}  # Scaled away. They keep their count of starts.
         self._listener = socket.socket(socket.AF_UNIX)
@@ -46,6 +49,8 @@ class ProcessGroup:
 
     def set_members(self, names: list[str]) -> None:
         """Make the members exactly these."""
+        if not self._fork_server and any(map(processes.needs_tensorflow, names)):
+            self._fork_server = start_fork_server(self._run, self._launch)
         for name in self.members.keys() - names:
             self._retired[name] = self.members[name]
             self._retired[name].dismiss()
@@ -81,6 +86,13 @@ class ProcessGroup:
             link.flush()
         return was_away
 
+    def end_fork_server(self) -> None:
+        """Its forks go on."""
+        if server := self._fork_server:
+            self._fork_server = None
+            server.kill()
+            server.communicate()
+
     def shut_down(self, run_state: str) -> None:
         members = [*self.members.values(), *self._retired.values()]
         identities = [identity for member in members for identity in member.identities()]
@@ -92,6 +104,7 @@ class ProcessGroup:
             for member in members:
                 member.kill()
             processes.wait_until_gone(identities, 2)
+        self.end_fork_server()
         for member in members:
             member.conclude(run_state)
 

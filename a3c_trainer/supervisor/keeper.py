@@ -12,15 +12,13 @@ import resource
 import select
 import shutil
 import signal
-import subprocess
 import termios
 import time
-
-import psutil
 
 from a3c_trainer.errors import INTERRUPTED, UsageError
 from a3c_trainer.logdir.rundir import RunDir
 from a3c_trainer.supervisor import deaths, processes
+from a3c_trainer.supervisor.child import Child, Order
 from a3c_trainer.supervisor.link import Link, Message
 from a3c_trainer.system import heartbeat, machine
 from a3c_trainer.system.background import Background
@@ -52,7 +50,8 @@ class Keeper:
         self._reads_keys = not by_hand and os.isatty(0)
         self._signals: list[int] = []
         self._exit_code: int | None = None  # Set once it is time to leave.
-        self._child: subprocess.Popen[bytes] | None = None
+        self._child: Child | None = None
+        self._told_pid: int | None = None
         self._tail = b""
         self._kill_at: float | None = None
         self._interrupted = False
@@ -77,9 +76,10 @@ class Keeper:
 
     def _wait_for_input(self) -> None:
         sources = [] if self._link.closed else [self._link.fileno()]
-        if self._child and self._child.stdout and not self._child.stdout.closed:
-            sources.append(self._child.stdout.fileno())
-        elif self._reads_keys and not self._child:  # Else they are the child's, for a debugger.
+        if child := self._child:
+            sources += [] if child.output.closed else [child.output.fileno()]
+            sources += [child.line.fileno()] if child.line else []
+        elif self._reads_keys:  # Else they are the child's, for a debugger.
             sources.append(0)
         if 0 in select.select(sources, [], [], BEAT_SECONDS)[0]:
             try:
@@ -123,27 +123,25 @@ class Keeper:
     def _start_child(self, start: int) -> None:
         self._heartbeat.reset()
         self._tail, self._kill_at, self._interrupted = b"", None, False
-        self._child = subprocess.Popen(
-            processes.command_of(self._name, self._run),
-            cwd=self._launch.working_dir if os.path.isdir(self._launch.working_dir) else None,
-            env={
-                **os.environ,
-                heartbeat.VARIABLE: str(self._heartbeat.descriptor),
-                "A3C_START": str(start),
-                "PYTHONUNBUFFERED": "1",
-            },
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            pass_fds=[self._heartbeat.descriptor],
-            start_new_session=True,
+        directory, name = os.fsencode(self._launch.working_dir), self._name
+        order = Order(
+            command=list(map(os.fsencode, processes.command_of(name, self._run))),
+            working_dir=directory if os.path.isdir(directory) else None,
+            variables={"A3C_START": str(start), "PYTHONUNBUFFERED": "1"},
         )
-        self._link.send("started", process=processes.identify(self._child.pid))
+        # One that the user starts gets their shell's variables and limits, so it is no fork.
+        may_fork = processes.needs_tensorflow(name) and not self._by_hand
+        self._child = Child(order, self._heartbeat, self._launch.fork_server if may_fork else None)
+        self._told_pid = None
 
     def _watch_child(self) -> None:
         if self._child is None:
             self._link.send("beat", ticks=0, work=0)
             return
         returncode = self._child.poll()
+        if (pid := self._child.pid) and pid != self._told_pid:
+            self._told_pid = pid
+            self._link.send("started", process=processes.identify(pid))
         self._relay_output()
         ticks, work = self._heartbeat.read()
         self._link.send("beat", ticks=ticks, work=work, remote=self._heartbeat.note())
@@ -153,7 +151,7 @@ class Keeper:
         if time.monotonic() - self._oom_kills[-1][0] > 1:
             self._oom_kills.append((time.monotonic(), machine.oom_kills()))
         if self._kill_at is not None and time.monotonic() > self._kill_at:
-            self._child.kill()
+            self._child.send_signal(signal.SIGKILL)
         # Reap the orphans that we adopted. macOS has no waitid, and gives us none.
         with contextlib.suppress(AttributeError, ChildProcessError):
             ended = os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
@@ -161,7 +159,7 @@ class Keeper:
                 os.waitpid(ended.si_pid, 0)
 
     def _relay_output(self) -> None:
-        pipe = self._child.stdout if self._child else None
+        pipe = self._child.output if self._child else None
         if pipe is None or pipe.closed or not select.select([pipe], [], [], 0)[0]:
             return
         if data := os.read(pipe.fileno(), 2**20):
@@ -171,15 +169,8 @@ class Keeper:
         else:
             pipe.close()
 
-    def _bury_child(self, child: subprocess.Popen[bytes], returncode: int) -> None:
-        with contextlib.suppress(OSError):
-            os.killpg(child.pid, signal.SIGKILL)
-        for descendant in (descendants := psutil.Process().children(recursive=True)):
-            with contextlib.suppress(psutil.Error):
-                descendant.kill()
-        psutil.wait_procs(descendants, timeout=1)
-        if child.stdout:
-            child.stdout.close()
+    def _bury_child(self, child: Child, returncode: int) -> None:
+        child.bury()
         self._child = None
         if self._reads_keys and not self._interrupted:  # Ctrl-C has done this already.
             with contextlib.suppress(termios.error):

@@ -1,11 +1,14 @@
 """Where keepers run: in tmux windows, or out of sight."""
 
+import contextlib
 import itertools
 import os
 import re
 import shlex
 import shutil
+import socket
 import subprocess
+import sys
 from pathlib import Path
 
 from a3c_trainer.errors import RunError, UsageError
@@ -68,6 +71,26 @@ class Tmux:
 
 
 Launcher = Local | Tmux
+
+
+def start_fork_server(run: RunDir, launch: Launch) -> subprocess.Popen[bytes] | None:
+    """Its socket is open at once, so keepers can queue there while it imports."""
+    if sys.platform != "linux":  # Elsewhere, the system's libraries do not survive a fork.
+        return None
+    with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as door:
+        door.bind(launch.fork_server)
+        door.listen(socket.SOMAXCONN)
+        room = " " * 32  # For the longer command lines of its forks.
+        return subprocess.Popen(
+            processes.a3c_command("_fork_server", str(door.fileno()), str(run), room),
+            env={**os.environ, "PYTHONUNBUFFERED": "1"},
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            pass_fds=[door.fileno()],
+            start_new_session=True,
+        )
+    return None
 
 
 def require_tmux() -> None:

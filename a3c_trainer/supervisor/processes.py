@@ -57,6 +57,10 @@ def is_worker(name: str) -> bool:
     return name.startswith("w-")
 
 
+def needs_tensorflow(name: str) -> bool:
+    return is_worker(name) or name == "learner"
+
+
 def command_of(name: str, run: RunDir) -> list[str]:
     if name in HELPERS:
         return a3c_command("_helper", str(run), name)
@@ -103,6 +107,16 @@ def kill_session(leader: Identity | None) -> None:
     if leader and identify(leader[0]) in (None, tuple(leader)):
         with contextlib.suppress(OSError):
             os.killpg(leader[0], signal.SIGKILL)
+
+
+def kill_descendants(child: int) -> None:
+    """All of this process's own, and the group of a `child` that has ended."""
+    with contextlib.suppress(OSError):
+        os.killpg(child, signal.SIGKILL)
+    for descendant in (descendants := psutil.Process().children(recursive=True)):
+        with contextlib.suppress(psutil.Error):
+            descendant.kill()
+    psutil.wait_procs(descendants, timeout=1)
 
 
 def wait_until_gone(identities: Iterable[Identity], timeout: float) -> list[Identity]:

@@ -244,6 +244,7 @@ class Supervisor:
             gate.dismiss()
         while any(member.is_live for member in trainers) and time.monotonic() < self._deadline:
             self._turn()
+        self._group.end_fork_server()
         assert self._outcome
         state, reason = self._outcome
         server = self._members["ps"]

@@ -1,0 +1,103 @@
+"""A quick model of many workers, in one process, for tuning.
+
+    python -m benchmarks.lateness --late 7 -w 32 --seed 1 --max-steps 300000 --target-score 18
+
+It takes train.py's flags. Each worker has its own replay, as in a run, and the server's own
+optimiser gets each gradient `--late` pushes after its weights were pulled. All environments act in
+one batch, which is what makes it quick. It knows nothing of time, and is for A3C alone.
+"""
+
+import argparse
+import collections
+import json
+import sys
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from a3c_trainer import envs
+from a3c_trainer.algorithms import loops, registry
+from a3c_trainer.launch import flags, probe
+from a3c_trainer.launch.resolve import resolve
+from a3c_trainer.ps.client import GradientAccumulator
+from a3c_trainer.ps.store import Store
+from a3c_trainer.rl.trajectory import Arrays, Floats, Params, Rollout, Trajectory
+from a3c_trainer.settings.groups import SCORE_EPISODES, Settings
+from a3c_trainer.system import machine, tensorflow_setup
+
+REPORT_STEPS = 20_000
+
+
+class LateServer:
+    """Stands in for every worker's client, and for the server."""
+
+    def __init__(self, settings: Settings, late: int) -> None:
+        self._settings, self._late = settings, late
+        self._in_flight = collections.deque[Floats]()
+        self.state: Arrays = {}
+
+    def join(self, initial: list[Floats], observation_shape: tuple[int, ...]) -> Params:
+        flat, settings = np.concatenate([w.ravel() for w in initial]), self._settings
+        shapes = {"observation": observation_shape}
+        self.store = Store(shapes, flat, settings.optimiser, settings.learning)
+        return self.pull()
+
+    def pull(self) -> Params:
+        return self.store.published
+
+    def count(self, rollout: Rollout) -> None:
+        (counts := GradientAccumulator()).add_counts(rollout)
+        self.store.normaliser.add(counts.arrays()["moments"], rollout.steps)
+        self.store.rewards.add(counts.arrays()["reward_moments"], rollout.steps)
+
+    def push(self, gradient: Floats, scalars: dict[str, float]) -> None:
+        self._in_flight.append(gradient)
+        if len(self._in_flight) > self._late:
+            self.store.add_gradient(self._in_flight.popleft(), self._late)
+
+
+def rollouts(settings: Settings, late: int) -> Iterator[Rollout]:
+    """Of all workers' environments together, each after it has been learned from."""
+    tensorflow_setup.load(quietly=True)
+    run, rng = settings.run, np.random.default_rng(settings.run.seed)
+    vector = envs.fill(envs.VectorEnv(settings.env), run.num_workers * run.num_envs, rng)
+    workers = [registry.create(settings, vector, rng, number) for number in range(run.num_workers)]
+    server: Any = LateServer(settings, late)
+    shared = registry.build(settings, vector, rng)
+    learning, acting = loops.Optimiser(shared, server), loops.Optimiser(shared, server)
+    runner = loops.Runner(vector, shared, acting, rng)
+    while True:
+        server.count(rollout := runner.roll_out())
+        each = rollout.trajectory.split()
+        for number, worker in enumerate(workers):
+            if number == len(workers) // 2:  # So that, on average, a rollout is one round old.
+                acting.pull()
+            worker.learn(Trajectory.concatenate(each[number :: len(workers)]), learning)
+        yield rollout
+
+
+def settings_from(arguments: list[str]) -> Settings:
+    command = flags.parse(arguments)
+    given = {"import_paths": machine.import_paths_here(), **command.given}
+    return Settings.parse(resolve(probe.Request(given, True, command.own_flags)).values)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+    parser.add_argument("--late", type=int, default=1, help="pushes that a gradient misses")
+    given, rest = parser.parse_known_args()
+    settings, steps = settings_from(rest), 0
+    scores = collections.deque[float](maxlen=SCORE_EPISODES)
+    for rollout in rollouts(settings, given.late):
+        steps += rollout.steps
+        scores.extend(episode.score for episode in rollout.episodes)
+        is_done = settings.limits.met(steps, scores)
+        if scores and (is_done or steps % REPORT_STEPS < rollout.steps):
+            print(json.dumps({"steps": steps, "score": round(np.mean(scores), 2)}), flush=True)
+        if is_done:
+            sys.exit()
+
+
+if __name__ == "__main__":
+    main()
