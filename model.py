@@ -10,7 +10,7 @@ import tensorflow as tf
 from keras import layers
 
 from a3c_trainer.environments.spaces import Layout
-from a3c_trainer.nn import custom
+from a3c_trainer.nn import custom, lstm
 from a3c_trainer.nn.weights import Weights, keras_defaults
 from a3c_trainer.rl.trajectory import Floats, Params
 from a3c_trainer.settings.groups import Model
@@ -123,7 +123,7 @@ class Network:
             features = self._features(self._parts(inputs))
             if self._lstm:
                 sequence = tf.reshape(features[0], [steps, batch, -1])
-                recalled, state = self._unroll(sequence, state, is_first)
+                recalled, state = lstm.unroll(self._lstm, sequence, state, is_first)
                 skips = self._preset.skips_lstm
                 features = [tf.concat([x, recalled], 1) if skips else recalled for x in features]
             policy, values = self._heads["policy"](features[0]), tf.zeros([steps, batch])
@@ -187,14 +187,3 @@ class Network:
             # For one image, oneDNN's kernel is fifty times slower than for two.
             return [pair[:1] for pair in self._features([tf.concat([x, x], 0) for x in parts])]
         return list(tf.nest.flatten(self._body(parts)))
-
-    def _unroll(
-        self, sequence: tf.Tensor, state: tf.Tensor, is_first: tf.Tensor
-    ) -> tuple[tf.Tensor, tf.Tensor]:
-        assert self._lstm
-        keeps = tf.ones(sequence.shape[:2]) if is_first is None else 1 - is_first
-        memory, outputs = tf.split(state, 2, axis=1), []
-        for x, keep in zip(tf.unstack(sequence), tf.unstack(keeps[..., None]), strict=True):
-            output, memory = self._lstm(x, [part * keep for part in memory])
-            outputs.append(output)
-        return tf.concat(outputs, axis=0), tf.concat(memory, axis=1)

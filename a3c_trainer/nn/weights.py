@@ -12,6 +12,8 @@ import tensorflow as tf
 
 from a3c_trainer.rl.trajectory import Floats
 
+WORTH_SHARING = 50_000  # Weights. Fewer are copied in no time.
+
 
 class Weights:
     def __init__(self, parts: list[keras.Layer]) -> None:
@@ -49,7 +51,13 @@ class Weights:
         return _total(losses) if losses else None
 
     def _pieces(self, flat: tf.Tensor) -> list[tf.Tensor]:
-        pieces, learned = tf.split(flat, list(map(math.prod, self.shapes))), len(self._learned)
+        sizes, learned = list(map(math.prod, self.shapes)), len(self._learned)
+        # TensorFlow copies what it splits, unless every cut is on a cache line, of 16 numbers.
+        whole = next((n for n, size in enumerate(sizes) if size % 16), 0)
+        if (cut := sum(sizes[:whole])) < WORTH_SHARING:
+            pieces = tf.split(flat, sizes)
+        else:
+            pieces = tf.split(flat[:cut], sizes[:whole]) + tf.split(flat[cut:], sizes[whole:])
         pieces[learned:] = map(tf.stop_gradient, pieces[learned:])
         shaped = itertools.starmap(tf.reshape, zip(pieces, self.shapes, strict=True))
         return [tf.cast(x, v.dtype) for x, v in zip(shaped, self._variables, strict=True)]

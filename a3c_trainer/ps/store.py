@@ -14,6 +14,7 @@ from a3c_trainer.settings.groups import Learning, Optimiser
 Shapes = dict[str, Any]  # "weights": a list of shapes; "observation": one shape.
 LATENESS_RATE = 0.02
 _FLUSH_EVERY, _TINY = 50, 1e-30
+_BLOCK = 2**15
 MISFIT = (
     "the model does not fit the run's weights: if model.py, the --model, the algorithm's heads or "
     "the environment has changed, change it back"
@@ -61,18 +62,20 @@ class Store:
         If this completes an update, returns the norm of its gradient before clipping.
         """
         self._lateness += (1 - (1 - LATENESS_RATE) ** count) * (missed - self._lateness)
-        self._sum += gradient if count == 1 else count * gradient
+        total = gradient if count == 1 else count * gradient
+        if self._summed:
+            total = np.add(self._sum, total, out=self._sum)
         self._summed += count
         if self._summed < self.gradients_per_update:
+            if total is not self._sum:
+                self._sum[:] = total
             return None
         with np.errstate(over="ignore"):  # An infinite norm clips the gradient to nothing.
-            norm = float(np.linalg.norm(self._sum)) / self._summed
+            norm = float(np.linalg.norm(total)) / self._summed
         limit = self._settings.max_grad_norm
-        self._sum *= limit / max(norm, limit) / self._summed
+        scale = limit / max(norm, limit) / self._summed
         self.version += 1
-        step = self._adam.step(self._sum, self.version, self.learning_rate)
-        self.weights = self.weights - step  # A new array: replies in flight point into the old.
-        self._sum.fill(0)
+        self.weights = self._adam.step(self.weights, total, scale, self.version, self.learning_rate)
         self._summed = 0
         self._publish()
         return norm
@@ -135,26 +138,34 @@ class Adam:
         self.first_moment = np.zeros(size, np.float32)
         self.second_moment = np.zeros(size, np.float32)
         self._settings = settings
-        self._scratch = np.zeros(size, np.float32)
 
-    def step(self, gradient: Floats, number: int, rate: float) -> Floats:
-        """What update `number`, from 1, takes off the weights. Valid until the next call."""
+    def step(
+        self, weights: Floats, gradient: Floats, scale: float, number: int, rate: float
+    ) -> Floats:
+        """The weights after update `number`, from 1, whose gradient is `gradient` times `scale`.
+
+        They are a new array, since replies in flight point into the old one.
+        """
         beta1, beta2 = self._settings.adam_beta1, self._settings.adam_beta2
-        first, second, scratch = self.first_moment, self.second_moment, self._scratch
-        # All in place: allocating arrays of this size costs as much as the arithmetic.
-        first *= beta1
-        first += np.multiply(gradient, 1 - beta1, out=scratch)
-        second *= beta2
-        np.square(gradient, out=scratch)
-        scratch *= 1 - beta2
-        second += scratch
-        if number % _FLUSH_EVERY == 0:
-            # A dead unit's moments decay to subnormal numbers, on which processors are slow.
-            first[np.abs(first) < _TINY] = 0
-            second[second < _TINY] = 0
-        correction = (1 - beta2**number) ** 0.5
-        np.sqrt(second, out=scratch)
-        scratch += self._settings.adam_epsilon * correction
-        np.divide(first, scratch, out=scratch)
-        scratch *= rate * correction / (1 - beta1**number)
-        return scratch
+        correction, updated = (1 - beta2**number) ** 0.5, np.empty_like(weights)
+        # In place, and a block at a time, so that the dozen passes stay in the processor's cache.
+        for start in range(0, len(weights), _BLOCK):
+            part = slice(start, start + _BLOCK)
+            first, second, x = self.first_moment[part], self.second_moment[part], updated[part]
+            np.multiply(gradient[part], scale * (1 - beta1), out=x)
+            first *= beta1
+            first += x
+            np.square(x, out=x)
+            x *= (1 - beta2) / (1 - beta1) ** 2
+            second *= beta2
+            second += x
+            if number % _FLUSH_EVERY == 0:
+                # A dead unit's moments decay to subnormal numbers, on which processors are slow.
+                first[np.abs(first) < _TINY] = 0
+                second[second < _TINY] = 0
+            np.sqrt(second, out=x)
+            x += self._settings.adam_epsilon * correction
+            np.divide(first, x, out=x)
+            x *= rate * correction / (1 - beta1**number)
+            np.subtract(weights[part], x, out=x)
+        return updated
