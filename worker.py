@@ -107,7 +107,8 @@ def work(run: RunDir, launch: Launch, name: str, heartbeat: Heartbeat) -> None:
 
 
 def learn(run: RunDir, launch: Launch, heartbeat: Heartbeat) -> None:
-    tensorflow_setup.load()
+    # Every worker waits for the learner, so it gets some of their CPUs.
+    tensorflow_setup.load(threads=min(machine.usable_cpus() // 4, 4) or 1)
     import numpy as np
 
     from a3c_trainer import envs

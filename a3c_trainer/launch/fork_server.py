@@ -34,7 +34,7 @@ def main(arguments: list[str]) -> int:
     listener = socket.socket(fileno=int(arguments[0]))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # As a keeper does.
     machine.limit_blas_threads()
-    tensorflow_setup.load()
+    tensorflow_setup.load(threads=None)
     for library in LIBRARIES:
         importlib.import_module(library)
     gc.freeze()  # A collection would write to every object, and so copy the shared pages.

@@ -22,8 +22,11 @@ def be_a_guest() -> None:
     is_guest = True
 
 
-def load(quietly: bool = False) -> None:
-    """Call this before anything else imports TensorFlow. The user's own variables win."""
+def load(quietly: bool = False, threads: int | None = 1) -> None:
+    """Call this before anything else imports TensorFlow. The user's own variables win.
+
+    `threads` is for each operation. None leaves it to a later call, before the first graph.
+    """
     if is_guest:
         os.environ.setdefault("KERAS_BACKEND", "tensorflow")
         if (backend := importlib.import_module("keras").backend.backend()) != "tensorflow":
@@ -33,7 +36,7 @@ def load(quietly: bool = False) -> None:
         "TF_CPP_MIN_LOG_LEVEL": "3",
         "TF_FORCE_GPU_ALLOW_GROWTH": "true",  # Or the first worker would take the whole GPU.
         # Workers are the parallelism. Thread pools on top of them only fight for the cores.
-        "TF_NUM_INTRAOP_THREADS": "1",
+        **({"TF_NUM_INTRAOP_THREADS": str(threads)} if threads else {}),
         "TF_NUM_INTEROP_THREADS": "1",
         "TF_ENABLE_ONEDNN_OPTS": "1",  # It halves the cost of a convolution's gradient.
     }

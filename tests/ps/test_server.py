@@ -20,6 +20,8 @@ from a3c_trainer.logdir import checkpoint
 from a3c_trainer.logdir.rundir import Launch, RunDir
 from a3c_trainer.ps import messages, waiting
 from a3c_trainer.ps.client import Client
+from a3c_trainer.ps.mailbox import Mailbox
+from a3c_trainer.ps.store import Store
 from a3c_trainer.ps.server import MAX_NON_FINITE, Server
 from a3c_trainer.rl.trajectory import Episode, Rollout
 from a3c_trainer.system.heartbeat import Heartbeat
@@ -131,7 +133,10 @@ def push_with(client, gradient, fresh, scalars=None):
     client.push(gradient, scalars or {})
 
 
-def test_two_workers_taking_turns_share_one_ordinary_adam(rig):
+@pytest.mark.parametrize("fault", [None, "create", "open"])
+def test_two_workers_taking_turns_share_one_ordinary_adam(rig, monkeypatch, fault):
+    if fault:  # Then the arrays go through the socket.
+        monkeypatch.setattr(Mailbox, fault, lambda *_: None)
     constant = {"warmup_updates": 0, "halving_updates": None}
     rig.start(learning_rate=0.1, adam_beta1=0.9, adam_beta2=0.99, adam_epsilon=0.01, **constant)
     workers = [rig.client("w-0"), rig.client("w-1", initial=5 * ONES)]  # The first offer wins.
@@ -142,6 +147,39 @@ def test_two_workers_taking_turns_share_one_ordinary_adam(rig):
         first, second = 0.9 * first + 0.1 * gradient, 0.99 * second + 0.01 * gradient**2
         weights -= 0.1 * first / (1 - 0.9**t) / (np.sqrt(second / (1 - 0.99**t)) + 0.01)
         np.testing.assert_allclose(workers[t % 2].pull().flat, weights, rtol=1e-5)
+
+
+def test_only_the_first_answer_to_a_pull_is_written_to_the_mailbox(rig):
+    worker, _, push = rig.raw_worker()
+    worker.send_multipart(messages.encode(push, {"gradient": ONES}))
+    for is_first in (True, False):
+        pull = {**push, "kind": "pull", "serial": 5, "has_mailbox": True}
+        worker.send_multipart(messages.encode(pull))
+        reply, arrays = messages.decode(worker.recv_multipart())
+        assert reply["in_mailbox"] == is_first == ("params/flat" not in arrays)
+
+
+def test_a_second_push_does_not_overwrite_one_that_is_unread(rig):
+    rig.start(adam_beta1=0.5)
+    worker = rig.client()
+    worker.pull()
+    for gradient in (8 * ONES, 2 * ONES):
+        worker.push(gradient, {})
+    worker.count(rollout())
+    worker.send({})
+    worker.pull()
+    assert rig.saved().arrays["adam/first_moment"].tolist() == [8 / 4 + 2 / 2] * 6
+
+
+def test_a_push_counts_for_as_many_gradients_as_it_sums(rig, monkeypatch):
+    monkeypatch.setattr(Store, "gradients_per_update", 4)
+    rig.start(adam_beta1=0)
+    worker, _, push = rig.raw_worker()
+    for serial, count, value in ((1, 1, 1), (2, 3, 5)):
+        header = {**push, "serial": serial, "gradients": count}
+        worker.send_multipart(messages.encode(header, {"gradient": value * ONES}))
+    assert ask(worker, push)[-1]["version"] == 1
+    assert rig.saved().arrays["adam/first_moment"].tolist() == [(1 + 3 * 5) / 4] * 6
 
 
 def test_workers_take_turns_at_a_cpu_and_a_dead_one_holds_nobody_up(rig, monkeypatch):

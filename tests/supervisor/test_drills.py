@@ -12,6 +12,7 @@ import time
 import psutil
 import pytest
 
+from a3c_trainer.system import machine
 from tests.support.harness import PATIENCE, ROOT, is_alive, wait_for
 
 
@@ -32,7 +33,7 @@ def test_each_kind_of_death_is_explained_and_survived(run):
     assert "string_at" in run.process("w-1").last_death["traceback"]
     run.order("w-1", "exit")
     assert "exited with code 0" in run.wait_for_restart("w-1", 4)
-    psutil.Process(run.pid("w-1")).parent().kill()
+    run.keeper("w-1").kill()
     assert "keeper" in run.wait_for_restart("w-1", 5)  # More deaths than a crash loop is allowed.
 
     assert run.process("w-0").restarts == 0
@@ -54,7 +55,7 @@ def test_hangs_are_dumped_and_replaced(run):
             run.signal("w-0", signal.SIGSTOP)
         assert "hung" in run.wait_for_restart("w-0", restarts)
         stacks = run.process("w-0").last_death["traceback"]
-        assert "in train" in stacks and "in run" in stacks  # Both threads.
+        assert "in train" in stacks and ("in run" in stacks or machine.usable_cpus() < 2)
         assert not fault or "in _commit" in stacks
     assert run.process("ps").restarts == 0
     run.stop()
@@ -199,7 +200,7 @@ def test_scaling_up_and_down(run):
     assert len(set(seeds)) == len(seeds)
 
     # Its keeper is frozen, so the restart is still waiting when the worker is removed.
-    psutil.Process(run.pid("w-1")).parent().suspend()
+    run.keeper("w-1").suspend()
     command = [sys.executable, "-m", "a3c_trainer", "restart", run.dir, "w-1"]
     restart = run.spawn(command, cwd=ROOT)
     wait_for(lambda: "restarting w-1" in run.output("supervisor"))

@@ -130,7 +130,7 @@ def test_a_short_freeze_is_forgiven_and_a_frozen_keeper_is_not(run):
         wait_for(lambda: worker.status() != psutil.STATUS_STOPPED)
         worker.resume()  # Just too late.
     assert "hung" in run.wait_for_restart("w-0", 1)
-    psutil.Process(run.pid("w-0")).parent().suspend()
+    run.keeper("w-0").suspend()
     assert "keeper was frozen" in run.wait_for_restart("w-0", 2)
     run.stop()
 

@@ -125,6 +125,9 @@ class Run:
     def pid(self, name):
         return wait_for(lambda: self.process(name).pid)
 
+    def keeper(self, name):
+        return next(p for p in self.processes() if p.cmdline()[3::2] == ["_keep", name])
+
     def signal(self, name, signum=signal.SIGKILL):
         os.kill(self.pid(name), signum)
 
