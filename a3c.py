@@ -78,10 +78,10 @@ class A3C(Algorithm):
         self.replay_bytes = self.replay.capacity * context.num_envs * context.observation_bytes
 
     def learn(self, trajectory: Trajectory, optimiser: Optimiser) -> None:
-        for draw in self.replay.add(trajectory, self._late_decay(optimiser.params.version)):
+        for draw in self.replay.add(trajectory, self._late_decay(optimiser.params.age)):
             batch = self.replay.minibatch(draw)
             params = optimiser.pull()
-            outputs = optimiser.step(batch, self.scheduled(params.version))
+            outputs = optimiser.step(batch, self.scheduled(params.age))
             self.replay.revalue(draw, outputs["values"])
 
     def loss(self, params: Params, batch: Minibatch, scheduled: Scheduled) -> Loss:
@@ -122,15 +122,15 @@ class A3C(Algorithm):
         means |= diagnostics.of_policy(log_ratios, batch.sample_weights, scheduled.clip_range)
         return loss, {**means, "policy": outputs.policy, "values": outputs.values}
 
-    def scheduled(self, updates: int) -> Scheduled:
+    def scheduled(self, age: float) -> Scheduled:
         return Scheduled(
-            entropy_weight=np.float32(self.settings.entropy_weight) * self.context.decay(updates),
-            clip_range=np.float32(self.settings.ratio_clip) * self._late_decay(updates),
+            entropy_weight=np.float32(self.settings.entropy_weight) * self.context.decay(age),
+            clip_range=np.float32(self.settings.ratio_clip) * self._late_decay(age),
         )
 
-    def _late_decay(self, updates: int) -> float:
+    def _late_decay(self, age: float) -> float:
         """The clip range and the reuse stay whole until the learning rate is down to a third."""
-        return min(1.0, 3 * self.context.decay(updates))
+        return min(1.0, 3 * self.context.decay(age))
 
 
 def standardised(values: Tensor, sample_weights: Tensor) -> tuple[Tensor, Tensor]:

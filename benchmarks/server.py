@@ -1,6 +1,7 @@
-"""The parameter server alone, fed as fast as it answers by workers that compute nothing."""
+"""The parameter server alone, fed by workers that compute nothing."""
 
 import contextlib
+import math
 import multiprocessing
 import socket
 import tempfile
@@ -20,7 +21,7 @@ from a3c_trainer.multihost import listening
 from a3c_trainer.multihost.gate import Gate
 from a3c_trainer.ps.client import Client, Guest
 from a3c_trainer.ps.server import Server
-from a3c_trainer.rl.trajectory import Rollout, Trajectory
+from a3c_trainer.rl.trajectory import Floats, Rollout, Trajectory
 from a3c_trainer.settings.groups import Settings
 from a3c_trainer.supervisor import processes
 from a3c_trainer.supervisor.link import Link
@@ -29,6 +30,7 @@ from a3c_trainer.system.heartbeat import Heartbeat
 from benchmarks.runs import recorded
 
 WEIGHTS = 207_127  # Of the default network on Pong.
+WORKER_RATE = 1000  # Steps a second.
 WARM_UP_SECONDS, SECONDS = 4, 10
 AT_ONCE = 8  # With one request in flight, we would time the round trip, and not the server.
 
@@ -62,13 +64,65 @@ def _started(settings: Settings) -> Iterator[tuple[RunDir, Launch, dict[str, psu
         yield run, launch, started
 
 
+class Sleeper(Client):
+    """It sleeps for as long as a rollout and its gradient would take, and so do those it sums."""
+
+    def work(self, gradient: Floats, settings: Settings) -> int:
+        """Returns the steps that it has pushed."""
+        length = settings.learning.rollout_length
+        count = max(1, math.ceil(self._pace * WORKER_RATE / length))
+        time.sleep(count * length / WORKER_RATE)
+        self.count(_rollout(settings, count))
+        self._unsent.add_gradient(gradient, {})
+        self._unsent.gradients = count
+        self.send({})
+        self.pull()
+        return count * length
+
+
 def capacity(_: list[int]) -> None:
     for workers in (32, 128):
         settings = Settings.parse({"num_workers": workers})
         with recorded(f"server-{workers}") as record, _started(settings) as (_, launch, started):
             names = processes.worker_names(settings.run)
-            clients = [Client(launch.server_address, launch.run_id, name) for name in names]
-            record |= _feed(clients, settings, started)
+            sleepers = [Sleeper(launch.server_address, launch.run_id, name) for name in names]
+            record |= _feed_at_pace(sleepers, settings, started["server"])
+
+
+def _feed_at_pace(
+    sleepers: list[Sleeper], settings: Settings, server: psutil.Process
+) -> dict[str, float]:
+    gradient = np.random.default_rng(0).standard_normal(WEIGHTS, np.float32)
+    for sleeper in sleepers:
+        sleeper.join([gradient], _rollout(settings, 1).trajectory.observations.shape[2:])
+
+    def play(sleeper: Sleeper, until: float) -> list[int]:
+        pushes = []
+        while time.monotonic() < until:
+            pushes.append(sleeper.work(gradient, settings))
+        return pushes
+
+    with ThreadPoolExecutor(len(sleepers)) as threads:
+        for seconds in (WARM_UP_SECONDS, SECONDS):
+            began, cpu = time.monotonic(), sum(server.cpu_times()[:2])
+            pushes = np.concatenate([*threads.map(partial(play, until=began + seconds), sleepers)])
+    elapsed, cpu = time.monotonic() - began, sum(server.cpu_times()[:2]) - cpu
+    for sleeper in sleepers:
+        sleeper.close()
+    return {
+        "pushes_per_second": round(len(pushes) / elapsed),
+        "steps_per_second": round(pushes.sum() / elapsed),
+        "server_cpu_ms_per_push": round(1000 * cpu / len(pushes), 2),
+    }
+
+
+def _rollout(settings: Settings, count: int) -> Rollout:
+    """As many steps as `count` rollouts of one worker."""
+    shape = (settings.env.frame_size, settings.env.frame_size, settings.env.frame_stack)
+    ones = np.ones((count * settings.learning.rollout_length, settings.run.num_envs), np.float32)
+    frames = np.zeros((2, 1, *shape), np.uint8)  # Only their moments travel, so few will do.
+    arrays = dict.fromkeys(Trajectory._fields, ones) | {"observations": frames}
+    return Rollout(Trajectory.from_arrays(arrays), 0, [])
 
 
 def capacity_through_gate(_: list[int]) -> None:
@@ -93,15 +147,11 @@ def _feed(
 ) -> dict[str, float]:
     """The workers take turns, so each push is late by about one of each of the others."""
     gradient = np.random.default_rng(0).standard_normal(WEIGHTS, np.float32)
-    shape = (settings.env.frame_size, settings.env.frame_size, settings.env.frame_stack)
-    ones = np.ones((settings.learning.rollout_length, settings.run.num_envs), np.float32)
-    frames = np.zeros((2, 1, *shape), np.uint8)  # Only their moments travel, so few will do.
-    arrays = dict.fromkeys(Trajectory._fields, ones) | {"observations": frames}
-    rollout = Rollout(Trajectory.from_arrays(arrays), 0, [])
+    rollout = _rollout(settings, 1)
     a3c = A3C.Settings()
     pushes_per_rollout = max(1, round(a3c.reuse * rollout.steps / a3c.batch_size))
     for client in clients:
-        client.join([gradient], shape)
+        client.join([gradient], rollout.trajectory.observations.shape[2:])
 
     def counters() -> NDArray[np.float64]:
         """Seconds, bytes on loopback, and then each process's seconds of CPU."""
@@ -136,9 +186,9 @@ def _feed(
     return {
         "pushes_per_second": round(pushes / elapsed),
         "steps_per_second": round(steps / elapsed),
-        **({"bytes_per_push_both_ways": round(sent / pushes)} if settings.run.listen else {}),
+        "bytes_per_push_both_ways": round(sent / pushes),
         **{
-            f"{n}_cpu_ms_per_push": round(1000 * s / pushes, 2)
+            f"{n}_cpu_ms_per_push": round(float(1000 * s / pushes), 2)
             for n, s in zip(watched, cpu, strict=True)
         },
     }

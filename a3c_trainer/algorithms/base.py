@@ -30,7 +30,7 @@ class Context(NamedTuple):
     num_workers: int
     num_envs: int  # Of each worker.
     worker: int | None  # Its number. None in the learner, and in evaluation.
-    decay: Callable[[int], float]  # The share of the learning rate left after so many updates.
+    decay: Callable[[float], float]  # The share of the learning rate that is left at an `age`.
     rng: np.random.Generator
 
     @property

@@ -59,7 +59,7 @@ class Impala(Algorithm):
         self._owed += self.settings.reuse * (len(trajectory.state) / self._width)
         while self._owed >= 1:
             self._owed -= 1
-            decay = self.context.decay(optimiser.pull().version)
+            decay = self.context.decay(optimiser.pull().age)
             optimiser.step(self._next_batch(), np.float32(self.settings.entropy_weight) * decay)
 
     def loss(self, params: Params, batch: Trajectory, entropy_weight: Tensor) -> Loss:

@@ -215,7 +215,7 @@ class Client:
 
 def _params_in(reply: Reply, arrays: Arrays) -> Params:
     copies = {name: _aligned(array) for name, array in unprefixed("params/", arrays).items()}
-    return Params(**copies, version=reply.version)
+    return Params(**copies, version=reply.version, age=reply.age)
 
 
 def _aligned(array: Floats) -> Floats:

@@ -19,7 +19,7 @@ from a3c_trainer.ps.messages import BadMessage, Fetch, Join, Peek, Pull, Push, R
 from a3c_trainer.ps.progress import Progress
 from a3c_trainer.ps.saver import Saver
 from a3c_trainer.ps.store import MISFIT, Store
-from a3c_trainer.ps.waiting import Inbox, Turns
+from a3c_trainer.ps.waiting import Inbox, Pace, Turns
 from a3c_trainer.rl.trajectory import Arrays, Episode, Floats, prefixed, unprefixed
 from a3c_trainer.system.heartbeat import Heartbeat
 
@@ -57,7 +57,7 @@ class Server:
     ) -> None:
         """`cpus` is how many gradients the workers can compute at once."""
         self._turns: dict[int | None, Turns[Request]] = {None: Turns(cpus)}  # Of each host.
-        self._inbox = Inbox[Request]()
+        self._inbox, self._pace = Inbox[Request](), Pace()
         self._launch, self._heartbeat, self._tell = launch, heartbeat, tell
         self._settings = settings = run.read_settings()
         self._epoch = uuid.uuid4().hex  # Gradients of an earlier server's weights are refused.
@@ -85,13 +85,13 @@ class Server:
         print(f"ps serves from step {self._progress.steps:,}")
         started = flushed = reported = time.monotonic()
         while not (until() or self._progress.limit_met):
-            if self._socket.poll(50):
-                self._receive()
+            self._await_message()
             self._answer_waiting()
             self._heartbeat.tick()
             self._progress.check_clock()
             now = time.monotonic()
             if now - reported >= REPORT_SECONDS:
+                self._pace.adjust(now - reported)
                 reported = now
                 self._report()
                 if self._has_updated or now - started > SETTLED_SECONDS:
@@ -113,6 +113,12 @@ class Server:
             if lost := self._metrics.close():
                 self._warn(f"{lost:,} lines of episodes.jsonl could not be written", about="loss")
         self._saver.close()
+
+    def _await_message(self) -> None:
+        began, has_come = time.monotonic(), self._socket.poll(50)
+        self._pace.idle_seconds += time.monotonic() - began
+        if has_come:
+            self._receive()
 
     def _answer_waiting(self) -> None:
         if delivery := self._inbox.deliver():
@@ -172,12 +178,15 @@ class Server:
             peer.mailbox.close()
 
     def _pace_of(self, peer: Peer) -> float:
-        """The seconds between its pushes that keep the network's load within its limit."""
+        """The seconds between its pushes that the server and the network can bear."""
+        run = self._settings.run
         if peer.host is None:
-            return 0.0
+            # Only where the server would average the pushes anyway.
+            may_sum = self._store and self._store.gradients_per_update > 2 and not run.has_learner
+            return self._pace.seconds if may_sum else 0.0
         recently = time.monotonic() - ACTIVE_SECONDS
         active = sum(p.host is not None and p.heard_at > recently for p in self._peers.values())
-        return active / self._settings.run.max_push_rate
+        return active / run.max_push_rate
 
     def _send_params(self, request: Request) -> None:
         assert self._store
@@ -204,11 +213,12 @@ class Server:
 
     def _params(self) -> Arrays:
         fields = self._store.published._asdict() if self._store else {}
-        return {f"params/{name}": array for name, array in fields.items() if name != "version"}
+        return {f"params/{name}": array for name, array in fields.items() if np.ndim(array)}
 
     def _reply(self, request: Request, reply: Reply, arrays: Arrays | None = None) -> None:
         reply.serial = request.message.serial
-        reply.version = self._store.version if self._store else 0
+        if self._store:
+            reply.version, reply.age = self._store.version, self._store.age
         self._socket.send_multipart([request.address, *messages.encode(reply, arrays)], copy=False)
 
     def _take(self, push: Push, arrays: Arrays, peer: Peer, store: Store) -> None:

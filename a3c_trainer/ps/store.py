@@ -34,7 +34,7 @@ class Store:
     ) -> None:
         self.shapes = shapes
         self.weights = weights
-        self.version = 0
+        self.version, self.age = 0, 0.0
         self.normaliser = Normaliser(tuple(shapes["observation"]))
         self.rewards = Normaliser((2,))  # Of a step's reward, and of whether its return ends there.
         self.state: Arrays = {}  # The algorithm's own.
@@ -53,8 +53,8 @@ class Store:
     @property
     def learning_rate(self) -> float:
         """Of the last update."""
-        schedule, number = self._settings.schedule, self.version
-        return self._settings.learning_rate * schedule.warmup(number) * schedule.decay(number)
+        schedule = self._settings.schedule
+        return self._settings.learning_rate * schedule.warmup(self.age) * schedule.decay(self.age)
 
     def add_gradient(self, gradient: Floats, missed: int, count: int = 1) -> float | None:
         """The mean of `count` gradients, which has `missed` so many others.
@@ -75,6 +75,8 @@ class Store:
         limit = self._settings.max_grad_norm
         scale = limit / max(norm, limit) / self._summed
         self.version += 1
+        # The mean of k gradients has 1 / sqrt(k) of the noise, so it teaches as much more.
+        self.age += math.sqrt(self._summed) if self._settings.ages_by_batch else 1
         self.weights = self._adam.step(self.weights, total, scale, self.version, self.learning_rate)
         self._summed = 0
         self._publish()
@@ -92,13 +94,15 @@ class Store:
             **prefixed("algorithm/", self.state),
         }
         state = {"updates": self.version, "observed": self.normaliser.count, "shapes": self.shapes}
-        return Checkpoint(arrays, {**counts, **state, "rewarded": self.rewards.count})
+        state |= {"rewarded": self.rewards.count, "age": self.age}
+        return Checkpoint(arrays, {**counts, **state})
 
     @classmethod
     def restore(cls, saved: Checkpoint, settings: Optimiser, learning: Learning) -> "Store":
         store = cls(saved.state["shapes"], saved.arrays["weights"], settings, learning)
         store.state = unprefixed("algorithm/", saved.arrays)
         store.version = saved.state["updates"]
+        store.age = float(saved.state.get("age", store.version))
         store._adam.first_moment[:] = saved.arrays["adam/first_moment"]
         store._adam.second_moment[:] = saved.arrays["adam/second_moment"]
         store.normaliser.count = saved.state["observed"]
@@ -120,6 +124,7 @@ class Store:
             value_offset=np.array([offset], np.float32),
             value_scale=np.array([scale], np.float32),
             version=self.version,
+            age=self.age,
         )
 
     def _value_units(self) -> tuple[float, float]:

@@ -1,4 +1,4 @@
-"""Requests that the server does not answer at once: for a turn, and for a trajectory."""
+"""What the server makes workers wait for: a turn, a trajectory, or their time to push."""
 
 import collections
 import time
@@ -10,6 +10,8 @@ TURN_SECONDS = 1.0  # Then it passes on, so a dead or slow worker holds nobody u
 Request = TypeVar("Request")
 ENOUGH = 2  # Then workers must wait for their next turn. Those that have one may still add theirs.
 MAX_ROLLOUTS = 4096
+TOO_BUSY, BUSY = 0.85, 0.7  # Shares of the server's time.
+SHORTEST_PACE, LONGEST_PACE = 0.005, 0.5
 
 
 class Turns(Generic[Request]):
@@ -40,6 +42,25 @@ class Turns(Generic[Request]):
             self._deadlines[worker] = now + TURN_SECONDS
             granted.append(self._waiting.pop(worker))
         return granted
+
+
+class Pace:
+    """The seconds that workers must leave between pushes, while they sum their gradients.
+
+    It is 0 until the server has more pushes than it can keep up with. Workers would then queue,
+    and each gradient would be later for it.
+    """
+
+    def __init__(self) -> None:
+        self.seconds = self.idle_seconds = 0.0
+
+    def adjust(self, elapsed: float) -> None:
+        """`idle_seconds` is how much of the time since the last call the server had no work."""
+        busy, self.idle_seconds = 1 - self.idle_seconds / elapsed, 0.0
+        if busy > TOO_BUSY:
+            self.seconds = min(LONGEST_PACE, max(SHORTEST_PACE, 1.5 * self.seconds))
+        elif busy < BUSY:
+            self.seconds *= 0.9 * (self.seconds > SHORTEST_PACE)
 
 
 class Inbox(Generic[Request]):

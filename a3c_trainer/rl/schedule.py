@@ -9,12 +9,12 @@ class Schedule(NamedTuple):
     halving_updates: int | None
     final_rate: float
 
-    def warmup(self, updates: int) -> float:
+    def warmup(self, age: float) -> float:
         """Adam's first steps are all full-sized, whatever the gradient, and can kill units."""
-        return min(1.0, updates / (self.warmup_updates + 1))
+        return min(1.0, age / (self.warmup_updates + 1))
 
-    def decay(self, updates: int) -> float:
+    def decay(self, age: float) -> float:
         """From 1 down to `final_rate`. Large updates find a good policy, but then shake it."""
         if not self.halving_updates:
             return 1.0
-        return max(self.final_rate, 1 / math.sqrt(1 + 3 * updates / self.halving_updates))
+        return max(self.final_rate, 1 / math.sqrt(1 + 3 * age / self.halving_updates))

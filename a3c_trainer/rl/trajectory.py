@@ -104,3 +104,4 @@ class Params(NamedTuple):
     value_offset: Floats  # A value is this plus `value_scale` times the network's output.
     value_scale: Floats  # 0 until the server has seen some rewards.
     version: int  # The number of updates behind it.
+    age: float = 0.0  # What schedules follow: the same, but an update of many gradients adds more.

@@ -11,7 +11,12 @@ from a3c_trainer.settings.fields import HUGE
 Defaults = dict[str, dict[str, Any]]
 
 # Runs from before these existed have the opposite.
-NEW_RUN = {"unwrap": True, "clip_to_sign": False, "scaling": {"stacks": True}}
+NEW_RUN = {
+    "unwrap": True,
+    "clip_to_sign": False,
+    "ages_by_batch": True,
+    "scaling": {"stacks": True},
+}
 _NOT_ATARI = {"colour": True, "clip_rewards": False, "normalise_rewards": True}
 DEFAULTS: Defaults = {
     "any": NEW_RUN,

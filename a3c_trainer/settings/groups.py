@@ -226,6 +226,7 @@ class Optimiser(Group, frozen=True):
         Annotated[float, setting("pushes are averaged to stay this many updates late", 0.1)] | None
     ) = 2.0
     max_staleness: Annotated[int, setting("a gradient more updates late is dropped", 0)] = 100
+    ages_by_batch: Annotated[bool, derived("an update of k gradients counts as sqrt(k)")] = False
 
     @property
     def schedule(self) -> Schedule:

@@ -1,6 +1,5 @@
 """Workers are forks of one import of TensorFlow, and must not depend on it."""
 
-import os
 import signal
 import socket
 import sys

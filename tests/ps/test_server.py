@@ -21,8 +21,8 @@ from a3c_trainer.logdir.rundir import Launch, RunDir
 from a3c_trainer.ps import messages, waiting
 from a3c_trainer.ps.client import Client
 from a3c_trainer.ps.mailbox import Mailbox
-from a3c_trainer.ps.store import Store
 from a3c_trainer.ps.server import MAX_NON_FINITE, Server
+from a3c_trainer.ps.store import Store
 from a3c_trainer.rl.trajectory import Episode, Rollout
 from a3c_trainer.system.heartbeat import Heartbeat
 from tests.support.harness import wait_for

@@ -61,6 +61,21 @@ def test_late_pushes_are_averaged_into_fewer_updates(staleness, late, pushes):
     assert max(filter(None, norms)) == pytest.approx(np.linalg.norm(GRADIENTS[0]), rel=1e-5)
 
 
+@pytest.mark.parametrize(("is_new_run", "age"), [(True, 3), (False, 1)])
+def test_an_update_of_nine_gradients_ages_a_new_run_by_three(is_new_run, age):
+    store = new_store(ages_by_batch=is_new_run, learning_rate=1, halving_updates=3)
+    store.add_gradient(GRADIENTS[0], 0, count=9)
+    assert store.learning_rate == pytest.approx((1 + age) ** -0.5)
+    resumed = Store.restore(store.checkpoint({}), Optimiser(), Learning())
+    assert (resumed.published.version, resumed.published.age) == (1, age)
+
+
+def test_adam_takes_the_same_step_in_every_block():
+    store = Store({"observation": [1]}, np.zeros(100_001, np.float32), Optimiser(), Learning())
+    store.add_gradient(np.full(100_001, 0.01, np.float32), 0)
+    np.testing.assert_allclose(store.weights, -store.learning_rate, rtol=1e-3)
+
+
 @given(st.integers(0, 2**32), st.lists(st.integers(1, 30), min_size=1, max_size=8))
 def test_the_normaliser_equals_one_pass_over_everything(seed, sizes):
     rng, normaliser = np.random.default_rng(seed), Normaliser((3,))
