@@ -9,9 +9,12 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from typing import Any
 
+import msgspec
 import numpy as np
 import psutil
+import zmq
 from numpy.typing import NDArray
 
 from a3c_trainer.a3c import A3C
@@ -19,9 +22,11 @@ from a3c_trainer.logdir import joinkey
 from a3c_trainer.logdir.rundir import Launch, RunDir
 from a3c_trainer.multihost import listening
 from a3c_trainer.multihost.gate import Gate
-from a3c_trainer.ps.client import Client, Guest
+from a3c_trainer.ps import messages
+from a3c_trainer.ps.client import Client, GradientAccumulator, Guest
 from a3c_trainer.ps.server import Server
-from a3c_trainer.rl.trajectory import Floats, Rollout, Trajectory
+from a3c_trainer.ps.shared import Shared
+from a3c_trainer.rl.trajectory import Arrays, Rollout, Trajectory
 from a3c_trainer.settings.groups import Settings
 from a3c_trainer.supervisor import processes
 from a3c_trainer.supervisor.link import Link
@@ -64,62 +69,77 @@ def _started(settings: Settings) -> Iterator[tuple[RunDir, Launch, dict[str, psu
         yield run, launch, started
 
 
-class Sleeper(Client):
-    """It sleeps for as long as a rollout and its gradient would take, and so do those it sums."""
+class Idler:
+    """It sends a worker's messages at a worker's pace, but computes and copies nothing."""
 
-    def work(self, gradient: Floats, settings: Settings) -> int:
+    def __init__(self, launch: Launch, name: str, settings: Settings) -> None:
+        self.socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.DEALER)
+        self.socket.connect(launch.server_address)
+        self._me: dict[str, Any] = {"run": launch.run_id, "name": name, "token": name, "serial": 0}
+        self._length = settings.learning.rollout_length
+        (counts := GradientAccumulator()).add_counts(rollout := _rollout(settings))
+        self._moments = counts.arrays()
+        gradient = np.random.default_rng(0).standard_normal(WEIGHTS, np.float32)
+        shapes = messages.Shapes([[WEIGHTS]], list(rollout.trajectory.observations.shape[2:]))
+        self._send(messages.Join(shapes), {"flat": gradient})
+        self.receive()
+        self._me["epoch"] = self._reply.epoch
+        assert (mailbox := Shared.open(name, self._reply.mailbox))
+        mailbox.array[:] = gradient
+
+    def receive(self) -> None:
+        header, _ = messages.decode(self.socket.recv_multipart(copy=False))
+        self._reply = messages.read(header, messages.Reply)
+        self._count = max(1, math.ceil(self._reply.pace * WORKER_RATE / self._length))
+        self.due = time.monotonic() + self._count * self._length / WORKER_RATE
+
+    def push_and_pull(self) -> int:
         """Returns the steps that it has pushed."""
-        length = settings.learning.rollout_length
-        count = max(1, math.ceil(self._pace * WORKER_RATE / length))
-        time.sleep(count * length / WORKER_RATE)
-        self.count(_rollout(settings, count))
-        self._unsent.add_gradient(gradient, {})
-        self._unsent.gradients = count
-        self.send({})
-        self.pull()
-        return count * length
+        version, steps, self.due = self._reply.version, self._count * self._length, math.inf
+        scalars = {f"model/loss_{n}": 1.0 for n in range(10)}
+        push = messages.Push(version, steps, 0, [], scalars, [], self._count, in_mailbox=True)
+        self._send(push, self._moments)
+        self._send(messages.Pull(version, has_shelf=True), {})
+        return steps
+
+    def _send(self, request: messages.Request, arrays: Arrays) -> None:
+        self._me["serial"] += 1
+        signed = msgspec.structs.replace(request, **self._me)
+        self.socket.send_multipart(messages.encode(signed, arrays))
 
 
 def capacity(_: list[int]) -> None:
     for workers in (32, 128):
         settings = Settings.parse({"num_workers": workers})
         with recorded(f"server-{workers}") as record, _started(settings) as (_, launch, started):
-            names = processes.worker_names(settings.run)
-            sleepers = [Sleeper(launch.server_address, launch.run_id, name) for name in names]
-            record |= _feed_at_pace(sleepers, settings, started["server"])
+            idlers = [Idler(launch, n, settings) for n in processes.worker_names(settings.run)]
+            _play(idlers, WARM_UP_SECONDS)
+            before = sum(started["server"].cpu_times()[:2])
+            pushes = _play(idlers, SECONDS)
+            cpu = sum(started["server"].cpu_times()[:2]) - before
+            record["pushes_per_second"] = round(len(pushes) / SECONDS)
+            record["steps_per_second"] = round(sum(pushes) / SECONDS)
+            record["server_cpu_ms_per_push"] = round(1000 * cpu / len(pushes), 2)
+            for idler in idlers:
+                idler.socket.close(0)
 
 
-def _feed_at_pace(
-    sleepers: list[Sleeper], settings: Settings, server: psutil.Process
-) -> dict[str, float]:
-    gradient = np.random.default_rng(0).standard_normal(WEIGHTS, np.float32)
-    for sleeper in sleepers:
-        sleeper.join([gradient], _rollout(settings, 1).trajectory.observations.shape[2:])
-
-    def play(sleeper: Sleeper, until: float) -> list[int]:
-        pushes = []
-        while time.monotonic() < until:
-            pushes.append(sleeper.work(gradient, settings))
-        return pushes
-
-    with ThreadPoolExecutor(len(sleepers)) as threads:
-        for seconds in (WARM_UP_SECONDS, SECONDS):
-            began, cpu = time.monotonic(), sum(server.cpu_times()[:2])
-            pushes = np.concatenate([*threads.map(partial(play, until=began + seconds), sleepers)])
-    elapsed, cpu = time.monotonic() - began, sum(server.cpu_times()[:2]) - cpu
-    for sleeper in sleepers:
-        sleeper.close()
-    return {
-        "pushes_per_second": round(len(pushes) / elapsed),
-        "steps_per_second": round(pushes.sum() / elapsed),
-        "server_cpu_ms_per_push": round(1000 * cpu / len(pushes), 2),
-    }
+def _play(idlers: list[Idler], seconds: float) -> list[int]:
+    """The steps of each push."""
+    poller, until, pushes = zmq.Poller(), time.monotonic() + seconds, []
+    owners = {idler.socket: idler for idler in idlers}
+    for ready in owners:
+        poller.register(ready, zmq.POLLIN)
+    while (now := time.monotonic()) < until:
+        pushes += [idler.push_and_pull() for idler in idlers if idler.due <= now]
+        for ready, _ in poller.poll(1):
+            owners[ready].receive()
+    return pushes
 
 
-def _rollout(settings: Settings, count: int) -> Rollout:
-    """As many steps as `count` rollouts of one worker."""
+def _rollout(settings: Settings) -> Rollout:
     shape = (settings.env.frame_size, settings.env.frame_size, settings.env.frame_stack)
-    ones = np.ones((count * settings.learning.rollout_length, settings.run.num_envs), np.float32)
+    ones = np.ones((settings.learning.rollout_length, settings.run.num_envs), np.float32)
     frames = np.zeros((2, 1, *shape), np.uint8)  # Only their moments travel, so few will do.
     arrays = dict.fromkeys(Trajectory._fields, ones) | {"observations": frames}
     return Rollout(Trajectory.from_arrays(arrays), 0, [])
@@ -147,7 +167,7 @@ def _feed(
 ) -> dict[str, float]:
     """The workers take turns, so each push is late by about one of each of the others."""
     gradient = np.random.default_rng(0).standard_normal(WEIGHTS, np.float32)
-    rollout = _rollout(settings, 1)
+    rollout = _rollout(settings)
     a3c = A3C.Settings()
     pushes_per_rollout = max(1, round(a3c.reuse * rollout.steps / a3c.batch_size))
     for client in clients:

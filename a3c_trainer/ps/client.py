@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from a3c_trainer.errors import RunError
 from a3c_trainer.logdir.joinkey import JoinKey
 from a3c_trainer.ps import messages
-from a3c_trainer.ps.mailbox import Mailbox
 from a3c_trainer.ps.messages import FOR_LEARNER, STATE, Reply, Request
+from a3c_trainer.ps.shared import Shared, in_slot
 from a3c_trainer.rl.normaliser import Normaliser, moments_of
 from a3c_trainer.rl.trajectory import Arrays, Episode, Floats, Params, Rollout, prefixed, unprefixed
 
@@ -56,7 +56,8 @@ class Client:
             self._retry_seconds = NETWORK_RETRY_SECONDS
         self._socket.connect(address)
         self._is_local = guest is None
-        self._mailbox: Mailbox | None = None
+        self._mailbox: Shared | None = None
+        self._shelf: Shared | None = None
         self._has_mailed = False  # And the server may not have read it yet.
         self._unsent = GradientAccumulator()
         self._pace = self._pushed_at = 0.0  # The server says how far apart pushes must be.
@@ -94,17 +95,17 @@ class Client:
         if self._params and self.is_summing:  # A sum must be all of the same parameters.
             return self._params
         version = self._params.version if self._params else 0
-        reply, arrays = self._request(messages.Pull(version, has_mailbox=bool(self._mailbox)))
+        reply, arrays = self._request(messages.Pull(version, has_shelf=bool(self._shelf)))
         while reply.kind == "unknown":  # A new server: it checks that our model is its own.
             reply, arrays = self._request(*self._offer)
-            self._take_mailbox(reply.mailbox)
+            self._share_memory(reply)
             self.state.clear()
             self.state |= unprefixed(STATE, arrays) | self._unsent_state
         if reply.kind == "refused":
             raise RunError(f"the parameter server refused this worker: {reply.reason}")
         if reply.kind == "params":
-            if reply.in_mailbox and self._mailbox:
-                arrays["params/flat"] = self._mailbox.weights
+            if reply.slot is not None and self._shelf and self._params:
+                arrays = prefixed("params/", in_slot(self._shelf, reply.slot, self._params))
             self._sender["epoch"], self._params = reply.epoch, _params_in(reply, arrays)
         self.has_contributed |= reply.contributed
         self._pace = reply.pace
@@ -151,7 +152,7 @@ class Client:
         )
         push.gradients = max(1, unsent.gradients)
         if unsent.gradients and self._mailbox and not self._has_mailed:
-            self._mailbox.gradient[:] = arrays.pop("gradient")
+            self._mailbox.array[:] = arrays.pop("gradient")
             push.in_mailbox = self._has_mailed = True
         self._serial += 1
         self._send(push, arrays)
@@ -178,14 +179,15 @@ class Client:
 
     def close(self) -> None:
         self._socket.close()
-        self._take_mailbox("")
+        self._share_memory(None)
 
-    def _take_mailbox(self, path: str) -> None:
-        if self._mailbox:
-            self._mailbox.close()
-        self._mailbox = None
-        if path and self._is_local:
-            self._mailbox = Mailbox.open(path, self._sender["token"], self._offer[1]["flat"].size)
+    def _share_memory(self, welcome: Reply | None) -> None:
+        for memory in filter(None, (self._mailbox, self._shelf)):
+            memory.close()
+        self._mailbox = self._shelf = None
+        if welcome and self._is_local:
+            self._mailbox = Shared.open(self._sender["token"], welcome.mailbox)
+            self._shelf = Shared.open(welcome.epoch, welcome.shelf)
 
     def _occasional_image(self, observation: Any) -> Arrays:
         is_image = observation.dtype == np.uint8 and observation.ndim == 3

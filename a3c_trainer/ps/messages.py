@@ -1,5 +1,6 @@
 """The messages between workers and the server: a JSON header, then raw arrays. No pickle."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, TypeVar
@@ -41,9 +42,14 @@ class _Layout(msgspec.Struct):
     ]
 
 
+@functools.cache
+def _name_of(dtype: np.dtype[Any]) -> str:
+    return dtype.name  # NumPy works it out slowly.
+
+
 def encode(header: Any, arrays: Arrays | None = None) -> list[Any]:
     arrays = arrays or {}
-    layout = [[name, array.dtype.name, array.shape] for name, array in arrays.items()]
+    layout = [[name, _name_of(array.dtype), array.shape] for name, array in arrays.items()]
     text = msgspec.json.encode({**msgspec.to_builtins(header), "arrays": layout})
     return [text, *(np.ascontiguousarray(array) for array in arrays.values())]
 
@@ -105,7 +111,7 @@ class Join(Request):
 
 class Pull(Request):
     version: Count  # Of the parameters that it holds.
-    has_mailbox: bool = False
+    has_shelf: bool = False
 
 
 class Fetch(Request):
@@ -127,7 +133,10 @@ class Push(Request):
     in_mailbox: bool = False  # The gradient.
 
 
-AnyRequest: Any = Peek | Join | Pull | Fetch | Push
+class AnyRequest(Struct):
+    """msgspec would prepare a bare union anew for each message."""
+
+    request: Peek | Join | Pull | Fetch | Push
 
 
 class Reply(Struct):
@@ -139,8 +148,9 @@ class Reply(Struct):
     contributed: bool = False  # Whether the server has taken a push of this process.
     pace: float = 0.0  # The seconds that it must leave between two pushes.
     reason: str = ""
-    mailbox: str = ""  # Its path, for one who has just joined.
-    in_mailbox: bool = False  # The weights.
+    mailbox: str = ""  # The paths of shared memory, for one who has just joined.
+    shelf: str = ""
+    slot: int | None = None  # Of the shelf, if the parameters are there.
 
 
 def offered(join: Join, arrays: Arrays) -> Floats:

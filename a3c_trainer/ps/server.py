@@ -14,10 +14,10 @@ from a3c_trainer.logdir.metrics import Metrics
 from a3c_trainer.logdir.rundir import Launch, Mark, RunDir
 from a3c_trainer.ps import messages
 from a3c_trainer.ps.health import Health
-from a3c_trainer.ps.mailbox import Mailbox
 from a3c_trainer.ps.messages import BadMessage, Fetch, Join, Peek, Pull, Push, Reply
 from a3c_trainer.ps.progress import Progress
 from a3c_trainer.ps.saver import Saver
+from a3c_trainer.ps.shared import Shared, Shelf, arrays_of
 from a3c_trainer.ps.store import MISFIT, Store
 from a3c_trainer.ps.waiting import Inbox, Pace, Turns
 from a3c_trainer.rl.trajectory import Arrays, Episode, Floats, prefixed, unprefixed
@@ -42,8 +42,9 @@ class Peer(msgspec.Struct):
 
     token: str
     host: int | None  # None on the server's own machine.
-    mailbox: Mailbox | None
-    mailed: int = 0  # The last request that was answered through it.
+    mailbox: Shared | None
+    slot: int | None = None  # Of the shelf, which it may be reading.
+    answered: int = 0  # The serial of the request that sent it there.
     heard_at: float = 0.0  # Its last pull.
     supplied_at: float = 0.0  # The last that brought it weights.
     serial: int = 0  # Of its last push.
@@ -70,6 +71,7 @@ class Server:
         self._progress = Progress(settings.limits, launch, self._metrics, counts, Mark.read(run))
         self._health = Health(settings, self._progress, self._store)
         self._peers: dict[str, Peer] = {}
+        self._shelf: Shelf | None = None
         self._contributors: set[str] = set()  # To the update that is being summed.
         self._has_updated = False
         self._gradients = self._non_finite = 0
@@ -104,6 +106,8 @@ class Server:
         self._socket.close()
         for name in list(self._peers):
             self._forget(name)
+        if self._shelf and self._shelf.memory:
+            self._shelf.memory.close()
         self._flush()
         self._report()
         try:
@@ -132,7 +136,8 @@ class Server:
         header: dict[str, Any] = {}
         try:
             header, arrays = messages.decode(frames)
-            self._handle(Request(address, messages.read(header, messages.AnyRequest)), arrays)
+            message = messages.read({"request": header}, messages.AnyRequest).request
+            self._handle(Request(address, message), arrays)
         except BadMessage as error:
             self._warn(f"ps refused a message: {error}", about="refusals")
             serial = header["serial"] if type(header.get("serial")) is int else 0
@@ -143,6 +148,8 @@ class Server:
         if message.run != self._launch.run_id:
             raise BadMessage("it comes from another run")
         peer = self._peers.get(message.name)
+        if peer and peer.token == message.token and message.serial > peer.answered:
+            peer.slot = None
         if isinstance(message, Peek):
             self._reply(request, Reply("params"), self._params())
         elif isinstance(message, Join):
@@ -167,9 +174,10 @@ class Server:
             self._store = Store(shapes, flat.copy(), settings.optimiser, settings.learning)
         elif shapes != self._store.shapes:
             raise BadMessage(f"{MISFIT}, or choose another --log-dir")
+        self._shelf = self._shelf or Shelf(self._epoch, self._store.published)
         if join.name not in self._peers or self._peers[join.name].token != join.token:
             self._forget(join.name)
-            mailbox = Mailbox.create(join.token, flat.size) if join.host is None else None
+            mailbox = Shared.create(join.token, flat.size) if join.host is None else None
             self._peers[join.name] = Peer(join.token, join.host, mailbox)
             self._turns.setdefault(join.host, Turns(max(1, join.cpus)))
 
@@ -189,8 +197,8 @@ class Server:
         return active / run.max_push_rate
 
     def _send_params(self, request: Request) -> None:
-        assert self._store
-        message, store = request.message, self._store
+        assert self._store and self._shelf
+        message, store, shelf = request.message, self._store, self._shelf
         peer = self._peers[message.name]
         peer.pulled_at, peer.heard_at = self._gradients, time.monotonic()
         pace = self._pace_of(peer)
@@ -198,22 +206,22 @@ class Server:
         # A worker that only acts has no gradients to sum, so it gets new parameters less often.
         is_too_soon = self._settings.run.has_learner and peer.heard_at - peer.supplied_at < pace
         if isinstance(message, Pull) and (message.version == store.version or is_too_soon):
-            reply.kind, arrays = "unchanged", {}
-        else:
-            state = store.state if isinstance(message, Join) else {}
-            arrays = self._params() | prefixed(messages.STATE, state)
-            peer.supplied_at = peer.heard_at
-        if peer.mailbox and isinstance(message, Join):
-            reply.mailbox = peer.mailbox.path
-        elif peer.mailbox and arrays and message.has_mailbox and message.serial > peer.mailed:
-            # Not for a repeated request, since the worker may be reading the first answer.
-            peer.mailbox.weights[:] = arrays.pop("params/flat")
-            peer.mailed, reply.in_mailbox = message.serial, True
+            reply.kind = "unchanged"
+            self._reply(request, reply)
+            return
+        peer.supplied_at, arrays = peer.heard_at, self._params()
+        if isinstance(message, Join):
+            arrays |= prefixed(messages.STATE, store.state)
+            if peer.mailbox and shelf.memory:
+                reply.mailbox, reply.shelf = peer.mailbox.path, shelf.memory.path
+        elif message.has_shelf and peer.slot is None:  # Else this is a repeat of its request.
+            in_use = (other.slot for other in self._peers.values())
+            reply.slot = peer.slot = shelf.slot_of(store.published, in_use)
+            peer.answered, arrays = message.serial, arrays if reply.slot is None else {}
         self._reply(request, reply, arrays)
 
     def _params(self) -> Arrays:
-        fields = self._store.published._asdict() if self._store else {}
-        return {f"params/{name}": array for name, array in fields.items() if np.ndim(array)}
+        return prefixed("params/", arrays_of(self._store.published)) if self._store else {}
 
     def _reply(self, request: Request, reply: Reply, arrays: Arrays | None = None) -> None:
         reply.serial = request.message.serial
@@ -226,7 +234,7 @@ class Server:
         if staleness < 0 or name == "view" or (name == "learner" and push.episodes):
             raise BadMessage("its version or its sender is impossible")
         if push.in_mailbox and peer.mailbox:
-            gradient = peer.mailbox.gradient
+            gradient = peer.mailbox.array
         elif "gradient" in arrays:
             gradient = messages.array(arrays, "gradient", np.float32, store.weights.shape)
         observed = messages.moments(arrays, "moments", store.normaliser.mean.shape)

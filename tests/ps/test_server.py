@@ -20,8 +20,8 @@ from a3c_trainer.logdir import checkpoint
 from a3c_trainer.logdir.rundir import Launch, RunDir
 from a3c_trainer.ps import messages, waiting
 from a3c_trainer.ps.client import Client
-from a3c_trainer.ps.mailbox import Mailbox
 from a3c_trainer.ps.server import MAX_NON_FINITE, Server
+from a3c_trainer.ps.shared import Shared
 from a3c_trainer.ps.store import Store
 from a3c_trainer.rl.trajectory import Episode, Rollout
 from a3c_trainer.system.heartbeat import Heartbeat
@@ -136,7 +136,7 @@ def push_with(client, gradient, fresh, scalars=None):
 @pytest.mark.parametrize("fault", [None, "create", "open"])
 def test_two_workers_taking_turns_share_one_ordinary_adam(rig, monkeypatch, fault):
     if fault:  # Then the arrays go through the socket.
-        monkeypatch.setattr(Mailbox, fault, lambda *_: None)
+        monkeypatch.setattr(Shared, fault, lambda *_: None)
     constant = {"warmup_updates": 0, "halving_updates": None}
     rig.start(learning_rate=0.1, adam_beta1=0.9, adam_beta2=0.99, adam_epsilon=0.01, **constant)
     workers = [rig.client("w-0"), rig.client("w-1", initial=5 * ONES)]  # The first offer wins.
@@ -149,14 +149,14 @@ def test_two_workers_taking_turns_share_one_ordinary_adam(rig, monkeypatch, faul
         np.testing.assert_allclose(workers[t % 2].pull().flat, weights, rtol=1e-5)
 
 
-def test_only_the_first_answer_to_a_pull_is_written_to_the_mailbox(rig):
+def test_only_the_first_answer_to_a_pull_sends_a_worker_to_the_shelf(rig):
     worker, _, push = rig.raw_worker()
     worker.send_multipart(messages.encode(push, {"gradient": ONES}))
     for is_first in (True, False):
-        pull = {**push, "kind": "pull", "serial": 5, "has_mailbox": True}
+        pull = {**push, "kind": "pull", "serial": 5, "has_shelf": True}
         worker.send_multipart(messages.encode(pull))
         reply, arrays = messages.decode(worker.recv_multipart())
-        assert reply["in_mailbox"] == is_first == ("params/flat" not in arrays)
+        assert (reply["slot"] is not None) == is_first == ("params/flat" not in arrays)
 
 
 def test_a_second_push_does_not_overwrite_one_that_is_unread(rig):
