@@ -1,5 +1,6 @@
 """The parameter server alone, fed by workers that compute nothing."""
 
+import collections
 import contextlib
 import math
 import multiprocessing
@@ -84,7 +85,8 @@ class Idler:
         self._send(messages.Join(shapes), {"flat": gradient})
         self.receive()
         self._me["epoch"] = self._reply.epoch
-        assert (mailbox := Shared.open(name, self._reply.mailbox))
+        mailbox = Shared.open(name, self._reply.mailbox)
+        assert mailbox
         mailbox.array[:] = gradient
 
     def receive(self) -> None:
@@ -126,14 +128,19 @@ def capacity(_: list[int]) -> None:
 
 def _play(idlers: list[Idler], seconds: float) -> list[int]:
     """The steps of each push."""
-    poller, until, pushes = zmq.Poller(), time.monotonic() + seconds, []
-    owners = {idler.socket: idler for idler in idlers}
-    for ready in owners:
-        poller.register(ready, zmq.POLLIN)
-    while (now := time.monotonic()) < until:
-        pushes += [idler.push_and_pull() for idler in idlers if idler.due <= now]
-        for ready, _ in poller.poll(1):
-            owners[ready].receive()
+    began, pushes, asking = time.monotonic(), [], collections.deque[Idler]()
+    for number, idler in enumerate(idlers):  # Real workers are not in step with each other.
+        idler.due = max(idler.due, began + 0.1 * number / len(idlers))
+    while (now := time.monotonic()) < began + seconds or asking:
+        for idler in idlers:
+            if idler.due <= now < began + seconds:
+                pushes.append(idler.push_and_pull())
+                asking.append(idler)
+        if not asking:
+            time.sleep(0.0005)
+        elif asking[0].socket.poll(1):
+            while asking and asking[0].socket.poll(0):
+                asking.popleft().receive()
     return pushes
 
 

@@ -1,8 +1,8 @@
 """The loops that drive any algorithm.
 
-In a worker, a runner thread acts and fills a queue with rollouts. The main thread hands each to the
-algorithm, which takes steps of the optimiser: pull the global parameters, compute a gradient, and
-push it to the parameter server, which applies it.
+In a worker, a runner acts, perhaps on a thread of its own. The main thread hands each rollout to
+the algorithm, which takes steps of the optimiser: pull the global parameters, compute a gradient,
+and push it to the parameter server, which applies it.
 
 If the algorithm has a learner, workers send their trajectories there instead, through the server.
 That holds them back while the learner is busy, so every step is learned from equally often.

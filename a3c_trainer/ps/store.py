@@ -22,9 +22,9 @@ MISFIT = (
 
 
 class Store:
-    """Averages as many pushes into one update as it takes to keep gradients fresh.
+    """Averages as many gradients into one update as it takes to keep them fresh.
 
-    With 32 workers a gradient can be 31 pushes late, and nothing is learned if each push is an
+    With 32 workers a gradient can miss 31 others, and nothing is learned if each one is an
     update. So we measure how late they come, and size the updates to hold the staleness that the
     settings allow. Any worker's pushes count, so a dead or slow one is never waited for.
     """

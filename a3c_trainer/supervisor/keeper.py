@@ -1,4 +1,4 @@
-"""The parent of one process of a run: it starts it, sees how it ends, and leaves nothing behind.
+"""The keeper of one process of a run: it starts it, sees how it ends, and leaves nothing behind.
 
 A process in a tmux pane would be tmux's child, and the supervisor could never learn how it died.
 The keeper only reports and obeys; the supervisor decides.
