@@ -36,7 +36,7 @@ from a3c_trainer.system.heartbeat import Heartbeat
 from benchmarks.runs import recorded
 
 WEIGHTS = 207_127  # Of the default network on Pong.
-WORKER_RATE = 1000  # Steps a second.
+WORKER_RATE, ACTING = 1000, 0.75  # Steps a second, and the share of its time that it acts.
 WARM_UP_SECONDS, SECONDS = 4, 10
 AT_ONCE = 8  # With one request in flight, we would time the round trip, and not the server.
 
@@ -78,6 +78,7 @@ class Idler:
         self.socket.connect(launch.server_address)
         self._me: dict[str, Any] = {"run": launch.run_id, "name": name, "token": name, "serial": 0}
         self._length = settings.learning.rollout_length
+        self._period = self._length / WORKER_RATE
         (counts := GradientAccumulator()).add_counts(rollout := _rollout(settings))
         self._moments = counts.arrays()
         gradient = np.random.default_rng(0).standard_normal(WEIGHTS, np.float32)
@@ -92,17 +93,21 @@ class Idler:
     def receive(self) -> None:
         header, _ = messages.decode(self.socket.recv_multipart(copy=False))
         self._reply = messages.read(header, messages.Reply)
-        self._count = max(1, math.ceil(self._reply.pace * WORKER_RATE / self._length))
-        self.due = time.monotonic() + self._count * self._length / WORKER_RATE
+        self._count = max(1, math.ceil(self._reply.pace / self._period))
+        self.has_gradient, self.due = True, time.monotonic() + (self._count - ACTING) * self._period
 
-    def push_and_pull(self) -> int:
+    def push(self) -> int:
         """Returns the steps that it has pushed."""
-        version, steps, self.due = self._reply.version, self._count * self._length, math.inf
+        version, steps = self._reply.version, self._count * self._length
         scalars = {f"model/loss_{n}": 1.0 for n in range(10)}
         push = messages.Push(version, steps, 0, [], scalars, [], self._count, in_mailbox=True)
         self._send(push, self._moments)
-        self._send(messages.Pull(version, has_shelf=True), {})
+        self.has_gradient, self.due = False, time.monotonic() + ACTING * self._period
         return steps
+
+    def pull(self) -> None:
+        self._send(messages.Pull(self._reply.version, has_shelf=True), {})
+        self.due = math.inf
 
     def _send(self, request: messages.Request, arrays: Arrays) -> None:
         self._me["serial"] += 1
@@ -130,11 +135,15 @@ def _play(idlers: list[Idler], seconds: float) -> list[int]:
     """The steps of each push."""
     began, pushes, asking = time.monotonic(), [], collections.deque[Idler]()
     for number, idler in enumerate(idlers):  # Real workers are not in step with each other.
-        idler.due = max(idler.due, began + 0.1 * number / len(idlers))
+        idler.due = max(idler.due, began + number / WORKER_RATE)
     while (now := time.monotonic()) < began + seconds or asking:
         for idler in idlers:
-            if idler.due <= now < began + seconds:
-                pushes.append(idler.push_and_pull())
+            if idler.due > now or now >= began + seconds:
+                continue
+            if idler.has_gradient:
+                pushes.append(idler.push())
+            else:
+                idler.pull()
                 asking.append(idler)
         if not asking:
             time.sleep(0.0005)

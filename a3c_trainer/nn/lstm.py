@@ -42,5 +42,6 @@ def unroll(
 
         return results, gradients
 
-    outputs, state, *_ = (recur if steps == 1 else recur_quickly)(inputs, state, recurrent_kernel)
+    chosen = recur if steps == 1 else recur_quickly
+    outputs, state, *_ = chosen(inputs, tf.convert_to_tensor(state), recurrent_kernel)
     return outputs, state

@@ -48,7 +48,7 @@ def test_a_frozen_fork_server_is_given_up_on(child_of_a_frozen_server, monkeypat
     process = child_of_a_frozen_server()
     assert process.pid is None and wait_for(process.poll) == 7
     with process.output:
-        assert process.output.read() == b"fresh\n"
+        assert process.output.read(99) == b"fresh\n"
 
 
 def test_a_process_that_is_ended_before_it_is_forked_never_starts(child_of_a_frozen_server):
