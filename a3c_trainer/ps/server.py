@@ -87,7 +87,7 @@ class Server:
         print(f"ps serves from step {self._progress.steps:,}")
         started = flushed = reported = time.monotonic()
         while not (until() or self._progress.limit_met):
-            self._await_message()
+            self._receive()
             self._answer_waiting()
             self._heartbeat.tick()
             self._progress.check_clock()
@@ -118,12 +118,6 @@ class Server:
                 self._warn(f"{lost:,} lines of episodes.jsonl could not be written", about="loss")
         self._saver.close()
 
-    def _await_message(self) -> None:
-        began, has_come = time.monotonic(), self._socket.poll(50)
-        self._pace.idle_seconds += time.monotonic() - began
-        if has_come:
-            self._receive()
-
     def _answer_waiting(self) -> None:
         if delivery := self._inbox.deliver():
             self._reply(delivery[0], Reply("trajectory"), delivery[1])
@@ -132,7 +126,12 @@ class Server:
                 self._send_params(request)
 
     def _receive(self) -> None:
-        address, *frames = self._socket.recv_multipart(copy=False)
+        try:
+            address, *frames = self._socket.recv_multipart(zmq.NOBLOCK, copy=False)
+        except zmq.Again:
+            began, _ = time.monotonic(), self._socket.poll(50)
+            self._pace.idle_seconds += time.monotonic() - began
+            return
         header: dict[str, Any] = {}
         try:
             header, arrays = messages.decode(frames)

@@ -55,7 +55,7 @@ class Pace:
         self.seconds = self.idle_seconds = 0.0
 
     def adjust(self, elapsed: float) -> None:
-        """`idle_seconds` is how much of the time since the last call the server had no work."""
+        """`idle_seconds` is how much of the time since the last call no message was waiting."""
         busy, self.idle_seconds = 1 - self.idle_seconds / elapsed, 0.0
         if busy > TOO_BUSY:
             self.seconds = min(LONGEST_PACE, max(SHORTEST_PACE, 1.5 * self.seconds))
