@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
-import zmq
 
 from a3c_trainer.errors import RunError
 from a3c_trainer.logdir.metrics import Metrics
@@ -16,6 +15,7 @@ from a3c_trainer.ps import messages
 from a3c_trainer.ps.health import Health
 from a3c_trainer.ps.messages import BadMessage, Fetch, Join, Peek, Pull, Push, Reply
 from a3c_trainer.ps.progress import Progress
+from a3c_trainer.ps.router import Router
 from a3c_trainer.ps.saver import Saver
 from a3c_trainer.ps.shared import Shared, Shelf, arrays_of
 from a3c_trainer.ps.store import MISFIT, Store
@@ -33,7 +33,7 @@ Tell = Callable[..., None]  # Sends the supervisor a message: its kind, and its 
 
 
 class Request(NamedTuple):
-    address: zmq.Frame
+    address: bytes
     message: Any
 
 
@@ -75,19 +75,19 @@ class Server:
         self._contributors: set[str] = set()  # To the update that is being summed.
         self._has_updated = False
         self._gradients = self._non_finite = 0
-        self._socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.ROUTER)
-        self._socket.setsockopt(zmq.MAXMSGSIZE, messages.MAX_FRAME_BYTES)
-        self._socket.setsockopt(zmq.SNDHWM, 4)  # Replies to a frozen worker are dropped.
-        self._socket.setsockopt(zmq.RCVHWM, 16)
-        self._socket.setsockopt(zmq.LINGER, 0)
-        self._socket.bind(launch.server_address)
+        self._router = Router(launch.server_address)
 
     def serve(self, until: Callable[[], bool]) -> None:
         """Until a limit is met, or `until()` holds. Either way, the last step is saved."""
         print(f"ps serves from step {self._progress.steps:,}")
         started = flushed = reported = time.monotonic()
         while not (until() or self._progress.limit_met):
-            self._receive()
+            sender, received = self._router.receive()
+            for frames in received:
+                if not self._progress.limit_met:
+                    self._receive(sender, frames)
+            if not received:
+                self._pace.idle_seconds += self._router.wait()
             self._answer_waiting()
             self._heartbeat.tick()
             self._progress.check_clock()
@@ -103,7 +103,7 @@ class Server:
             if now - flushed >= FLUSH_SECONDS:
                 flushed = now
                 self._flush()
-        self._socket.close()
+        self._router.close()
         for name in list(self._peers):
             self._forget(name)
         if self._shelf and self._shelf.memory:
@@ -125,13 +125,7 @@ class Server:
             for request in turns.grant():
                 self._send_params(request)
 
-    def _receive(self) -> None:
-        try:
-            address, *frames = self._socket.recv_multipart(zmq.NOBLOCK, copy=False)
-        except zmq.Again:
-            began, _ = time.monotonic(), self._socket.poll(50)
-            self._pace.idle_seconds += time.monotonic() - began
-            return
+    def _receive(self, address: bytes, frames: list[Any]) -> None:
         header: dict[str, Any] = {}
         try:
             header, arrays = messages.decode(frames)
@@ -226,7 +220,7 @@ class Server:
         reply.serial = request.message.serial
         if self._store:
             reply.version, reply.age = self._store.version, self._store.age
-        self._socket.send_multipart([request.address, *messages.encode(reply, arrays)], copy=False)
+        self._router.send(request.address, reply, arrays)
 
     def _take(self, push: Push, arrays: Arrays, peer: Peer, store: Store) -> None:
         name, staleness, gradient = push.name, store.version - push.version, None
