@@ -1,6 +1,5 @@
 """The parameter server alone, fed by workers that compute nothing."""
 
-import collections
 import contextlib
 import math
 import multiprocessing
@@ -133,7 +132,7 @@ def capacity(_: list[int]) -> None:
 
 def _play(idlers: list[Idler], seconds: float) -> list[int]:
     """The steps of each push."""
-    began, pushes, asking = time.monotonic(), [], collections.deque[Idler]()
+    began, pushes, asking = time.monotonic(), [], set[Idler]()
     for number, idler in enumerate(idlers):  # Real workers are not in step with each other.
         idler.due = max(idler.due, began + number / WORKER_RATE)
     while (now := time.monotonic()) < began + seconds or asking:
@@ -144,12 +143,13 @@ def _play(idlers: list[Idler], seconds: float) -> list[int]:
                 pushes.append(idler.push())
             else:
                 idler.pull()
-                asking.append(idler)
+                asking.add(idler)
+        owners = {idler.socket: idler for idler in asking}
         if not asking:
-            time.sleep(0.0005)
-        elif asking[0].socket.poll(1):
-            while asking and asking[0].socket.poll(0):
-                asking.popleft().receive()
+            time.sleep(0.001)
+        for ready, _ in zmq.zmq_poll([(one, zmq.POLLIN) for one in owners], 1) if asking else []:
+            owners[ready].receive()
+            asking.remove(owners[ready])
     return pushes
 
 
