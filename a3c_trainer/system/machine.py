@@ -13,8 +13,9 @@ import psutil
 from a3c_trainer.errors import UsageError
 from a3c_trainer.system import imports
 
-WORKER_BYTES = 360 * 2**20  # A worker and its keeper, training on Atari.
-BASE_BYTES = 700 * 2**20  # The other processes, and the libraries that workers share.
+# A worker and its keeper, training on Atari. On Linux, workers share one import of TensorFlow.
+WORKER_BYTES = (150 if psutil.LINUX else 360) * 2**20
+BASE_BYTES = 900 * 2**20  # The other processes, and the libraries that workers share.
 CGROUP_ROOT = Path("/sys/fs/cgroup")
 OWN_CGROUPS = Path("/proc/self/cgroup")
 
