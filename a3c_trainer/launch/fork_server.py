@@ -61,18 +61,18 @@ def _carry_out(line: socket.socket) -> None:
         _become(order, *descriptors)
     for descriptor in descriptors:
         os.close(descriptor)
+    with contextlib.suppress(OSError):
+        line.send(b"%d" % pid)
 
     def end_with_keeper() -> None:
         with contextlib.suppress(OSError):
-            line.send(b"%d" % pid)
             line.recv(1)
         os.kill(pid, signal.SIGKILL)
 
-    (watcher := threading.Thread(target=end_with_keeper, daemon=True)).start()
+    threading.Thread(target=end_with_keeper, daemon=True).start()
     while (ended := os.wait())[0] != pid:
         pass
     processes.kill_descendants(pid)
-    watcher.join(0.05)  # It must have sent the pid first.
     with contextlib.suppress(OSError):
         line.send(b"%d" % os.waitstatus_to_exitcode(ended[1]))
     os._exit(0)
