@@ -18,7 +18,9 @@ def of_critic(targets: Tensor, values: Tensor, sample_weights: Tensor) -> dict[s
         _mean(tf.square(x - _mean(x, sample_weights)), sample_weights)
         for x in (targets - values, targets)
     )
-    return {"diagnostics/explained_variance": 1 - unexplained / whole}
+    # Before the first reward it is in the minus thousands, which would flatten the whole plot.
+    explained = tf.maximum(1 - unexplained / whole, -1.0)
+    return {"diagnostics/explained_variance": tf.where(whole > 0, explained, float("nan"))}
 
 
 def _mean(values: Tensor, sample_weights: Tensor) -> Tensor:

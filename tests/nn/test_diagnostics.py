@@ -26,3 +26,12 @@ def test_explained_variance_of_a_least_squares_fit_is_its_r_squared(seed):
         targets, np.float32(values), np.float32([1] * 30 + [0])
     ).values()
     assert float(found) == pytest.approx(fit.rvalue**2, abs=1e-4)
+
+
+def test_explained_variance_stops_at_minus_one_and_equal_targets_have_none():
+    values, weights = np.float32([0, 9]), np.ones(2, np.float32)
+    [far], [none] = (
+        diagnostics.of_critic(np.float32(targets), values, weights).values()
+        for targets in ([0, 0.01], [1, 1])
+    )
+    assert float(far) == -1 and np.isnan(none)
