@@ -159,12 +159,15 @@ def test_only_the_first_answer_to_a_pull_sends_a_worker_to_the_shelf(rig):
         assert (reply["slot"] is not None) == is_first == ("params/flat" not in arrays)
 
 
-def test_a_second_push_does_not_overwrite_one_that_is_unread(rig):
+def test_a_second_push_does_not_overwrite_one_that_is_unread(rig, monkeypatch):
+    both_sent, take = threading.Event(), Server._take
+    monkeypatch.setattr(Server, "_take", lambda *given: both_sent.wait() and take(*given))
     rig.start(adam_beta1=0.5)
     worker = rig.client()
     worker.pull()
     for gradient in (8 * ONES, 2 * ONES):
         worker.push(gradient, {})
+    both_sent.set()
     worker.count(rollout())
     worker.send({})
     worker.pull()
