@@ -55,7 +55,6 @@ class Client:
             guest.key.unlock(self._socket)
             self._retry_seconds = NETWORK_RETRY_SECONDS
         self._socket.connect(address)
-        self._is_local = guest is None
         self._mailbox: Shared | None = None
         self._shelf: Shared | None = None
         self._has_mailed = False  # And the server may not have read it yet.
@@ -185,7 +184,7 @@ class Client:
         for memory in filter(None, (self._mailbox, self._shelf)):
             memory.close()
         self._mailbox = self._shelf = None
-        if welcome and self._is_local:
+        if welcome and self._host[0] is None:  # On the server's own machine.
             self._mailbox = Shared.open(self._sender["token"], welcome.mailbox)
             self._shelf = Shared.open(welcome.epoch, welcome.shelf)
 

@@ -6,7 +6,6 @@ import select
 import socket
 import tempfile
 import threading
-import time
 
 import numpy as np
 import pytest
@@ -17,18 +16,13 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from a3c_trainer.errors import RunError
 from a3c_trainer.logdir import checkpoint
-from a3c_trainer.logdir.rundir import Launch, RunDir
 from a3c_trainer.ps import messages, waiting
-from a3c_trainer.ps.client import Client
 from a3c_trainer.ps.server import MAX_NON_FINITE, Server
 from a3c_trainer.ps.shared import Shared
 from a3c_trainer.ps.store import Store
-from a3c_trainer.rl.trajectory import Episode, Rollout
-from a3c_trainer.system.heartbeat import Heartbeat
 from tests.support.harness import wait_for
-from tests.support.made import settings_of, trajectory_of
+from tests.support.rig import ONES, Rig, ask, push_with, rollout
 
-ONES = np.ones(6, np.float32)
 JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=8),
     lambda inner: (
@@ -36,79 +30,6 @@ JSON = st.recursive(
     ),
     max_leaves=8,
 )
-
-
-class Rig:
-    def __init__(self, path, sockets):
-        self.run = RunDir(path)
-        self.launch = Launch("this run", 0, sockets, time.monotonic(), 0.0, ".", 0)
-        self.notices, self.sockets, self.error, self._thread = [], [], None, None
-        self.report = {}
-
-    def start(self, cpus=8, **options):
-        self.stop()
-        self.run.write_settings(settings_of(**options))
-        self._stopping = threading.Event()
-        server = Server(self.run, self.launch, Heartbeat.create(), self._tell, cpus)
-        self._thread = threading.Thread(target=self._serve, args=[server], daemon=True)
-        self._thread.start()
-
-    def _serve(self, server):
-        try:
-            server.serve(self._stopping.is_set)
-        except Exception as error:
-            self.error = error
-
-    def _tell(self, kind, **fields):
-        if kind == "notice":
-            self.notices.append(fields["text"])
-        else:
-            self.report = fields["report"]
-
-    def stop(self):
-        if self._thread:
-            self._stopping.set()
-            self._thread.join()
-
-    def saved(self):
-        self.stop()
-        return checkpoint.load_newest(self.run, print)
-
-    def client(self, name="w-0", initial=ONES, run_id="this run", address=None):
-        def server_is_up():
-            assert self.error is None
-
-        client = Client(address or self.launch.server_address, run_id, name, server_is_up)
-        self.sockets.append(client)
-        client.join([initial], (2,))
-        return client
-
-    def socket(self, kind):
-        self.sockets.append(zmq.Context.instance().socket(kind))
-        self.sockets[-1].setsockopt(zmq.LINGER, 0)
-        return self.sockets[-1]
-
-    def raw_worker(self):
-        """A socket that has joined, and a valid push for it to send."""
-        socket = self.socket(zmq.DEALER)
-        socket.connect(self.launch.server_address)
-        me = {"run": "this run", "name": "w-9", "token": "t", "serial": 1}
-        join = {**me, "kind": "join", "shapes": {"weights": [[6]], "observation": [2]}}
-        socket.send_multipart(messages.encode(join, {"flat": ONES}))
-        epoch = messages.decode(socket.recv_multipart())[0]["epoch"]
-        push = {**me, "kind": "push", "epoch": epoch, "version": 0, "steps": 1}
-        push["dropped_steps"] = 0
-        return socket, join, {**push, "episodes": [], "scalars": {}, "warnings": []}
-
-
-def ask(socket, push):
-    """Every reply up to that of a pull, by when all earlier messages have been handled."""
-    socket.send_multipart(messages.encode({**push, "kind": "pull", "serial": -7}))
-    replies = []
-    while not replies or replies[-1]["serial"] != -7:
-        assert socket.poll(60_000)
-        replies.append(messages.decode(socket.recv_multipart())[0])
-    return replies
 
 
 @pytest.fixture
@@ -120,17 +41,6 @@ def rig(tmp_path):
         rig.stop()
         for opened in rig.sockets:
             opened.close()
-
-
-def rollout(*scores):
-    """Ten steps."""
-    trajectory = trajectory_of(np.ones((11, 1, 2), np.float32))
-    return Rollout(trajectory, 0, [Episode(score, 5, 1.0) for score in scores])
-
-
-def push_with(client, gradient, fresh, scalars=None):
-    client.count(fresh)
-    client.push(gradient, scalars or {})
 
 
 @pytest.mark.parametrize("fault", [None, "create", "open"])
