@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import cv2
 import keras
 import numpy as np
 import tensorflow as tf
@@ -17,6 +18,7 @@ from a3c_trainer.settings.groups import Model
 from a3c_trainer.system.seeding import seeded
 
 INPUT_CLIP = 10.0  # In standard deviations.
+HAS_AVX512 = cv2.checkHardwareSupport(256)  # OpenCV's CPU_AVX512_SKX.
 
 
 def orthogonal() -> dict[str, Any]:
@@ -73,7 +75,9 @@ def differences(pixels: tf.Tensor) -> tf.Tensor:
     """[N, frames]. The newest frame stays, and each older one becomes the change since then."""
     mix = -np.eye(pixels.shape[1], dtype=np.float32)
     mix[-1] = 1
-    return pixels @ mix  # One product is much faster than slices of so short an axis.
+    # A product is much faster than slices of so short an axis, and more so on several pixels a row.
+    mix = np.kron(np.eye(math.gcd(pixels.shape[0], 4), dtype=np.float32), mix)
+    return tf.reshape(tf.reshape(pixels, [-1, len(mix)]) @ mix, pixels.shape)
 
 
 class Outputs(NamedTuple):
@@ -183,7 +187,7 @@ class Network:
         return parts
 
     def _features(self, parts: list[tf.Tensor]) -> list[tf.Tensor]:
-        if self.layout.images and parts[0].shape[0] == 1:
-            # For one image, oneDNN's kernel is fifty times slower than for two.
+        if self.layout.images and parts[0].shape[0] == 1 and not HAS_AVX512:
+            # There, oneDNN's kernel for one image is fifty times slower than that for two.
             return [pair[:1] for pair in self._features([tf.concat([x, x], 0) for x in parts])]
         return list(tf.nest.flatten(self._body(parts)))

@@ -48,7 +48,8 @@ def ablation(name: str, seeds: list[int]) -> None:
 
 
 def classic(seeds: list[int]) -> None:
-    measure("classic", seeds, ["--preset", "classic", "-w", "2", "--max-steps", "400000"])
+    limits = ["--target-score", "10", "--max-steps", "4000000"]
+    measure("classic", seeds, ["--preset", "classic", "-w", "2", *limits])
 
 
 def control_flags(name: str) -> list[str]:

@@ -2,6 +2,7 @@
 
 import keras
 import numpy as np
+import pytest
 import tensorflow as tf
 
 from a3c_trainer import model
@@ -24,9 +25,29 @@ def test_the_classic_network_is_the_originals():
 
 def test_the_network_sees_the_newest_frame_and_the_changes_since_the_others():
     assert model.differences(tf.constant([[1.0, 3.0, 7.0]])).numpy().tolist() == [[6, 4, 7]]
+    pixels = np.random.default_rng(0).random((8, 2), np.float32)
+    expected = np.stack([pixels[:, 1] - pixels[:, 0], pixels[:, 1]], axis=1)
+    np.testing.assert_allclose(model.differences(tf.constant(pixels)), expected, atol=1e-6)
 
 
-def test_one_image_alone_is_valued_as_it_is_in_a_batch():
+def test_a_large_network_gets_each_gradient_in_its_place_and_zeros_for_an_unused_head():
+    heads = {"policy": 3, "unused": 5}
+    network = model.Network(Layout([], 400, 1), Model(normalise=False), heads.copy, seed=0)
+    initial = network.weights.initial()
+    flat, x = tf.concat([w.ravel() for w in initial], 0), tf.fill([1, 1, 400], 0.1)
+    with tf.GradientTape(persistent=True) as tape:
+        tape.watch([flat, pieces := [*map(tf.constant, initial)]])
+        ours = network(Params(flat, None, None, None, None, 0), x).policy
+        a, b, c, d, e, f, *_ = pieces
+        plain = tf.tanh(tf.tanh(x @ a + b) @ c + d) @ e + f
+    expected = tape.gradient(plain, pieces, unconnected_gradients="zero")
+    expected = np.concatenate([np.ravel(gradient) for gradient in expected])
+    np.testing.assert_allclose(tape.gradient(ours, flat), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("has_avx512", [False, True])
+def test_one_image_alone_is_valued_as_it_is_in_a_batch(has_avx512, monkeypatch):
+    monkeypatch.setattr(model, "HAS_AVX512", has_avx512)
     agent = Agent("PongDeterministic-v3", envs_per_worker=1, normalise=False)
     trajectory = agent.trajectory()
     values = agent.network(agent.params(), trajectory.observations).values

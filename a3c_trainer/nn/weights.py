@@ -4,7 +4,7 @@ import collections
 import contextlib
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import keras
 import numpy as np
@@ -52,15 +52,24 @@ class Weights:
 
     def _pieces(self, flat: tf.Tensor) -> list[tf.Tensor]:
         sizes, learned = list(map(math.prod, self.shapes)), len(self._learned)
-        # TensorFlow copies what it splits, unless every cut is on a cache line, of 16 numbers.
-        whole = next((n for n, size in enumerate(sizes) if size % 16), 0)
-        if (cut := sum(sizes[:whole])) < WORTH_SHARING:
-            pieces = tf.split(flat, sizes)
-        else:
-            pieces = tf.split(flat[:cut], sizes[:whole]) + tf.split(flat[cut:], sizes[whole:])
+        pieces = _split(tf.convert_to_tensor(flat), sizes)
         pieces[learned:] = map(tf.stop_gradient, pieces[learned:])
         shaped = itertools.starmap(tf.reshape, zip(pieces, self.shapes, strict=True))
         return [tf.cast(x, v.dtype) for x, v in zip(shaped, self._variables, strict=True)]
+
+
+def _split(flat: tf.Tensor, sizes: list[int]) -> list[tf.Tensor]:
+    """TensorFlow copies what it splits, unless every cut is on a cache line, of 16 numbers."""
+    whole = next((n for n, size in enumerate(sizes) if size % 16), 0)
+    if (cut := sum(sizes[:whole])) < WORTH_SHARING:
+        return list(tf.split(flat, sizes))
+
+    def in_two(flat: tf.Tensor) -> tuple[list[tf.Tensor], Callable[..., tf.Tensor]]:
+        pieces = tf.split(flat[:cut], sizes[:whole]) + tf.split(flat[cut:], sizes[whole:])
+        # The gradient of each slice would be padded to the whole, and the two added.
+        return pieces, lambda *gradients: tf.concat([*map(tf.convert_to_tensor, gradients)], 0)
+
+    return list(tf.custom_gradient(in_two)(flat))
 
 
 @contextlib.contextmanager
