@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium.spaces import Box
 from numpy.typing import NDArray
 
-from a3c_trainer.environments import ids, spaces
+from a3c_trainer.environments import actions, atari, ids, spaces
 from a3c_trainer.environments.kind import Kind
 from a3c_trainer.environments.spaces import Env
 from a3c_trainer.environments.vector import VectorEnv
@@ -23,22 +23,21 @@ Warn = Callable[[str], None]
 # All that the trainer knows of any one game: these rows leave out Pong's score and walls.
 CROPS = {"pong": range(34, 194)}
 ATARI_HEIGHT = 210
-ATARI_GREY = (0.2989, 0.5870, 0.1140)  # How the emulator mixes red, green and blue.
 
 cv2.setNumThreads(1)  # Frames are small, and the cores belong to the other workers.
 
 
 def make(settings: Environment, **more: Any) -> Env:
-    """The user's environment, with whatever wrappers they registered it with."""
+    """The user's environment, with their wrappers."""
     if settings.is_remote:
         from a3c_trainer.environments.vnc import env  # Here, since few runs need its imports.
 
-        return env.for_run(settings, more)
+        return ids.wrapped(env.for_run(settings, more), settings)
     spec, kwargs = ids.find_spec(settings), dict(settings.env_kwargs)
     sees_screen = ids.game_of(spec) and not (settings.unwrap and ids.sees_ram(spec))
-    if sees_screen and settings.grey_emulator and not settings.colour:
+    if sees_screen and settings.grey_emulator and not (settings.colour or settings.wrapper):
         kwargs.setdefault("obs_type", "grayscale")  # The emulator does that faster than we can.
-    return ids.make(spec, kwargs, **more)
+    return ids.wrapped(ids.make(spec, kwargs, **more), settings)
 
 
 def fill(
@@ -57,40 +56,49 @@ class Preprocessed(gym.Wrapper[NDArray[Any], Any, Any, Any]):
     def __init__(self, env: Env, settings: Environment, warn: Warn = lambda _: None) -> None:
         super().__init__(env)
         self.kind = Kind.of(env, settings)
-        self.decode = spaces.Actions(env.action_space, settings.scaling)
-        self.encode = Encoder(env.observation_space, self.kind, settings, warn)
+        self.decode = actions.Actions(env.action_space, settings.scaling)
+        self.encode = Encoder(env, self.kind, settings, warn)
         self.layout = self.encode.layout
 
     def reset(self, **kwargs: Any) -> tuple[NDArray[Any], dict[str, Any]]:
         observation, info = self.env.reset(**kwargs)
-        return self.encode(observation, is_first=True), info
+        return self.encode(observation, True, self.mask_of(observation, info)), info
 
     def step(self, action: Any) -> tuple[NDArray[Any], Any, bool, bool, dict[str, Any]]:
         observation, reward, terminated, truncated, info = self.env.step(self.decode(action))
-        return self.encode(observation, is_first=False), reward, terminated, truncated, info
+        mask = None if terminated or truncated else self.mask_of(observation, info)
+        return self.encode(observation, False, mask), reward, terminated, truncated, info
+
+    def mask_of(self, observation: Any, info: Any) -> Any:
+        return self.encode.masks.read(self.env, observation, info) if self.encode.masks else None
 
 
 class Encoder:
     """Each image in an observation becomes a stack of small frames, and all the rest a vector."""
 
-    def __init__(self, space: spaces.Space, kind: Kind, settings: Environment, warn: Warn) -> None:
+    def __init__(self, env: Env, kind: Kind, settings: Environment, warn: Warn) -> None:
+        source = settings.mask_source
+        self.masks = actions.Masks(env.action_space, source) if source else None
         self.images: list[Frames] = []
         self.others: list[spaces.Part] = []
-        for part in spaces.parts_of(space, settings.scaling):
+        for part in spaces.parts_seen(env.observation_space, settings):
             if kind.has_images and part.is_image:
                 self.images.append(Frames(part, settings, kind.game, warn))
             else:
                 self.others.append(part)
         size = sum(gym.spaces.flatdim(part.space) for part in self.others)
         shapes = [frames.shape for frames in self.images]
-        self.layout = spaces.Layout(shapes, size, settings.frame_stack)
+        mask = self.masks.places.size if self.masks else 0
+        self.layout = spaces.Layout(shapes, size, settings.frame_stack, mask)
 
-    def __call__(self, observation: Any, is_first: bool) -> NDArray[Any]:
+    def __call__(self, observation: Any, is_first: bool, mask: Any = None) -> NDArray[Any]:
         stacks = [frames.add(observation, is_first) for frames in self.images]
-        if len(stacks) == 1 and not self.others:
+        if len(stacks) == 1 and not (self.others or self.masks):
             return stacks[0]
-        vectors = [stack.ravel() for stack in stacks]
+        vectors: list[NDArray[Any]] = [stack.ravel() for stack in stacks]
         vectors += [part.flat(observation) for part in self.others]
+        if self.masks:  # With the observation, it reaches every loss and replay.
+            vectors.append(self.masks(mask).ravel())
         return _sound(np.concatenate(vectors, dtype=float)).astype(np.float32)
 
 
@@ -104,6 +112,11 @@ class Frames:
         self._warn: Warn | None = warn
         height, width, channels = part.picture_shape
         self.colours = channels if settings.colour else 1
+        is_coloured = (
+            game and part.space.shape == (height, width, 3) and part.space.dtype == "uint8"
+        )
+        wants_grey = settings.scaling.ataris_grey and settings.grey_emulator and self.colours == 1
+        self.is_greyed = bool(is_coloured and wants_grey)
         self.shape = (size, size, self.colours * settings.frame_stack)
         self._stack = np.zeros((size, size, self.colours, settings.frame_stack), np.uint8)
 
@@ -132,6 +145,8 @@ class Frames:
     def shrink(self, frame: Any) -> Pixels:
         """[size, size, colours]"""
         small: Any = self.as_bytes(frame)[self.rows]
+        if self.is_greyed:
+            small = atari.in_grey(small)
         for height, width in self.sizes:
             small = _resized(small, height, width)
         if small.ndim == 3 and self.colours == 1:
@@ -142,7 +157,7 @@ class Frames:
         """From 0 to 255, with any channels last."""
         frame, shape = np.asarray(frame), self.part.space.shape
         if self._is_atari and frame.shape[:-1] == shape:  # From a user's own emulator, in colour.
-            frame = frame @ ATARI_GREY
+            frame = atari.in_grey(frame)
         if frame.shape != shape:
             raise EnvError(f"{self.part.name} has shape {frame.shape}, not {shape}")
         if frame.dtype != np.uint8 or (self.black, self.gain) != (0, 1):

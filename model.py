@@ -12,6 +12,7 @@ from keras import layers
 
 from a3c_trainer.environments.spaces import Layout
 from a3c_trainer.nn import custom, lstm
+from a3c_trainer.nn.distributions import FORBIDDEN
 from a3c_trainer.nn.weights import Weights, keras_defaults
 from a3c_trainer.rl.trajectory import Floats, Params
 from a3c_trainer.settings.groups import Model
@@ -122,7 +123,8 @@ class Network:
         """`observations` is [T, B, ...]. `is_first` is [T, B], and 1 clears the state there."""
         steps, batch = observations.shape[:2]
         state = tf.zeros([batch, self.state_size]) if state is None else state
-        inputs = self._normalised(tf.reshape(observations, [steps * batch, -1]), params)
+        observations = tf.reshape(observations, [steps * batch, -1])
+        inputs = self._normalised(observations, params)
         with self.weights.using(params.flat, "network"):
             features = self._features(self._parts(inputs))
             if self._lstm:
@@ -131,6 +133,8 @@ class Network:
                 skips = self._preset.skips_lstm
                 features = [tf.concat([x, recalled], 1) if skips else recalled for x in features]
             policy, values = self._heads["policy"](features[0]), tf.zeros([steps, batch])
+            if self.layout.mask:
+                policy = tf.where(observations[:, -self.layout.mask :] > 0, policy, FORBIDDEN)
             if "value" in self._heads:
                 values = self._heads["value"](features[-1])
                 values = tf.reshape(params.value_offset + params.value_scale * values, [steps, -1])
@@ -168,6 +172,7 @@ class Network:
         """`observations` is [N, size], since arithmetic on a flat array is faster."""
         shapes, x = self.layout.parts, tf.cast(observations, tf.float32)
         is_pixel = np.repeat([len(shape) == 3 for shape in shapes], list(map(math.prod, shapes)))
+        is_pixel = np.pad(is_pixel, (0, self.layout.mask))
         if not self._settings.normalise:
             return x / np.where(is_pixel, 255.0, 1.0)
         # Pixel by pixel, this removes the background and brightens what moves. The floor keeps a
@@ -180,6 +185,7 @@ class Network:
     def _parts(self, x: tf.Tensor) -> list[tf.Tensor]:
         """Each stack of frames, and then the vector."""
         shapes, parts = self.layout.parts, []
+        x = x[:, : -self.layout.mask] if self.layout.mask else x
         for part, shape in zip(tf.split(x, list(map(math.prod, shapes)), 1), shapes, strict=True):
             if len(shape) == 3 and self._settings.frame_differences:
                 part = differences(tf.reshape(part, [-1, self.layout.frame_stack]))

@@ -14,6 +14,7 @@ from typing import Any
 from a3c_trainer.errors import UsageError, exit_with
 from a3c_trainer.launch import flags, lifecycle, probe
 from a3c_trainer.launch.warm_start import WarmStart
+from a3c_trainer.launch.watcher import Watcher
 from a3c_trainer.logdir import checkpoint, formats, passwords
 from a3c_trainer.logdir.rundir import IMPORTED_AT, RunDir
 from a3c_trainer.multihost import listening
@@ -35,19 +36,25 @@ def for_fit(arguments: list[str]) -> int:
     return main(arguments)
 
 
-def launch_with(arguments: list[str], since: float) -> int:
+def launch_with(arguments: list[str], since: float, watcher: Watcher | None = None) -> int:
     """An `a3c stop` from the time `since` on ends this launch, however far it has got."""
     started, command = time.monotonic(), flags.parse(arguments)
     if remotes := command.given.get("remotes"):
         command.given.setdefault("num_workers", len(remotes.split(",")))
     while True:
         try:
-            return attempt(command, arguments, started, since)
+            return attempt(command, arguments, started, since, watcher)
         except lifecycle.Overtaken:
             print("Another launch has used the log directory meanwhile, so it is read again.")
 
 
-def attempt(command: flags.Command, arguments: list[str], started: float, since: float) -> int:
+def attempt(
+    command: flags.Command,
+    arguments: list[str],
+    started: float,
+    since: float,
+    watcher: Watcher | None,
+) -> int:
     run, given = RunDir(command.log_dir), command.given
     fingerprint, on_wait = run.fingerprint(), partial(lifecycle.require_wanted, run, since)
     stored = run.read_settings() if run.holds_run() else None
@@ -100,7 +107,7 @@ def attempt(command: flags.Command, arguments: list[str], started: float, since:
         return lifecycle.supervise(run, lock)
     from a3c_trainer.launch import serial  # Only this mode brings TensorFlow into this process.
 
-    serial.train(run, lock)
+    serial.train(run, lock, watcher or Watcher(run, None))
     return 0
 
 

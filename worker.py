@@ -140,6 +140,7 @@ def equip(
     import numpy as np
 
     from a3c_trainer import envs
+    from a3c_trainer.environments import ids
     from a3c_trainer.environments.vector import VectorEnv
     from a3c_trainer.logdir.joinkey import JoinKey
     from a3c_trainer.ps.client import Client, Guest
@@ -160,7 +161,8 @@ def equip(
     if settings.env.is_remote:
         from a3c_trainer.environments.vnc.env import Attendant
 
-        make = lambda env: Attendant(env, task, launch.sockets, vector.on_step, post, server.log)  # noqa: E731
+        attendant = Attendant(settings.env, task, launch.sockets, vector.on_step, post, server.log)
+        make = lambda env: ids.wrapped(attendant, env)  # noqa: E731
     envs.fill(vector, settings.run.num_envs, rng, make)
     return vector, server, rng
 

@@ -1,13 +1,18 @@
 """The functions of `import a3c_trainer`. Each imports what it needs when it is called."""
 
+import codecs
 import dataclasses
+import functools
+import locale
 import os
+import select
 import signal
 import subprocess
 import sys
 import sysconfig
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,7 +20,7 @@ from a3c_trainer.errors import INTERRUPTED, RunError, UsageError
 from a3c_trainer.logdir import passwords
 from a3c_trainer.logdir.rundir import RunDir
 from a3c_trainer.settings.groups import Environment, Playing
-from a3c_trainer.system import tensorflow_setup
+from a3c_trainer.system import imports, tensorflow_setup
 
 if TYPE_CHECKING:
     import gymnasium
@@ -23,6 +28,7 @@ if TYPE_CHECKING:
     from a3c_trainer.evaluation.episodes import Evaluation
     from a3c_trainer.evaluation.policy import Policy
 
+POLL_SECONDS = 0.1
 Place = str | os.PathLike[str]
 
 
@@ -38,40 +44,59 @@ class Result:
     warnings: list[str] = dataclasses.field(default_factory=list, hash=False)
 
 
-def fit(env_id: str, log_dir: Place, **settings: Any) -> Result:
+def fit(
+    env_id: str | Callable[..., Any],
+    log_dir: Place,
+    *,
+    on_progress: Callable[[Any], object] | None = None,
+    **settings: Any,
+) -> Result:
     """Train until a limit is met, or resume the run in `log_dir`.
 
     `settings` are the flags of `a3c train`, as in `max_steps=50_000`. The mode is "child" and
     TensorBoard is not started, unless they say otherwise. `mode="serial"` trains in this process.
+    `on_progress` gets the run's status about once a second, and ends the run by returning False.
     """
     from a3c_trainer import train
     from a3c_trainer.launch import flags
+    from a3c_trainer.launch.watcher import Watcher
     from a3c_trainer.supervisor import status
 
     run = RunDir(os.fspath(log_dir))
     filed = flags.read_file(os.fspath(settings["config"])) if "config" in settings else {}
     defaults = {"mode": filed.get("mode", "child"), "tensorboard": filed.get("tensorboard", False)}
-    settings = {"env_id": env_id, **defaults, **settings}
+    settings = _by_name({"env_id": env_id, **defaults, **settings})
+    if not (on_progress is None or callable(on_progress)):
+        raise UsageError(f"on_progress must be a function, not {on_progress!r:.80}")
+    env_id, watcher = settings["env_id"], Watcher(run, on_progress)
     algo = flags.algo_of({**filed, **settings, "log_dir": run})
     arguments = [f"--log-dir={run}", *passwords.take_from_flags(flags.spelt_out(settings, algo))]
     arguments += [f"--import-path={path}" for path in _own_import_paths()]
     if settings["mode"] == "serial":
         tensorflow_setup.be_a_guest()
-        train.launch_with(arguments, since=time.time())
+        train.launch_with(arguments, since=time.time(), watcher=watcher)
     else:
         try:
-            _train_elsewhere(arguments)
-        except UsageError as error:
-            registered_here = getattr(sys.modules.get("gymnasium"), "registry", {})
-            if env_id in registered_here and str(error).startswith("there is no environment"):
+            _train_elsewhere(arguments, watcher.follow)
+        except RunError as error:
+            if watcher.has_had_enough and status.current(run).state == "stopped":
+                pass  # A detached launch takes that for a failure, if it was still starting.
+            elif _is_registered_only_here(env_id, error):
                 raise UsageError(
                     f"{env_id} is registered only in this process: name the module that registers "
                     f"it, as in 'myenv:{env_id}', or pass mode='serial'"
                 ) from None
-            raise
+            else:
+                raise
+    while on_progress and not status.current(run).has_ended:  # In the detached modes.
+        watcher.follow()
+        time.sleep(POLL_SECONDS)
     end = status.current(run)
     if end.state == "failed" and settings["mode"] not in ("tmux", "nohup"):  # An earlier launch.
         end.state, end.reason = "finished", "it had already met a limit"
+    watcher.show(end)
+    if watcher.error:
+        raise watcher.error
     counts = end.steps, end.episodes, end.score, end.seconds
     return Result(run.path, end.state, end.reason, *counts, end.warnings)
 
@@ -90,12 +115,16 @@ def evaluate(
     seed: int = 0,
     max_episode_steps: int = Playing().max_episode_steps,
     video: Place | None = None,
+    env_id: str | None = None,
+    env_kwargs: dict[str, Any] | None = None,
+    noop_max: int | None = None,
 ) -> "Evaluation":
     """Play whole episodes with a policy, or with the latest one in a log directory."""
     from a3c_trainer.evaluation import screens
 
     counts = {"episodes": episodes, "seed": seed, "max_episode_steps": max_episode_steps}
-    how = Playing.parse({**counts, "greedy": bool(greedy), "video": video})
+    conditions = {"env_id": env_id, "env_kwargs": env_kwargs or {}, "noop_max": noop_max}
+    how = Playing.parse({**counts, **conditions, "greedy": bool(greedy), "video": video})
     screens.require(how)
     policy = load(policy) if isinstance(policy, str | os.PathLike) else policy
     from a3c_trainer.evaluation import episodes as playing
@@ -119,10 +148,13 @@ def connect(
 
 def policy_of(run: RunDir, checkpoint: str, working_dir: str | None = None) -> "Policy":
     from a3c_trainer.logdir.checkpoint import load_named
+    from a3c_trainer.supervisor import status
 
     settings, saved = run.read_settings(), load_named(run, checkpoint)  # First, to refuse quickly.
     # The user's modules may have moved, with the run, to where it is now used.
     settings = settings.replace(import_paths=[*settings.env.import_paths, os.getcwd()])
+    if settings.env.remotes and not status.current(run).has_ended:
+        settings = settings.beside_the_workers()
     passwords.recall(run)
     if working_dir and os.access(working_dir, os.X_OK):
         os.chdir(working_dir)
@@ -132,6 +164,22 @@ def policy_of(run: RunDir, checkpoint: str, working_dir: str | None = None) -> "
     return Policy(settings, saved)
 
 
+def _by_name(settings: dict[str, Any]) -> dict[str, Any]:
+    """With `module:name` in place of each function or class."""
+    name_of = functools.partial(imports.name_of, in_this_process=settings["mode"] == "serial")
+    named = {
+        k: name_of(v) for k, v in settings.items() if k in ("env_id", "wrapper", "model", "algo")
+    }
+    if isinstance(wrappers := settings.get("wrapper", ""), list | tuple | None):
+        named["wrapper"] = [name_of(wrapper) for wrapper in wrappers or []]
+    return settings | named
+
+
+def _is_registered_only_here(env_id: object, error: RunError) -> bool:
+    registered_here = getattr(sys.modules.get("gymnasium"), "registry", {})
+    return env_id in registered_here and str(error).startswith("there is no environment")
+
+
 def _own_import_paths() -> list[Path]:
     """The run must find what we can import, such as the modules beside a script."""
     paths = [Path(path).absolute() for path in sys.path]
@@ -139,7 +187,7 @@ def _own_import_paths() -> list[Path]:
     return [p for p in paths if p.is_dir() and not any(map(p.is_relative_to, installed))]
 
 
-def _train_elsewhere(arguments: list[str]) -> None:
+def _train_elsewhere(arguments: list[str], on_wait: Callable[[], None]) -> None:
     """In fresh processes, so it does not matter what this one has imported or started."""
     from a3c_trainer.supervisor import processes
 
@@ -149,13 +197,14 @@ def _train_elsewhere(arguments: list[str]) -> None:
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=errors,
-            errors="replace",
             start_new_session=True,  # Or Ctrl-C would reach it twice, and it would not save.
         ) as process:
             assert process.stdout
+            decode = codecs.getincrementaldecoder(locale.getpreferredencoding())("replace").decode
             try:
-                for line in process.stdout:
-                    print(line, end="", flush=True)  # A notebook shows only what goes through here.
+                while data := _next_output(process.stdout.fileno(), on_wait):
+                    # A notebook shows only what goes through here.
+                    print(decode(data), end="", flush=True)
             except BaseException:
                 process.send_signal(signal.SIGINT)
                 process.communicate()
@@ -165,3 +214,10 @@ def _train_elsewhere(arguments: list[str]) -> None:
     if process.returncode not in (0, INTERRUPTED):
         kind = UsageError if process.returncode == UsageError.exit_code else RunError
         raise kind(message or f"the trainer ended with code {process.returncode}")
+
+
+def _next_output(descriptor: int, on_wait: Callable[[], None]) -> bytes:
+    on_wait()
+    while not select.select([descriptor], [], [], POLL_SECONDS)[0]:
+        on_wait()
+    return os.read(descriptor, 2**16)

@@ -15,6 +15,7 @@ from a3c_trainer.algorithms.loops import Optimiser
 from a3c_trainer.errors import UsageError
 from a3c_trainer.nn import diagnostics
 from a3c_trainer.nn.compiled import Compiled
+from a3c_trainer.nn.distributions import FORBIDDEN
 from a3c_trainer.rl.replay import PrioritisedReplay, Transitions
 from a3c_trainer.rl.returns import n_step_returns
 from a3c_trainer.rl.trajectory import Floats, Params, Trajectory
@@ -113,8 +114,11 @@ class ApeX(Algorithm):
     def q_values(self, params: Params, observations: Tensor) -> Tensor:
         """[N, actions]: the value, plus how much better than the average each action is."""
         outputs = self.network(params, observations[None])
-        advantages = outputs.policy[0] - tf.reduce_mean(outputs.policy[0], axis=1, keepdims=True)
-        return outputs.values[0, :, None] + params.value_scale * advantages
+        allowed = tf.cast(outputs.policy[0] > FORBIDDEN, tf.float32)
+        own = outputs.policy[0] * allowed
+        mean = tf.reduce_sum(own, 1, keepdims=True) / tf.reduce_sum(allowed, 1, keepdims=True)
+        q = outputs.values[0, :, None] + params.value_scale * (own - mean)
+        return tf.where(allowed > 0, q, -1e30)  # So that no target takes a forbidden action.
 
     def _n_step(self, trajectory: Trajectory) -> tuple[Floats, Floats, NDArray[np.int32]]:
         discounts = self.settings.gamma * (1 - trajectory.terminated)
@@ -122,7 +126,9 @@ class ApeX(Algorithm):
 
 
 class EpsilonGreedy:
-    """The action with the highest output, or now and then any."""
+    """The action with the highest output, or now and then any that is allowed."""
+
+    obeys_masks = True
 
     def __init__(self, actions: int, epsilon: Any) -> None:
         """`epsilon` is the chance of a random action: one, or one for each environment."""
@@ -130,15 +136,18 @@ class EpsilonGreedy:
 
     def sample(self, outputs: Floats, rng: np.random.Generator) -> tuple[NDArray[Any], Floats]:
         best, is_random = outputs.argmax(axis=1), rng.random(len(outputs)) < self.epsilon
-        actions = np.where(is_random, rng.integers(self.size, size=len(outputs)), best)
-        chances = self.epsilon / self.size + (1 - self.epsilon) * (actions == best)
+        allowed = (outputs > FORBIDDEN).cumsum(axis=1)
+        anything = (allowed > rng.integers(allowed[:, -1:])).argmax(axis=1)
+        actions = np.where(is_random, anything, best)
+        chances = self.epsilon / allowed[:, -1] + (1 - self.epsilon) * (actions == best)
         return actions.astype(np.int32), np.log(chances, dtype=np.float32)
 
     def draw(self, outputs: Tensor, is_greedy: bool) -> Tensor:
         best = tf.argmax(outputs, axis=-1)
         if is_greedy:
             return best
-        anything = tf.random.uniform(best.shape, 0, self.size, best.dtype)
+        lots = tf.where(outputs > FORBIDDEN, tf.random.uniform(outputs.shape), -1.0)
+        anything = tf.argmax(lots, axis=-1)
         return tf.where(tf.random.uniform(best.shape) < self.epsilon, anything, best)
 
 

@@ -16,7 +16,7 @@ COMMANDS = {
     "scale": ("commands.control", "scale", "change the number of workers of a live run"),
     "evaluate": ("commands.results", "evaluate", "play a checkpoint, perhaps to a video"),
     "plot": ("commands.results", "plot", "draw the learning curves of some runs"),
-    "export": ("commands.results", "export", "write a policy as a SavedModel"),
+    "export": ("commands.results", "export", "write a policy as ONNX or as a SavedModel"),
     "join": ("commands.join", "main", "add this machine's workers to a run elsewhere"),
     "serve": ("commands.serve", "main", "host an environment in real time, over VNC"),
     "worker": ("worker", "main", "run one process in this shell; the same as worker.py"),

@@ -27,6 +27,9 @@ class Plotting(Group, frozen=True):
     """The curves."""
 
     x: Annotated[Literal["steps", "seconds"], setting("the axis", alias="-x")] = "steps"
+    y: Annotated[
+        str, setting("return, evaluation, or a key of info", alias="-y", metavar="KEY")
+    ] = "return"
     window: Annotated[int, setting("episodes in each mean", 1)] = SCORE_EPISODES
     separate: Annotated[bool, setting("a line for each run, and no bands")] = False
 
@@ -60,7 +63,11 @@ def evaluate(arguments: list[str]) -> int:
 
         with bar:
             result = episodes.evaluate(policy, how, on_step)
-        text = json.dumps(vars(result)) if given.json else _in_words(result, policy.env_id)
+        text = (
+            json.dumps(vars(result))
+            if given.json
+            else _in_words(result, how.env_id or policy.env_id)
+        )
         with contextlib.suppress(BrokenPipeError):
             print(text, file=report, flush=True)
     return 0
@@ -74,17 +81,25 @@ def _in_words(result: "Evaluation", env_id: str) -> str:
     lines.append(f"mean {result.mean:.6g}")
     if result.interval:
         lines[-1] += ", with a 95% confidence interval of {:.6g} to {:.6g}".format(*result.interval)
+    lines += [f"mean {key} {mean:.6g}" for key, mean in result.info.items()]
     if any(result.cut):
         lines.append(f"{sum(result.cut)} cut before their end: --max-episode-steps sets the cap")
     return "\n".join(lines)
 
 
 def export(arguments: list[str]) -> int:
-    parser = _checkpoint_parser("export", "Write a SavedModel that needs only TensorFlow.")
+    parser = _checkpoint_parser("export", "Write a policy as ONNX, or as a TensorFlow SavedModel.")
     parser.add_argument(
-        "-o", "--output", type=_path, required=True, metavar="DIR", help="new, or an older export"
+        "-o",
+        "--output",
+        type=_path,
+        required=True,
+        metavar="PATH",
+        help="FILE.onnx, or a directory",
     )
     given = parser.parse_args(arguments)
+    if given.output.suffix.lower() == ".onnx":
+        imports.require_extra("tf2onnx", "ONNX")
     policy = _load(given.run, given.checkpoint)
     policy.export(given.output)
     print(f"The policy of step {policy.steps:,} is in {given.output}")
@@ -108,16 +123,21 @@ def plot(arguments: list[str]) -> int:
     from a3c_trainer.evaluation import curves
 
     axis, found = "step" if how.x == "steps" else "seconds", []
+    lacks = {"return": "episode has ended", "evaluation": "evaluation is"}.get(
+        how.y, f"episode has {how.y!r} in its info"
+    )
+    if (how.x, how.y) == ("seconds", "evaluation"):
+        raise UsageError("evaluations are recorded by step, so they have no --x seconds")
     for name in dict.fromkeys(given.runs):
-        curve = curves.read(RunDir(name), name, axis, how.window)
+        curve = curves.read(RunDir(name), name, axis, how.window, how.y)
         if curve.x.size:
             found.append(curve)
         else:
-            print(f"warning: no episode has ended in {name}", file=sys.stderr)
+            print(f"warning: no {lacks} in {name}", file=sys.stderr)
     if not found:
         raise UsageError("there is nothing to plot yet")
     groups = [[curve] for curve in found] if how.separate else curves.grouped(found)
-    curves.draw(groups, axis, how.window, given.output)
+    curves.draw(groups, axis, how.window, given.output, how.y)
     print(f"The plot is in {given.output}")
     return 0
 

@@ -7,14 +7,16 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import gymnasium as gym
+import msgspec
 import numpy as np
 from gymnasium.wrappers import OrderEnforcing, TimeLimit
 
 from a3c_trainer.environments import ids, spaces
+from a3c_trainer.environments.actions import mask_source
 from a3c_trainer.environments.kind import Kind
 from a3c_trainer.environments.spaces import Env
 from a3c_trainer.environments.vector import checked_reward
-from a3c_trainer.envs import Encoder, Preprocessed, Warn
+from a3c_trainer.envs import Preprocessed, Warn
 from a3c_trainer.errors import BadNumber, EnvError, UsageError
 from a3c_trainer.settings.groups import Environment
 
@@ -30,21 +32,17 @@ def kind_of(env: Env, settings: Environment) -> Kind:
 
 
 def check(
-    env: Env, settings: Environment, warn: Warn, on_stage: Callable[[str], None]
-) -> Preprocessed:
-    """One reset and one step. Workers check every later one too."""
+    env: Env, settings: Environment, warn: Warn, on_stage: Callable[[str], None], is_new: bool
+) -> tuple[Preprocessed, str]:
+    """One reset and one step. Workers check every later one too. Also gives the masks' source."""
     with _blaming(settings):
-        seen = Preprocessed(env, settings, warn)
-        if not seen.layout.parts:
+        trial = _Trial(env, settings, warn, looks_for_masks=is_new and settings.action_masks)
+        if not trial.seen.layout.parts:
             raise EnvError("its observations are empty")
-        while isinstance(env, TimeLimit | OrderEnforcing):  # They would trip over a fault first.
-            env = env.env
         with contextlib.suppress(BadNumber):  # Training survives these, unless they persist.
             if not settings.is_remote:  # One that is down must not keep the others from starting.
-                _play(
-                    env, seen.encode, seen.decode(np.zeros(seen.decode.space.shape, int)), on_stage
-                )
-    return seen
+                trial.play(on_stage)
+    return trial.seen, trial.settings.mask_source
 
 
 @contextlib.contextmanager
@@ -55,31 +53,55 @@ def _blaming(settings: Environment) -> Iterator[None]:
         raise UsageError(f"cannot train on {settings.env_id}: {error}") from None
 
 
-def _play(env: Env, encoder: Encoder, action: Any, on_stage: Callable[[str], None]) -> None:
-    try:
-        inspect.signature(env.reset).bind(seed=0, options=None)
-    except TypeError:
-        raise _old_api("its reset does not take seed and options") from None
-    on_stage("its reset()")
-    result: Any = env.reset(seed=0, options=None)
-    if not _has_length(result, 2) or not isinstance(result[1], dict | None):
-        raise _old_api("its reset does not return (observation, info)")
-    encoder(result[0], is_first=True)
+class _Trial:
+    def __init__(self, env: Env, settings: Environment, warn: Warn, looks_for_masks: bool) -> None:
+        self.seen, self.settings = Preprocessed(env, settings, warn), settings
+        self._warn, self._looks_for_masks = warn, looks_for_masks
 
-    on_stage("its step()")
-    result = env.step(action)
-    if _has_length(result, 4):
-        raise _old_api("its step returns four values")
-    if not _has_length(result, 5):
-        raise EnvError(
-            "its step does not return (observation, reward, terminated, truncated, info)"
-        )
-    observation, reward, terminated, truncated, _ = result
-    for name, flag in (("terminated", terminated), ("truncated", truncated)):
-        if np.size(flag) != 1 or isinstance(flag, str | dict):
-            raise EnvError(f"{name} is {flag!r:.80}, not True or False")
-    checked_reward(reward)
-    encoder(observation, is_first=False)
+    def play(self, on_stage: Callable[[str], None]) -> None:
+        env = self.seen.env
+        while isinstance(env, TimeLimit | OrderEnforcing):  # They would trip over a fault first.
+            env = env.env
+        try:
+            inspect.signature(env.reset).bind(seed=0, options=None)
+        except TypeError:
+            raise _old_api("its reset does not take seed and options") from None
+        on_stage("its reset()")
+        result: Any = env.reset(seed=0, options=None)
+        if not _has_length(result, 2) or not isinstance(result[1], dict | None):
+            raise _old_api("its reset does not return (observation, info)")
+        mask = self._look(result[0], result[1], is_first=True)
+
+        on_stage("its step()")
+        action = np.zeros(sum(self.seen.decode.sizes), int)
+        if masks := self.seen.encode.masks:
+            action = masks(mask).argmax(axis=1)
+        result = env.step(self.seen.decode(action))
+        if _has_length(result, 4):
+            raise _old_api("its step returns four values")
+        if not _has_length(result, 5):
+            raise EnvError(
+                "its step does not return (observation, reward, terminated, truncated, info)"
+            )
+        observation, reward, terminated, truncated, info = result
+        for name, flag in (("terminated", terminated), ("truncated", truncated)):
+            if np.size(flag) != 1 or isinstance(flag, str | dict):
+                raise EnvError(f"{name} is {flag!r:.80}, not True or False")
+        checked_reward(reward)
+        self._look(observation, info, is_first=False, has_ended=terminated or truncated)
+
+    def _look(self, observation: Any, info: Any, is_first: bool, has_ended: bool = False) -> Any:
+        env, settings = self.seen.env, self.settings
+        if (
+            self._looks_for_masks
+            and not settings.mask_source
+            and (source := mask_source(env, info))
+        ):
+            self.settings = msgspec.structs.replace(settings, mask_source=source)
+            self.seen = Preprocessed(env, self.settings, self._warn)
+        mask = None if has_ended else self.seen.mask_of(observation, info)
+        self.seen.encode(observation, is_first, mask)
+        return mask
 
 
 def _has_length(result: Any, length: int) -> bool:
@@ -104,7 +126,7 @@ def close(env: Env) -> None:
 
 def describe_spaces(layout: spaces.Layout, actions: spaces.Space) -> str:
     """Runs store this text, to tell whether an environment still fits them: keep its wording."""
-    images, size, _ = layout
+    images, size, *_ = layout
     seen = {
         (False, True): f"observations of shape ({size},)",
         (True, False): "images" if len(images) == 1 else f"observations of {len(images)} images",

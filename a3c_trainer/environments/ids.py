@@ -1,15 +1,19 @@
 """What an environment's id means: Gymnasium's, a user's own, or one of OpenAI gym's for Atari."""
 
 import dataclasses
+import importlib
 import inspect
 import re
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import ale_py
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, get_env_id
+from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
+from a3c_trainer.environments import atari, infos
 from a3c_trainer.errors import UsageError, suggest
 from a3c_trainer.settings.groups import Environment
 from a3c_trainer.system import imports
@@ -19,9 +23,17 @@ OLD_API_ADVICE = (
     "returns (old.reset(), {}) and whose step returns (observation, reward, done, False, info), "
     "and give that class to gymnasium.register"
 )
+GYMNASIUMS_OWN = OrderEnforcing, PassiveEnvChecker, TimeLimit  # What `gym.make` puts around.
 _OLD_ATARI_ID = re.compile(
     r"(?P<game>[A-Za-z0-9]+?)(?P<ram>-ram|)(?P<kind>Deterministic|NoFrameskip|)-v(?P<v>[034])"
 )
+
+# Suites that register their ids when their modules are imported.
+SUITES = {
+    "MiniGrid-": ["minigrid"],
+    "BabyAI-": ["minigrid"],
+    "dm_control/": ["dm_control", "shimmy"],
+}
 
 ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
 
@@ -31,21 +43,77 @@ def find_spec(settings: Environment) -> EnvSpec:
     if module and not all(part.isidentifier() for part in module.split(".")):
         raise UsageError(f"{module!r} is not a module's name: write module:Id, as in myenv:Maze-v0")
     if module:
-        imports.users_module(module, settings.import_paths)
+        imported = imports.users_module(module, settings.import_paths)
     elif spec := _old_atari_spec(env_id):
         return spec
+    if env_id not in gym.registry:
+        for suite in (
+            m for start, each in SUITES.items() if env_id.startswith(start) for m in each
+        ):
+            imports.require_extra(suite, env_id)
+            importlib.import_module(suite)
     versions = [spec for spec in gym.registry.values() if env_id in (spec.id, _unversioned(spec))]
     if versions:
         return max(versions, key=lambda spec: spec.version or 0)
     if spec := _old_atari_spec(env_id):
         return spec
+    if module and callable(factory := getattr(imported, env_id, None)):
+        return EnvSpec(env_id, _entry_point(factory))
     if module and "gym" in sys.modules:
         raise UsageError(
             f"Gymnasium has no environment {env_id!r}, and {module} uses the old gym package. "
             f"{OLD_API_ADVICE}"
         )
     known = [*gym.registry, *_old_atari_ids()]
-    raise UsageError(f"there is no environment {env_id!r}{suggest(env_id, known)}")
+    if module:
+        known += [name for name, value in vars(imported).items() if inspect.isfunction(value)]
+    hint = ". If a package registers it, name that too, as in package:Id" * (not module)
+    raise UsageError(f"there is no environment {env_id!r}{suggest(env_id, known) or hint}")
+
+
+def _entry_point(factory: Callable[..., Any]) -> Callable[..., Any]:
+    def create(**kwargs: Any) -> Any:
+        """Few factories take a render mode, and most environments can be given one later."""
+        parameters = inspect.signature(factory).parameters.values()
+        takes_mode = any(p.name == "render_mode" or p.kind == p.VAR_KEYWORD for p in parameters)
+        mode = None if takes_mode else kwargs.pop("render_mode", None)
+        if not isinstance(env := factory(**kwargs), gym.Env):
+            raise UsageError(
+                f"the function returned {env!r:.80}, which is no gymnasium.Env"
+                + f". {OLD_API_ADVICE}" * hasattr(env, "step")
+            )
+        if mode:
+            env.unwrapped.render_mode = mode
+        return env
+
+    return create
+
+
+def wrapped(env: gym.Env[Any, Any], settings: Environment) -> gym.Env[Any, Any]:
+    """With the user's wrappers around it, and ours below all others."""
+    for name in settings.wrapper:
+        wrapper = imports.named("--wrapper", name, settings.import_paths)
+        try:
+            inspect.signature(wrapper).bind(env)
+        except TypeError as error:
+            raise UsageError(
+                f"--wrapper {name} must take the environment alone ({error}): write a function "
+                "that passes the rest"
+            ) from None
+        if not isinstance(env := wrapper(env), gym.Env):
+            raise UsageError(f"--wrapper {name} returned {env!r:.80}, and not an environment")
+    layers = [env]
+    while isinstance(layers[-1], gym.Wrapper):
+        layers.append(layers[-1].env)
+    *wrappers, inner = layers
+    if isinstance(inner, ale_py.AtariEnv) and (settings.max_pool or settings.noop_max):
+        inner = atari.Console(inner, settings.max_pool, settings.noop_max)
+    if not all(isinstance(layer, GYMNASIUMS_OWN) for layer in wrappers):
+        inner = infos.GameReturn(inner)
+    if not wrappers:
+        return inner
+    wrappers[-1].env = inner  # type: ignore[attr-defined]
+    return env
 
 
 def make(spec: EnvSpec, users_kwargs: dict[str, Any], **more: Any) -> gym.Env[Any, Any]:
@@ -65,6 +133,8 @@ def make(spec: EnvSpec, users_kwargs: dict[str, Any], **more: Any) -> gym.Env[An
             if f"unexpected keyword argument {name!r}" in str(error):
                 source = "" if name in more else "--env-kwargs: "
                 raise UsageError(f"{source}{spec.id} takes no {name!r}") from None
+        if re.search(r"missing \d+ required", str(error)) and f"{spec.name}()" in str(error):
+            raise UsageError(f"cannot make {spec.id}: {error}; see --env-kwargs") from None
         if "gymnasium.Env" in str(error):
             raise UsageError(f"{spec.id} is no gymnasium.Env. {OLD_API_ADVICE}") from None
         raise

@@ -15,6 +15,7 @@ class Kind(NamedTuple):
     is_stacked: bool  # Its images already hold several frames.
     is_continuous: bool
     is_remote: bool
+    prepared_size: int  # Of the frames of a game that a wrapper has shrunk already; else 0.
 
     @classmethod
     def of(cls, env: spaces.Env, settings: Environment) -> "Kind":
@@ -22,9 +23,10 @@ class Kind(NamedTuple):
         game = ids.game_of(env.spec) or str(env.metadata.get("atari_game", ""))
         if settings.unwrap and isinstance(env.unwrapped, AtariEnv):
             game = game or env.unwrapped._game
-        parts = spaces.parts_of(env.observation_space, settings.scaling)
+        parts = spaces.parts_seen(env.observation_space, settings)
         images = [] if settings.flatten else [part for part in parts if part.is_image]
         one_frame = (1, 3) if game else range(spaces.MAX_CHANNELS + 1)
+        height, width, _ = images[0].picture_shape if game and len(images) == 1 else (0, 0, 0)
         return cls(
             game=game,
             has_images=bool(images),
@@ -32,8 +34,9 @@ class Kind(NamedTuple):
                 len(part.picture_axes) > 3 or part.picture_shape[2] not in one_frame
                 for part in images
             ),
-            is_continuous=isinstance(env.action_space, Box),
+            is_continuous=all(isinstance(s, Box) for _, s in spaces.leaves_of(env.action_space)),
             is_remote=settings.is_remote,
+            prepared_size=height if 16 <= height == width < 160 else 0,
         )
 
     def rows(self, preset: str) -> list[str]:

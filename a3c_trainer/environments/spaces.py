@@ -9,13 +9,13 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tu
 from numpy.typing import NDArray
 
 from a3c_trainer.errors import EnvError, UsageError
-from a3c_trainer.settings.groups import Scaling
+from a3c_trainer.settings.groups import Environment, Scaling
 
 Env = gym.Env[Any, Any]
 Space = gym.Space[Any]
+Path = tuple[Any, ...]  # Keys and indices.
 MAX_CHANNELS = 4
 MAX_STACKED_CHANNELS = 64
-WIDE_ACTIONS = 1000  # From the middle of an element's bounds to either end.
 PIXEL_RANGES = ((0, 1), (-1, 1), (0, 255))
 
 
@@ -25,6 +25,7 @@ class Layout(NamedTuple):
     images: list[tuple[int, int, int]]
     vector: int
     frame_stack: int
+    mask: int = 0  # Last come so many numbers, which are no input: 1 for each allowed action.
 
     @property
     def parts(self) -> list[tuple[int, ...]]:
@@ -32,14 +33,16 @@ class Layout(NamedTuple):
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.parts[0] if len(self.parts) == 1 else (sum(map(math.prod, self.parts)),)
+        if len(self.parts) == 1 and not self.mask:
+            return self.parts[0]
+        return (sum(map(math.prod, self.parts)) + self.mask,)
 
 
 class Part(NamedTuple):
     """One space inside any nesting of Tuple and Dict."""
 
     space: Space
-    path: tuple[Any, ...] = ()
+    path: Path = ()
     picture_axes: tuple[int, ...] = ()  # If it is an image: its height, its width, and the others.
 
     @property
@@ -84,20 +87,47 @@ class Part(NamedTuple):
         return ones
 
 
-def parts_of(space: Space, scaling: Scaling, path: tuple[Any, ...] = ()) -> list[Part]:
-    if isinstance(space, Dict | Tuple):
-        members = space.spaces.items() if isinstance(space, Dict) else enumerate(space.spaces)
-        return [p for key, member in members for p in parts_of(member, scaling, (*path, key))]
-    part = Part(space, path, picture_axes(space, scaling.stacks))
+def leaves_of(space: Space, path: Path = ()) -> list[tuple[Path, Space]]:
+    """The spaces inside any nesting of Tuple and Dict."""
+    if not isinstance(space, Dict | Tuple):
+        return [(path, space)]
+    members = space.spaces.items() if isinstance(space, Dict) else enumerate(space.spaces)
+    return [leaf for key, member in members for leaf in leaves_of(member, (*path, key))]
+
+
+def is_usable(space: Space) -> bool:
     try:
-        if space.is_np_flattenable:
-            return [part]
+        return space.is_np_flattenable
     except (NotImplementedError, AttributeError):
-        pass
-    raise UsageError(
-        f"the space of {part.name} is {space!r:.80}; only Box, Discrete, MultiDiscrete, "
-        "MultiBinary, Tuple and Dict are supported"
-    )
+        return False
+
+
+def parts_of(space: Space, scaling: Scaling) -> list[Part]:
+    """Those that a network can take."""
+    leaves = [(path, leaf) for path, leaf in leaves_of(space) if is_usable(leaf)]
+    return [Part(leaf, path, picture_axes(leaf, scaling.stacks)) for path, leaf in leaves]
+
+
+def parts_seen(space: Space, settings: Environment) -> list[Part]:
+    """Those that the run's network does take."""
+    parts, leaves = parts_of(space, settings.scaling), leaves_of(space)
+    if settings.observation_keys:
+        keys = [key.strip() for key in settings.observation_keys.split(",")]
+        known = list(map(str, space.spaces)) if isinstance(space, Dict) else []
+        for key in set(keys).difference(known):
+            has = f"its keys are {', '.join(known)}" if known else "it is no Dict"
+            raise UsageError(f"--observation-keys: the observation has no {key!r}; {has}")
+        parts = [part for part in parts if str(part.path[0]) in keys]
+        leaves = [(path, leaf) for path, leaf in leaves if str(path[0]) in keys]
+    elif settings.mask_source == "observation":
+        parts = [part for part in parts if part.path[0] != "action_mask"] or parts
+    for path, leaf in leaves if settings.observation_keys or not parts else []:
+        if not is_usable(leaf):
+            raise UsageError(
+                f"the space of {Part(leaf, path).name} is {leaf!r:.80}; only Box, Discrete, "
+                "MultiDiscrete, MultiBinary, Tuple and Dict are supported"
+            )
+    return parts
 
 
 def picture_axes(space: Space, stacks: bool) -> tuple[int, ...]:
@@ -150,46 +180,3 @@ def choices_of(space: Discrete[Any] | MultiDiscrete | MultiBinary) -> NDArray[np
     if isinstance(space, MultiBinary):
         return np.full(math.prod(space.shape), 2)
     return np.ravel(space.n if isinstance(space, Discrete) else space.nvec).astype(np.int64)
-
-
-class Actions:
-    """From a policy's action to an environment's: a centre plus a reach times the policy's.
-
-    A policy counts choices from 0, and its -1 to 1 spans each bounded element of a Box.
-    """
-
-    def __init__(self, space: Space, scaling: Scaling) -> None:
-        if not isinstance(space, Discrete | MultiDiscrete | MultiBinary | Box):
-            raise UsageError(
-                f"the action space is {space!r:.80}; only Discrete, MultiDiscrete, MultiBinary "
-                "and Box are supported"
-            )
-        self.space = space
-        self.centre: Any = getattr(space, "start", 0)
-        self.reach: Any = 1
-        if isinstance(space, Box):
-            largest = np.abs([space.low.astype(float), space.high.astype(float)]).max(axis=0)
-            bounded = largest < (scaling.infinity or np.inf)
-            low, high = np.where(bounded, space.low, -1.0), np.where(bounded, space.high, 1.0)
-            self.centre, self.reach = high / 2 + low / 2, high / 2 - low / 2
-            if scaling.centre_in_bounds:
-                self.centre = np.clip(self.centre, space.low, space.high)
-
-    def note(self) -> str | None:
-        if (reach := np.max(self.reach, initial=0)) < WIDE_ACTIONS:
-            return None
-        return (
-            f"the action bounds lie {reach:g} either side of their middle, and the policy starts "
-            "by exploring all of that range. If good actions are much smaller, declare the real "
-            "bounds, or infinite ones"
-        )
-
-    def __call__(self, action: Any) -> Any:
-        space = self.space
-        if isinstance(space, Discrete):
-            return int(action) + int(self.centre)
-        action = self.centre + self.reach * np.reshape(action, space.shape)
-        if isinstance(space, Box):
-            action = np.fmin(np.fmax(action, space.low), space.high)  # These also replace NaN.
-            action = action if np.issubdtype(space.dtype, np.floating) else np.round(action)
-        return np.asarray(action, space.dtype)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from a3c_trainer.environments import infos
 from a3c_trainer.environments.spaces import Env, Layout
 from a3c_trainer.errors import BadNumber, EnvError, RemoteError, RunError
 from a3c_trainer.rl.trajectory import MAX_MAGNITUDE, Arrays, Episode, Floats
@@ -163,7 +164,9 @@ class _Player:
         self.length += 1
         terminated, truncated = bool(terminated), bool(truncated)
         if terminated or truncated:
-            self.episodes.append(Episode(self._score, self.length, time.monotonic() - self._began))
+            seconds = time.monotonic() - self._began
+            info = infos.of_episode(self.env, self.info, self._score)
+            self.episodes.append(Episode(self._score, self.length, seconds, info))
             self._is_over = True
         if self._is_over or self.length == SOUND_STEPS:
             self._spoilt = 0

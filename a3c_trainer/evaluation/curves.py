@@ -19,6 +19,8 @@ Doubles = NDArray[np.float64]
 _INCIDENTAL = (
     *("seed", "mode", "max_steps", "max_seconds", "target_score", "checkpoint_every"),
     *("hang_timeout", "tensorboard", "tensorboard_port", "visualise"),
+    *("listen", "ray_address", "max_push_rate", "remotes"),
+    *("evaluate_every", "evaluate_episodes", "evaluate_greedy"),
     *(name for name, field in FIELDS.items() if not field.has_flag),
 )
 
@@ -34,22 +36,26 @@ class Curve(NamedTuple):
         return np.asarray(np.interp(x, self.x[is_last], self.score[is_last]))
 
 
-def read(run: RunDir, name: str, axis: str, window: int) -> Curve:
-    """`axis` is a key of episodes.jsonl: step or seconds."""
+def read(run: RunDir, name: str, axis: str, window: int, y: str = "return") -> Curve:
+    """`axis` is step or seconds. `y` is return, evaluation, or a key of the episodes' info."""
     settings = run.read_settings().flat()
     if settings["mode"] == "serial":
-        settings["num_workers"] = 1
-    data = run.episodes.read_bytes() if run.episodes.exists() else b""
+        settings["num_workers"] = None  # It has no such setting, so it matches any.
+    path, key = (run.evaluations, "mean") if y == "evaluation" else (run.episodes, y)
+    data = path.read_bytes() if path.exists() else b""
     points = []
     for number, line in enumerate(data.split(b"\n")[:-1], 1):  # The last may be half written.
         try:
             episode = json.loads(line)
-            points.append((float(episode[axis]), float(episode["return"])))
+            if y in ("return", "evaluation"):
+                points.append((float(episode[axis]), float(episode[key])))
+            elif (key := y.removeprefix("info/")) in dict(episode).get("info", {}):
+                points.append((float(episode[axis]), float(episode["info"][key])))
         except (ValueError, KeyError, TypeError, OverflowError, RecursionError):
-            raise UsageError(f"line {number} of {run.episodes} is not an episode") from None
+            raise UsageError(f"line {number} of {path} is not a record") from None
     x, returns = np.reshape(points, (-1, 2)).T
     experiment = {key: value for key, value in settings.items() if key not in _INCIDENTAL}
-    return Curve(name, experiment, x, trailing_mean(returns, window))
+    return Curve(name, experiment, x, trailing_mean(returns, 1 if y == "evaluation" else window))
 
 
 def trailing_mean(values: Doubles, window: int) -> Doubles:
@@ -61,10 +67,19 @@ def trailing_mean(values: Doubles, window: int) -> Doubles:
 
 
 def grouped(curves: list[Curve]) -> list[list[Curve]]:
-    groups: dict[str, list[Curve]] = {}
-    for curve in curves:
-        groups.setdefault(json.dumps(curve.experiment, sort_keys=True), []).append(curve)
-    return list(groups.values())
+    groups: list[list[Curve]] = []
+    for curve in sorted(curves, key=lambda curve: curve.experiment["num_workers"] is None):
+        if alike := [g for g in groups if not _differences(g[0].experiment, curve.experiment)]:
+            alike[0].append(curve)
+        else:
+            groups.append([curve])
+    return groups
+
+
+def _differences(ours: dict[str, Any], theirs: dict[str, Any]) -> list[str]:
+    """In the settings that both have."""
+    keys = [key for key in ours if theirs.get(key, ours[key]) != ours[key]]
+    return [key for key in keys if key != "num_workers" or (ours[key] and theirs[key])]
 
 
 def band(group: list[Curve]) -> tuple[Doubles, Doubles]:
@@ -79,14 +94,14 @@ def label_of(group: list[Curve], curves: list[Curve]) -> str:
         return group[0].name
     ours = group[0].experiment
     rivals = [curve.experiment for curve in curves if curve.experiment["env_id"] == ours["env_id"]]
-    differing = [key for key in ours if any(rival.get(key) != ours[key] for rival in rivals)]
+    differing = [key for key in ours if any(key in _differences(ours, rival) for rival in rivals)]
     words = [f"{flag_of(key)} {ours[key]}" for key in differing[:3]]
     if len(rivals) < len(curves) or not words:
         words.insert(0, ours["env_id"])
     return f"{' '.join(words)}{' ...' * (len(differing) > 3)} ({len(group)} runs)"
 
 
-def draw(groups: list[list[Curve]], axis: str, window: int, path: Path) -> None:
+def draw(groups: list[list[Curve]], axis: str, window: int, path: Path, y: str = "return") -> None:
     import matplotlib
     from matplotlib.figure import Figure
     from matplotlib.ticker import EngFormatter
@@ -109,7 +124,8 @@ def draw(groups: list[list[Curve]], axis: str, window: int, path: Path) -> None:
             lines.append(line)
         axes.legend(lines, [label_of(group, curves) for group in groups], fontsize="small")
         axes.set_title(", ".join(dict.fromkeys(curve.experiment["env_id"] for curve in curves)))
-        axes.set_ylabel(f"mean return of the last {window} episodes" if window > 1 else "return")
+        label = f"mean {y} of the last {window} episodes" if window > 1 else y
+        axes.set_ylabel("mean return in evaluation" if y == "evaluation" else label)
         axes.set_xlabel("steps" if axis == "step" else "seconds")
         if axis == "step":
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))

@@ -7,10 +7,12 @@ import time
 from collections.abc import Callable, Generator
 from pathlib import Path
 
+from a3c_trainer.environments import infos
 from a3c_trainer.environments.vector import checked_reward
 from a3c_trainer.errors import EnvError, RunError
 from a3c_trainer.evaluation import screens
 from a3c_trainer.evaluation.policy import Policy
+from a3c_trainer.rl.trajectory import MAX_INFO_KEYS
 from a3c_trainer.settings.groups import Playing
 from a3c_trainer.system.seeding import seeded
 
@@ -23,6 +25,7 @@ class Evaluation:
     mean: float
     interval: tuple[float, float] | None  # Of the mean, at 95%. One episode gives none.
     steps: int  # Of training, behind the weights.
+    info: dict[str, float] = dataclasses.field(default_factory=dict)  # Means, of last infos.
 
 
 @dataclasses.dataclass
@@ -33,6 +36,7 @@ class Episode:
     length: int = 0
     has_ended: bool = False
     is_cut: bool = False
+    info: dict[str, float] = dataclasses.field(default_factory=dict)
 
 
 def play(policy: Policy, how: Playing) -> Generator[Episode, None, None]:
@@ -44,7 +48,7 @@ def play(policy: Policy, how: Playing) -> Generator[Episode, None, None]:
     if shows_itself or (can_render and (video or visualise)):
         kwargs["render_mode"] = "human" if shows_itself else "rgb_array"
     with contextlib.ExitStack() as closing:
-        env = closing.enter_context(policy.make_env(**kwargs))
+        env = closing.enter_context(policy._make_env_for(how, **kwargs))
         fps, shown_on = screens.frames_per_second(env), []
         seed: int | None = how.seed
         if video:
@@ -52,15 +56,19 @@ def play(policy: Policy, how: Playing) -> Generator[Episode, None, None]:
         if visualise and not shows_itself:
             shown_on.append(closing.enter_context(screens.window(policy.env_id, fps)))
         while True:
-            observation, _ = env.reset(seed=seed)
+            observation, info = env.reset(seed=seed)
             policy.reset(seed)
             episode, seed = Episode(), None  # The streams go on from the first seed.
             while not episode.has_ended:
-                observation, reward, *endings, _ = env.step(policy.act(observation, how.greedy))
+                mask = policy._mask_of(env, observation, info)
+                action, _ = policy._decide(observation, how.greedy, mask)
+                observation, reward, *endings, info = env.step(action)
                 episode.score += checked_reward(reward)
                 episode.length += 1
                 episode.is_cut = episode.length >= how.max_episode_steps and not any(endings)
                 episode.has_ended = episode.is_cut or any(endings)
+                if episode.has_ended:
+                    episode.info = infos.of_episode(env, info, episode.score)
                 if shows_itself:
                     env.render()
                     time.sleep(1 / fps)
@@ -86,6 +94,7 @@ def evaluate(
     except EnvError as error:
         raise RunError(f"{policy.env_id}, in episode {len(played) + 1}: {error}") from None
     returns = [episode.score for episode in played]
+    keys = list(dict.fromkeys(key for episode in played for key in episode.info))[:MAX_INFO_KEYS]
     return Evaluation(
         returns=returns,
         lengths=[episode.length for episode in played],
@@ -93,6 +102,7 @@ def evaluate(
         mean=statistics.fmean(returns),
         interval=interval_of(returns),
         steps=policy.steps,
+        info={k: statistics.fmean(e.info[k] for e in played if k in e.info) for k in keys},
     )
 
 

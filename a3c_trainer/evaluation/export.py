@@ -1,98 +1,166 @@
-"""A policy as a SavedModel: preprocessing, network and actions, all in TensorFlow's own ops.
+"""Writing a policy as a SavedModel or as ONNX. It is kept only if it plays as the checkpoint."""
 
-Each function here is the twin of one in envs.py or spaces.py, and tests hold the two together.
-"""
-
-import math
+import re
+import shutil
+import tempfile
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
-from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
-from a3c_trainer import envs
-from a3c_trainer.algorithms.base import Algorithm
-from a3c_trainer.environments import spaces
-from a3c_trainer.errors import UsageError
-from a3c_trainer.rl.trajectory import Params
+from a3c_trainer.errors import RunError, UsageError
+from a3c_trainer.evaluation.twin import Twin
+from a3c_trainer.system import imports
+
+CHECKED_STEPS = 200
+MAX_MISMATCHES = 4  # Rounding may tip a near tie.
+TOLERANCE = 0.02  # Of the largest size that a value or an amount has in those steps.
+OPSET = 17
+# The file that was written, at play: from observation, state and mask to action, value and state.
+Player = Callable[[Any, Any, Any], list[Any]]
 
 
-def save(env: envs.Preprocessed, algorithm: Algorithm, params: Params, directory: Path) -> None:
-    """The state is one vector: 0 until an episode has begun, then the memory, then the frames."""
-    sizes = [1, algorithm.network.state_size, *map(math.prod, env.layout.images)]
-    specs = [_spec_of(env.observation_space), tf.TensorSpec([sum(sizes)], name="state")]
+class Decision(NamedTuple):
+    """One greedy step of the checkpoint."""
 
-    def traced(is_greedy: bool) -> Any:
-        def act(observation: Any, state: tf.Tensor) -> dict[str, tf.Tensor]:
-            has_begun, memory, *stacks = tf.split(state, sizes)
-            images = zip(env.encode.images, stacks, strict=True)
-            stacks = [_stacked(frames, observation, stack, has_begun) for frames, stack in images]
-            seen = tf.concat([*stacks, *(_flat(p, observation) for p in env.encode.others)], 0)
-            constants = tf.nest.map_structure(tf.constant, params)
-            outputs = algorithm.network(constants, seen[None, None], memory[None])
-            action = algorithm.distribution.draw(outputs.policy[0, 0], is_greedy)
-            return {
-                "action": _decoded(action, env.decode),
-                "value": outputs.values[0, 0],
-                "state": tf.concat([[1.0], outputs.state[0], *stacks], 0),
-            }
+    is_first: bool
+    observation: Any
+    mask: Any
+    action: Any
+    value: float
 
-        return tf.function(act, input_signature=specs, autograph=False)
 
-    module = tf.Module()
-    module.initial_state = tf.function(lambda: tf.zeros([sum(sizes)]), [], autograph=False)
-    module.sample, module.greedy = traced(is_greedy=False), traced(is_greedy=True)
-    signatures = {"serving_default": module.sample, "greedy": module.greedy}
+def save(twin: Twin, path: Path, demonstration: Callable[[], Iterable[Decision]]) -> None:
+    is_onnx = path.suffix.lower() == ".onnx"
     try:
-        directory.mkdir(parents=True, exist_ok=True)
-        if any(directory.iterdir()) and not (directory / "saved_model.pb").exists():
-            raise UsageError(f"{directory} holds other files: choose a new directory")
-        tf.saved_model.save(module, str(directory), signatures)
+        if is_onnx and path.is_dir():
+            raise UsageError(f"{path} is a directory, and an ONNX model is a file")
+        if path.is_dir() and any(path.iterdir()) and not (path / "saved_model.pb").exists():
+            raise UsageError(f"{path} holds other files: choose a new directory")
+        (path.parent if is_onnx else path).mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory() as scratch:
+            draft = Path(scratch, "model")
+            _check(twin, (_as_onnx if is_onnx else _as_saved_model)(twin, draft), demonstration())
+            if is_onnx:
+                shutil.copyfile(draft, path)
+            else:
+                shutil.copytree(draft, path, dirs_exist_ok=True, copy_function=shutil.copyfile)
     except (OSError, tf.errors.OpError) as error:
-        raise UsageError(f"cannot write to {directory}: {error}") from None
+        raise UsageError(f"cannot write to {path}: {error}") from None
 
 
-def _spec_of(space: spaces.Space) -> Any:
-    if isinstance(space, Dict):
-        return {key: _spec_of(member) for key, member in space.spaces.items()}
-    if isinstance(space, Tuple):
-        return tuple(map(_spec_of, space.spaces))
-    if not isinstance(space, Box | Discrete | MultiDiscrete | MultiBinary):
-        raise UsageError(f"observations of {space!r:.80} cannot be exported")
-    return tf.TensorSpec(space.shape, space.dtype)
+def _as_saved_model(twin: Twin, directory: Path) -> Player:
+    specs, module, signatures = [twin.observation_spec, twin.state_spec], tf.Module(), {}
+    module.initial_state = tf.function(lambda: tf.zeros(twin.state_spec.shape), [], autograph=False)
+
+    def traced(is_greedy: bool, takes_mask: bool, is_flat: bool = False) -> Any:
+        def masked(observation: Any, state: tf.Tensor, mask: Any) -> dict[str, Any]:
+            action, value, state = twin.act(observation, state, mask, [is_greedy])
+            results = _named("action", action) if is_flat else {"action": action}
+            return results | {"value": value, "state": state}
+
+        def act(observation: Any, state: tf.Tensor) -> dict[str, Any]:
+            return masked(observation, state, None)
+
+        if takes_mask:
+            return tf.function(masked, [*specs, twin.mask_spec], autograph=False)
+        return tf.function(act, specs, autograph=False)
+
+    for takes_mask in {False, twin.takes_mask}:
+        for name, is_greedy in (("sample", False), ("greedy", True)):
+            name += "_masked" * takes_mask
+            setattr(module, name, function := traced(is_greedy, takes_mask))
+            if twin.has_nested_actions:  # A signature's outputs must be flat.
+                function = traced(is_greedy, takes_mask, is_flat=True)
+            signatures["serving_default" if name == "sample" else name] = function
+    tf.saved_model.save(module, str(directory), signatures)
+    loaded = tf.saved_model.load(str(directory))
+
+    def play(observation: Any, state: Any, mask: Any) -> list[Any]:
+        if twin.takes_mask:
+            results = loaded.greedy_masked(observation, state, mask)
+        else:
+            results = loaded.greedy(observation, state)
+        return [*_named("", results["action"]).values(), results["value"], results["state"]]
+
+    return play
 
 
-def _flat(part: spaces.Part, observation: Any) -> tf.Tensor:
-    space, value = part.space, tf.reshape(part.of(observation), [-1])
-    if not isinstance(space, Discrete | MultiDiscrete):
-        return tf.cast(value, tf.float32)
-    chosen = tf.cast(value, tf.int64) - np.ravel(space.start)
-    return tf.concat([tf.one_hot(chosen[i], n) for i, n in enumerate(spaces.choices_of(space))], 0)
+def _as_onnx(twin: Twin, path: Path) -> Player:
+    for module in ("tf2onnx", "onnxruntime"):
+        imports.require_extra(module, "ONNX")
+    import onnxruntime
+    import tf2onnx
+
+    observed = _named("observation", twin.observation_spec)
+    specs = [tf.TensorSpec(x.shape, x.dtype, name) for name, x in observed.items()]
+    specs += [twin.state_spec, *[twin.mask_spec] * twin.takes_mask]
+
+    def act(*inputs: tf.Tensor) -> dict[str, tf.Tensor]:
+        given = dict(zip(map(id, observed.values()), inputs, strict=False))
+        observation = tf.nest.map_structure(lambda x: given.get(id(x)), twin.observation_spec)
+        state, mask = (*inputs[len(observed) :], None)[:2]
+        action, sampled, value, state = twin.act(observation, state, mask, [True, False])
+        actions = _named("action", action) | _named("sampled_action", sampled)
+        return actions | {"value": value, "next_state": state}
+
+    try:
+        function = tf.function(act, specs, autograph=False)
+        tf2onnx.convert.from_function(function, specs, opset=OPSET, output_path=str(path))
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1
+        session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
+    except Exception as error:  # Neither library has one class for "unsupported".
+        raise RunError(f"this network cannot be written as ONNX: {error!s:.500}") from None
+    actions = list(_named("action", twin.example_action))
+
+    def play(observation: Any, state: Any, mask: Any) -> list[Any]:
+        inputs = _named("observation", observation) | {"state": np.asarray(state), "mask": mask}
+        needed = {one.name: inputs[one.name] for one in session.get_inputs()}
+        return list(session.run([*actions, "value", "next_state"], needed))
+
+    return play
 
 
-def _stacked(
-    frames: envs.Frames, observation: Any, stack: tf.Tensor, has_begun: tf.Tensor
-) -> tf.Tensor:
-    x = (tf.cast(frames.part.of(observation), tf.float64) - frames.black) * frames.gain
-    x = tf.cast(tf.clip_by_value(tf.round(x), 0, 255), tf.float32)
-    x = tf.reshape(tf.transpose(x, frames.part.picture_axes), frames.part.picture_shape)[
-        frames.rows
-    ]
-    for size in frames.sizes:
-        x = tf.floor(tf.image.resize(x, size, "area") + 0.5)
-    if frames.colours == 1:
-        x = tf.round(tf.reduce_mean(x, axis=2))
-    newest = tf.reshape(x, [-1, 1])
-    older = tf.where(has_begun > 0, tf.reshape(stack, [newest.shape[0], -1])[:, 1:], newest)
-    return tf.reshape(tf.concat([older, newest], 1), [-1])
+def _named(name: str, value: Any) -> dict[str, Any]:
+    """The leaves of nested dicts and tuples, under names such as observation_image."""
+    if not isinstance(value, dict | tuple):
+        return {} if value is None else {name: value}
+    named: dict[str, Any] = {}
+    for key, member in sorted(value.items()) if isinstance(value, dict) else enumerate(value):
+        word = re.sub(r"[^A-Za-z0-9_]", "_", str(key))
+        for longer, leaf in _named(f"{name}_{word}", member).items():
+            while longer in named:
+                longer += "_"
+            named[longer] = leaf
+    return named
 
 
-def _decoded(action: tf.Tensor, actions: spaces.Actions) -> tf.Tensor:
-    space = actions.space
-    action = tf.cast(tf.reshape(action, space.shape), tf.float64)
-    action = action * np.float64(actions.reach) + np.float64(actions.centre)
-    if isinstance(space, Box):
-        action = tf.clip_by_value(action, space.low.astype(float), space.high.astype(float))
-    is_whole = not tf.as_dtype(space.dtype).is_floating
-    return tf.cast(tf.round(action) if is_whole else action, space.dtype)
+def _check(twin: Twin, play: Player, decisions: Iterable[Decision]) -> None:
+    theirs, ours, state = [], [], None
+    for step in decisions:
+        state = np.zeros(twin.state_spec.shape, np.float32) if step.is_first else state
+        mask = twin.masks(step.mask)[twin.masks.places] if twin.masks else None
+        *results, state = play(_fitted(step.observation, twin.observation_spec), state, mask)
+        expected = [*_named("", step.action).values(), step.value]
+        theirs.append(np.concatenate([np.ravel(x) for x in results], dtype=float))
+        ours.append(np.concatenate([np.ravel(x) for x in expected], dtype=float))
+    is_whole = (np.round(ours) == ours).all(axis=0)
+    allowed = np.where(is_whole, 0, TOLERANCE * np.abs(ours).max(axis=0)) + 1e-4
+    mismatches = (~(np.abs(np.subtract(theirs, ours)) <= allowed)).any(axis=1).sum()
+    if mismatches > MAX_MISMATCHES:
+        raise RunError(
+            f"the exported policy differs from the checkpoint in {mismatches} of {len(ours)} "
+            "steps, so it was not kept"
+        )
+
+
+def _fitted(observation: Any, spec: Any) -> Any:
+    """Only what the spec has, and in its types."""
+    if isinstance(spec, dict):
+        return {key: _fitted(observation[key], member) for key, member in spec.items()}
+    if isinstance(spec, tuple):
+        return tuple(map(_fitted, observation, spec))
+    return spec and np.asarray(observation, spec.dtype.as_numpy_dtype).reshape(spec.shape)

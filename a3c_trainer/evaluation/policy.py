@@ -1,22 +1,28 @@
 """A trained agent, which acts on an environment's own observations."""
 
+import contextlib
+import copy
 import os
+import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from gymnasium.spaces import Box
 
 from a3c_trainer import envs
 from a3c_trainer.algorithms import registry
-from a3c_trainer.environments.spaces import Env
+from a3c_trainer.environments.spaces import Env, Space, is_usable, leaves_of
 from a3c_trainer.errors import UsageError
-from a3c_trainer.evaluation import export
+from a3c_trainer.evaluation import export as exporting
+from a3c_trainer.evaluation.twin import Twin
 from a3c_trainer.logdir.checkpoint import Checkpoint
 from a3c_trainer.nn.compiled import Compiled
 from a3c_trainer.ps.store import MISFIT, Store
 from a3c_trainer.rl.trajectory import Params
-from a3c_trainer.settings.groups import Settings
+from a3c_trainer.settings.groups import Playing, Settings
 
 
 class Policy:
@@ -54,21 +60,79 @@ class Policy:
         if seed is not None:
             self._rng = np.random.default_rng([seed, 1])  # Apart from an environment of that seed.
 
-    def act(self, observation: Any, greedy: bool = False) -> Any:
-        """An action for `env.step`: sampled as in training, or the likeliest."""
-        seen = self._env.encode(observation, self._is_first)
-        self._is_first = False
-        outputs, likeliest, self._state = self._graph(self.params, seen, self._state)
-        sample = self._algorithm.distribution.sample
-        actions = likeliest if greedy else sample(outputs, self._rng)[0]
-        return self._env.decode(actions[0])
+    def act(self, observation: Any, greedy: bool = False, *, mask: Any = None) -> Any:
+        """An action for `env.step`: sampled as in training, or the likeliest.
+
+        `mask` is the environment's action mask, unless that is part of the observation.
+        """
+        if mask is None and self._settings.mask_source == "observation":
+            mask = self._env.mask_of(observation, None)
+        elif mask is None and self._settings.mask_source:
+            warnings.warn("it was trained with action masks, so give `act` a mask", stacklevel=2)
+        return self._decide(observation, greedy, mask)[0]
 
     def export(self, directory: str | os.PathLike[str]) -> None:
-        """Write a SavedModel that needs only TensorFlow."""
+        """Write a SavedModel that needs only TensorFlow, or a .onnx file for onnxruntime."""
         assert self.params
-        export.save(self._env, self._algorithm, self.params, Path(directory).expanduser())
+        twin = Twin(self._env, self._algorithm, self.params)
+        exporting.save(twin, Path(directory).expanduser(), self._demonstration)
+
+    def _make_env_for(self, how: Playing, **kwargs: Any) -> Env:
+        settings = how.conditions(self._settings)
+        env = envs.make(settings, **kwargs)
+        for name in ("observation_space", "action_space") if settings != self._settings else ():
+            ours, theirs = (_outline(getattr(one, name)) for one in (self._env, env))
+            if ours != theirs:
+                env.close()
+                raise UsageError(
+                    f"{settings.env_id} has the {name.replace('_', ' ')} {theirs:.200}, and the "
+                    f"policy is for {ours:.200}"
+                )
+        return env
+
+    def _mask_of(self, env: Env, observation: Any, info: Any) -> Any:
+        masks = self._env.encode.masks
+        return masks.read(env, observation, info) if masks else None
+
+    def _decide(self, observation: Any, greedy: bool, mask: Any) -> tuple[Any, float]:
+        """The action, and the critic's value."""
+        seen = self._env.encode(observation, self._is_first, mask)
+        self._is_first = False
+        outputs, likeliest, value, self._state = self._graph(self.params, seen, self._state)
+        sample = self._algorithm.distribution.sample
+        actions = likeliest if greedy else sample(outputs, self._rng)[0]
+        return self._env.decode(actions[0]), float(value)
+
+    def _demonstration(self) -> Iterator[exporting.Decision]:
+        """Greedy play for an export to match. It leaves this policy's episode as it is."""
+        policy, is_over = copy.copy(self), True
+        policy._env = envs.Preprocessed(self._env.env, self._settings)
+        space = copy.deepcopy(self._env.observation_space)
+        with contextlib.ExitStack() as closing:
+            # A remote is slow, and may be a worker's. There, any pictures must do.
+            env = None if self._settings.is_remote else closing.enter_context(self.make_env())
+            for step in range(exporting.CHECKED_STEPS):
+                if is_over:
+                    observation, info = env.reset(seed=step) if env else (space.sample(), {})
+                    policy.reset()
+                mask = self._mask_of(env, observation, info) if env else None
+                action, value = policy._decide(observation, True, mask)
+                yield exporting.Decision(is_over, observation, mask, action, value)
+                if env:
+                    observation, _, *endings, info = env.step(action)
+                    is_over = any(endings)
 
     def _forward(self, params: Params, seen: tf.Tensor, state: tf.Tensor) -> list[tf.Tensor]:
         outputs = self._algorithm.network(params, seen[None, None], state)
         likeliest = self._algorithm.distribution.draw(outputs.policy[0], is_greedy=True)
-        return [outputs.policy[0], likeliest, outputs.state]
+        return [outputs.policy[0], likeliest, outputs.values[0, 0], outputs.state]
+
+
+def _outline(space: Space) -> str:
+    """What a policy relies on. The bounds of a Box may differ."""
+    leaves = [(path, leaf) for path, leaf in leaves_of(space) if is_usable(leaf)]
+    words = [f"Box{x.shape}" if isinstance(x, Box) else str(x) for _, x in leaves]
+    return ", ".join(
+        "".join(f"{key}: " for key in path) + word
+        for (path, _), word in zip(leaves, words, strict=True)
+    )

@@ -18,7 +18,7 @@ from a3c_trainer.supervisor.status import ProcessStatus
 class Desk:
     def __init__(self, run: RunDir, launch: Launch, lock: int, may_be_killed: bool) -> None:
         """It holds the directory's "run" `lock` until it closes."""
-        self.stopping = threading.Event()
+        self.stopping, self._stopped_by = threading.Event(), ""
         self.status, self.limit_met = status.last_written(run), ""
         self.status.supervisor = processes.identify(os.getpid()) if may_be_killed else None
         self._run, self._launch, self._lock = run, launch, lock
@@ -46,6 +46,10 @@ class Desk:
             with contextlib.closing(Link(self._listener.accept()[0])) as link:
                 self._answer(link)
 
+    def stop(self, reason: str) -> None:
+        self._stopped_by = reason
+        self.stopping.set()
+
     def warn(self, text: str) -> None:
         print(f"warning: {text}")
         self.status.warn(text)
@@ -62,7 +66,7 @@ class Desk:
             now.state, now.reason = "failed", f"{type(error).__name__}: {error}"
         else:
             now.state = "finished" if self.limit_met else "stopped"
-            now.reason = self.limit_met or "stopped by `a3c stop`"
+            now.reason = self.limit_met or self._stopped_by
         self._publish()
         shutil.rmtree(self._launch.sockets, ignore_errors=True)
         os.close(self._lock)
@@ -75,7 +79,7 @@ class Desk:
             if message["kind"] == "status":
                 link.send("status", status=self.status)
             elif message["kind"] == "stop":
-                self.stopping.set()
+                self.stop("stopped by `a3c stop`")
                 link.send("done")
             else:
                 link.send("refuse", text="a serial run has no processes to start or restart")

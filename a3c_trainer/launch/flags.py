@@ -81,6 +81,8 @@ def spelt_out(keywords: dict[str, Any], algo: str) -> list[str]:
     for name, value in checked(plain, algo).items():
         if isinstance(value, bool):
             words.append(flag_of(name if value else f"no_{name}"))
+        elif name in FIELDS and FIELDS[name].about.get("repeated"):
+            words += [f"{flag_of(name)}={one}" for one in value or ["none"]]
         else:
             text = json.dumps(value) if isinstance(value, dict | list | tuple) else value
             words.append(f"{flag_of(name)}={'none' if value is None else text}")
@@ -123,7 +125,7 @@ def _load(algo: str, import_paths: list[str]) -> type[Algorithm]:
 
 
 def _defaults_for_atari(algorithm: type[Algorithm]) -> dict[str, Any]:
-    return defaults.chosen(algorithm.defaults, ["any", "atari"])
+    return defaults.NEW_RUN | defaults.chosen(algorithm.defaults, ["any", "atari"])
 
 
 def read_file(path: str) -> dict[str, Any]:

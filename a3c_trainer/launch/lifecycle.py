@@ -82,6 +82,8 @@ def prepare(
         steps_before=resumed.steps,
     )
     try:
+        if resumed.steps and run.config.exists():
+            run.record_changes(run.read_settings(), settings, resumed.steps)
         run.write_settings(settings)
         if settings.run.listen:
             joinkey.ensure(run)

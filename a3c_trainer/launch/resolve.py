@@ -5,16 +5,17 @@ It imports the user's code, so it runs in the probe's process.
 
 import contextlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import msgspec
 import numpy as np
+from ale_py.env import AtariEnv
 
 from a3c_trainer import envs
 from a3c_trainer.algorithms import registry
 from a3c_trainer.algorithms.base import Algorithm
-from a3c_trainer.environments import checker, copies, ids
+from a3c_trainer.environments import atari, checker, copies, ids, spaces
 from a3c_trainer.environments.spaces import Env
 from a3c_trainer.errors import UsageError, suggest
 from a3c_trainer.launch import flags
@@ -26,6 +27,12 @@ from a3c_trainer.settings.groups import FIELDS, SMALLER_NETWORK, Model, Settings
 from a3c_trainer.system import tensorflow_setup
 from a3c_trainer.system.tensorflow_setup import tf
 
+MASK_SOURCES = {
+    "observation": "observation['action_mask']",
+    "info": "info['action_mask']",
+    "method": "action_masks()",
+}
+
 
 def resolve(request: Request, on_stage: Callable[[str], None] = lambda _: None) -> Resolution:
     """`on_stage` is told what comes next, so that a hang can be named."""
@@ -36,6 +43,10 @@ def resolve(request: Request, on_stage: Callable[[str], None] = lambda _: None) 
     chosen = request.values | own_flags | {"has_learner": algorithm.has_learner}
     remarks: list[str] = []
 
+    def warn(text: str) -> None:
+        if f"warning: {text}" not in remarks:
+            remarks.append(f"warning: {text}")
+
     with contextlib.ExitStack() as closing:
 
         def make(settings: Settings) -> Env:
@@ -43,29 +54,36 @@ def resolve(request: Request, on_stage: Callable[[str], None] = lambda _: None) 
             closing.callback(checker.close, env := envs.make(settings.env))
             return env
 
-        if not settings.env.is_remote:
-            ids.find_spec(settings.env)  # It imports the user's module.
+        spec = None if settings.env.is_remote else ids.find_spec(settings.env)  # It imports.
         env = make(tried := settings)
         kind = checker.kind_of(env, tried.env)
         if request.is_new:
-            chosen = _defaults(algorithm, algo, kind.rows(settings.model.preset)) | chosen
+            usual = _defaults(algorithm, algo, kind.rows(settings.model.preset))
+            if kind.prepared_size and settings.model.preset != "classic":
+                usual |= {"frame_size": kind.prepared_size}
+            chosen = usual | chosen
         settings = Settings.parse(chosen)
-        if ids.game_of(env.spec) and settings.env != tried.env:
+        if kind.game and spec and settings.env != tried.env:
             closing.close()  # The settings decide what the emulator gives.
             env = make(settings)
-        seen = checker.check(env, settings.env, lambda t: remarks.append(f"warning: {t}"), on_stage)
+        seen, source = checker.check(env, settings.env, warn, on_stage, request.is_new)
+        settings = settings.replace(mask_source=source)
         if trouble := _trouble_with_copies(settings, seen, make, lambda: on_stage("its step()")):
             if request.is_new and not request.values.get("envs_per_worker"):
                 settings = settings.replace(envs_per_worker=1)
                 remarks.append(f"Note: {trouble}, so this run has --envs-per-worker 1.")
             else:
                 remarks.append(f"warning: {trouble}: use --envs-per-worker 1")
-    remarks += [f"Note: {note}." for note in [seen.decode.note()] if note]
+    remarks += [f"Note: {note}." for note in _notes(settings, seen) if note]
 
     _require_fit(settings, seen)
     on_stage("the building of the network")
     real = settings.replace(num_workers=1) if settings.run.mode == "serial" else settings
     own = registry.create(real, seen, np.random.default_rng(0))
+    if source and not getattr(own.distribution, "obeys_masks", False):
+        remarks.append(f"Note: the action masks are ignored, since --algo {algo} picks actions.")
+        settings, real = (one.replace(mask_source="") for one in (settings, real))
+        seen = envs.Preprocessed(env, settings.env)
     shapes = _shapes_of_network(real, seen, request, remarks)
     found: dict[str, Any] = {
         "spaces": checker.describe_spaces(seen.layout, seen.action_space),
@@ -73,13 +91,16 @@ def resolve(request: Request, on_stage: Callable[[str], None] = lambda _: None) 
         "num_weights": sum(map(math.prod, shapes or [])),
         "replay_bytes": int(own.replay_bytes),
     }
-    if seen.kind.is_remote:
+    if not spec:
         description = env.get_wrapper_attr("game").describe()
     else:
-        assert env.spec
         module, colon, _ = settings.env.env_id.rpartition(":")
-        found["env_id"] = f"{module}{colon}{env.spec.id}"  # With its version.
-        description = ids.describe(env.spec) + f" It has {found['spaces']}." * (not kind.game)
+        found["env_id"] = f"{module}{colon}{spec.id}"  # With its version.
+        description = ids.describe(env.spec if env.spec and env.spec.id == spec.id else spec)
+        description += f" It has {found['spaces']}." * (not kind.game)
+        description += (
+            f" Its action masks come from {MASK_SOURCES[source]}." if seen.layout.mask else ""
+        )
         each = "one copy" if (count := real.run.num_envs) == 1 else f"{count} copies"
         description += f" Each worker's process plays {each}."
     fields = FIELDS | fields_of(algorithm.Settings)
@@ -95,6 +116,16 @@ def resolve(request: Request, on_stage: Callable[[str], None] = lambda _: None) 
     )
 
 
+def _notes(settings: Settings, seen: envs.Preprocessed) -> Iterator[str | None]:
+    yield seen.decode.note()
+    for path, space in spaces.leaves_of(seen.observation_space):
+        if not spaces.is_usable(space) and not settings.env.observation_keys:
+            yield (
+                f"{spaces.Part(space, path).name} is left out, since a network cannot take a "
+                f"{type(space).__name__}. --observation-keys chooses the entries"
+            )
+
+
 def _trouble_with_copies(
     settings: Settings,
     seen: envs.Preprocessed,
@@ -103,7 +134,11 @@ def _trouble_with_copies(
 ) -> str | None:
     run, env_id = settings.run, settings.env.env_id
     count = (run.envs_per_worker or run.total_envs) if run.mode == "serial" else run.num_envs
-    if count == 1 or not seen.env.spec or ids.is_built_in(seen.env.spec):
+    if (
+        count == 1
+        or not seen.env.spec
+        or (ids.is_built_in(seen.env.spec) and not settings.env.wrapper)
+    ):
         return None
     try:
         other = envs.Preprocessed(make(settings), settings.env)
@@ -180,7 +215,7 @@ def _unused(settings: Settings, env: envs.Preprocessed) -> dict[str, str]:
     """The settings that have no effect on this run, and why."""
     run, model, own = settings.run, settings.model, settings.algorithm
     is_classic, is_serial = model.preset == "classic", run.mode == "serial"
-    no_images = not env.kind.has_images
+    no_images, emulator = not env.kind.has_images, env.unwrapped
     has_width = (model.lstm and not is_classic) or (
         not model.model and (env.layout.vector or not is_classic)
     )
@@ -191,6 +226,14 @@ def _unused(settings: Settings, env: envs.Preprocessed) -> dict[str, str]:
         (no_images and not settings.env.flatten, "flatten", "it has no images"),
         (settings.env.frame_stack == 1, "frame_differences", "--frame-stack is 1"),
         (not hasattr(env.unwrapped, "ale"), "life_ends_return", "it has no emulator's lives"),
+        (not isinstance(emulator, AtariEnv), "noop_max max_pool", "it has no emulator here"),
+        (
+            isinstance(emulator, AtariEnv) and not atari.skips_frames(emulator),
+            "max_pool",
+            "it skips no frames",
+        ),
+        (settings.env.action_masks and not env.layout.mask, "action_masks", "it has no masks"),
+        (not run.evaluate_every, "evaluate_episodes evaluate_greedy", "--evaluate-every is none"),
         (is_classic, "convolutions lstm", "--preset classic has its own network"),
         (model.model, "convolutions", "--model makes the network"),
         (not has_width, "hidden_size", "no layer of its network takes that size"),

@@ -15,13 +15,16 @@ from typing import Any, NoReturn
 from a3c_trainer import worker
 from a3c_trainer.algorithms import loops, registry
 from a3c_trainer.errors import RunError
+from a3c_trainer.evaluation.examiner import Examiner
 from a3c_trainer.launch.desk import Desk
+from a3c_trainer.launch.watcher import REASON, Watcher
 from a3c_trainer.logdir.rundir import Launch, RunDir
 from a3c_trainer.ps.client import Client
 from a3c_trainer.ps.server import Server
 from a3c_trainer.supervisor.member import START_SECONDS
 from a3c_trainer.system import tensorflow_setup
 from a3c_trainer.system.heartbeat import Heartbeat
+from a3c_trainer.system.seeding import seeded
 from a3c_trainer.system.watchdog import Stuck, Watchdog
 
 END_SECONDS = 10.0  # Once the run is over: for a step to return, and for each environment to close.
@@ -31,14 +34,14 @@ class _Ended(Exception):
     """The server has, so the worker must too."""
 
 
-def train(run: RunDir, lock: int) -> None:
+def train(run: RunDir, lock: int, watcher: Watcher) -> None:
     """Holding the directory's "run" lock, carry out the launch that has been prepared."""
     launch = run.own_launch()
     assert launch
     desk = Desk(run, launch, lock, may_be_killed=not tensorflow_setup.is_guest)
     try:
         tensorflow_setup.load(quietly=True)
-        Serial(run, launch, desk).train()
+        Serial(run, launch, desk, watcher).train()
     except BaseException as error:
         desk.close(error)
         raise
@@ -46,8 +49,9 @@ def train(run: RunDir, lock: int) -> None:
 
 
 class Serial:
-    def __init__(self, run: RunDir, launch: Launch, desk: Desk) -> None:
-        self._run, self._launch, self._desk = run, launch, desk
+    def __init__(self, run: RunDir, launch: Launch, desk: Desk, watcher: Watcher) -> None:
+        self._run, self._launch, self._desk, self._watcher = run, launch, desk, watcher
+        self._examiner: Examiner | None = None
         self._settings = run.read_settings().replace(num_workers=1)
         self._timeout = self._settings.run.hang_timeout
         self._watchdog = Watchdog(self._timeout + START_SECONDS, self._give_up)
@@ -56,7 +60,7 @@ class Serial:
 
     def train(self) -> None:
         with contextlib.closing(Heartbeat.create()) as unwatched, ThreadPoolExecutor(1) as thread:
-            server = Server(self._run, self._launch, unwatched, self._tell, cpus=1)
+            self._server = server = Server(self._run, self._launch, unwatched, self._tell, cpus=1)
             self._serving = thread.submit(server.serve, until=self._desk.stopping.is_set)
             self._serving.add_done_callback(lambda _: self._hurry())
             with self._watchdog, contextlib.ExitStack() as closing:
@@ -78,6 +82,10 @@ class Serial:
         envs, client, rng = worker.equip(settings, launch, "w-0", 0, self._on_progress)
         self._close_envs = lambda: envs.close(self._watchdog.tick, self._desk.warn)
         closing.callback(client.close)
+        if settings.run.evaluate_every:
+            with seeded(0):  # One more environment must not move the global generators.
+                self._examiner = Examiner(settings, launch, self._on_any_progress)
+            closing.callback(self._examiner.server.close)
         if not settings.run.has_learner:
             algorithm = registry.build(settings, envs, rng.spawn(1)[0], worker=0)
             loops.train(algorithm, envs, client, rng, in_turn=lambda: None)
@@ -93,9 +101,19 @@ class Serial:
         loops.train(algorithm, envs, client, rng, in_turn=learn)
 
     def _on_progress(self) -> None:
+        """The worker's. With no other process, an evaluation must interrupt it."""
+        self._on_any_progress()
+        if self._examiner and self._server.evaluations.are_pending:
+            self._examiner.play_what_is_due()
+
+    def _on_any_progress(self) -> None:
         self._watchdog.tick()
         if self._serving.done():
             raise _Ended
+        if self._watcher.is_due:
+            self._watcher.show(self._desk.status)
+            if self._watcher.has_had_enough:
+                self._desk.stop(REASON)
 
     def _tell(self, kind: str, **fields: Any) -> None:
         self._desk.tell(kind, **fields)

@@ -29,7 +29,9 @@ class WarmStart:
     def under(self, given: dict[str, Any]) -> dict[str, Any]:
         """The user's flags, over the donor's network and, unless they name one, its environment."""
         names = [name for name, field in FIELDS.items() if field.about.get("fixed")]
-        inherited = {name: self._settings.flat()[name] for name in [*names, "env_kwargs"]}
+        inherited = {
+            name: self._settings.flat()[name] for name in [*names, "env_kwargs", "wrapper"]
+        }
         paths = self._settings.env.import_paths
         return flags.overridden(inherited, given) | {
             "init_from": str(self.path),
@@ -56,6 +58,6 @@ class WarmStart:
             name: self._saved.state.get(name, 0) for name in ("shapes", "observed", "rewarded")
         }
         ours, donor = settings.env, self._settings.env
-        if (ours.env_id, ours.env_kwargs) != (donor.env_id, donor.env_kwargs):
+        if any(getattr(ours, n) != getattr(donor, n) for n in ("env_id", "env_kwargs", "wrapper")):
             state["rewarded"] = 0  # Another environment's rewards may have any scale.
         return Checkpoint(arrays, {**state, "steps": 0, "updates": 0, "scores": []})

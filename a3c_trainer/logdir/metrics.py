@@ -1,4 +1,4 @@
-"""episodes.jsonl and TensorBoard's event files. The parameter server alone writes them."""
+"""episodes.jsonl, evaluations.jsonl and TensorBoard's events. Only the server writes them."""
 
 import collections
 import contextlib
@@ -19,10 +19,12 @@ from tensorboard.compat.proto.summary_pb2 import Summary
 from tensorboard.summary.writer.record_writer import RecordWriter
 
 from a3c_trainer.logdir.rundir import Mark, RunDir, write_json
+from a3c_trainer.rl.trajectory import MAX_INFO_KEYS
 from a3c_trainer.system.background import Background
 
 Pixels = NDArray[np.uint8]
 MAX_UNWRITTEN_LINES, MAX_UNWRITTEN_EVENTS = 500_000, 20_000  # About 100 MB, on a full disk.
+MAX_LINE_BYTES = 2**19
 _EVENT_FILE = re.compile(r"events\.out\.tfevents\.(\d+)\.a3c")
 
 
@@ -35,17 +37,21 @@ class Metrics:
         self._lines: list[str] = []
         self._scalars: dict[str, list[float]] = {}
         self._image: Pixels | None = None
+        self._info_keys: set[str] = set()
+        self.refused_key: str | None = None  # The last that found no room among those.
         # These belong to the thread.
         self._unwritten_mark: Mark | None = None
         self._unwritten_lines = collections.deque[str](maxlen=MAX_UNWRITTEN_LINES)
         self._unwritten_events = collections.deque[Any](maxlen=MAX_UNWRITTEN_EVENTS)
+        self._unwritten_evaluations = collections.deque[str](maxlen=MAX_UNWRITTEN_EVENTS)
         self._lost = 0
         # TensorBoard reads files in the order of their names, whatever the wall clock does.
         names = (_EVENT_FILE.fullmatch(path.name) for path in run.events.glob("*"))
         stamp = max([int(time.time()), *(int(name[1]) + 1 for name in names if name)])
         self._event_file = run.events / f"events.out.tfevents.{stamp}.a3c"
-        with contextlib.suppress(OSError):
-            _drop_torn_line(run.episodes)
+        for path in (run.episodes, run.evaluations):
+            with contextlib.suppress(OSError):
+                _drop_torn_line(path)
 
     def trouble(self) -> str | None:
         if not (error := self._disk.error):
@@ -62,6 +68,23 @@ class Metrics:
 
     def episode(self, record: dict[str, Any]) -> None:
         self._lines.append(json.dumps(record) + "\n")
+
+    def admitted(self, info: dict[str, float]) -> dict[str, float]:
+        """Each key becomes a tag, so there is room for only the first few."""
+        for key in info:
+            if len(self._info_keys) < MAX_INFO_KEYS:
+                self._info_keys.add(key)
+            elif key not in self._info_keys:
+                self.refused_key = key
+        return {key: value for key, value in info.items() if key in self._info_keys}
+
+    def evaluation(self, record: dict[str, Any]) -> None:
+        """Its points go at the step that was evaluated."""
+        means = {f"eval/info/{key}": mean for key, mean in self.admitted(record["info"]).items()}
+        means["eval/mean_return"] = record["mean"]
+        values = [Summary.Value(tag=tag, simple_value=mean) for tag, mean in means.items()]
+        event = Event(wall_time=time.time(), step=record["step"], summary=Summary(value=values))
+        self._disk.submit(partial(self._add_evaluation, json.dumps(record) + "\n", event))
 
     def scalar(self, tag: str, value: float) -> None:
         """TensorBoard gets the mean of each tag's values since the last flush."""
@@ -94,13 +117,22 @@ class Metrics:
         )
         self._write()
 
+    def _add_evaluation(self, line: str, event: Any) -> None:
+        self._unwritten_evaluations.append(line)
+        self._unwritten_events.append(event)
+        self._write()
+
     def _write(self) -> None:
         """Whatever this fails to write waits for the next try."""
-        if not self._unwritten_mark:
+        if not self._unwritten_events:
             return
-        write_json(self._run.logged, self._unwritten_mark)  # First, so it is never behind.
+        if self._unwritten_mark:
+            write_json(self._run.logged, self._unwritten_mark)  # First, so it is never behind.
         _append(self._run.episodes, "".join(self._unwritten_lines).encode())
         self._unwritten_lines.clear()
+        if self._unwritten_evaluations:
+            _append(self._run.evaluations, "".join(self._unwritten_evaluations).encode())
+            self._unwritten_evaluations.clear()
         self._run.events.mkdir(exist_ok=True)
         is_new = not self._event_file.exists() or not self._event_file.stat().st_size
         header, records = Event(wall_time=time.time(), file_version="brain.Event:2"), io.BytesIO()
@@ -137,5 +169,5 @@ def _append(path: Path, data: bytes) -> None:
 
 def _drop_torn_line(path: Path) -> None:
     with path.open("rb+") as file:
-        start = file.seek(max(0, path.stat().st_size - 4096))
+        start = file.seek(max(0, path.stat().st_size - MAX_LINE_BYTES))
         file.truncate(start + file.read().rfind(b"\n") + 1)

@@ -12,7 +12,7 @@ import msgspec
 
 from a3c_trainer.errors import UsageError
 from a3c_trainer.logdir import formats
-from a3c_trainer.settings.groups import Settings
+from a3c_trainer.settings.groups import FIELDS, OF_ONE_LAUNCH, Settings
 
 DEFAULT_LOG_DIR = "/tmp/pong"
 MAX_JSON_BYTES = 16 * 2**20
@@ -57,6 +57,8 @@ class RunDir:
         self.launch = self.path / "launch.json"
         self.status = self.path / "status.json"
         self.episodes = self.path / "episodes.jsonl"
+        self.evaluations = self.path / "evaluations.jsonl"
+        self.changes = self.path / "changes.jsonl"
         self.logged = self.path / "logged.json"
         self.events = self.path / "events"
         self.checkpoints = self.path / "checkpoints"
@@ -112,6 +114,17 @@ class RunDir:
     def write_settings(self, settings: Settings) -> None:
         values = {"format_version": formats.VERSION, **settings.flat()}
         write_json(self.config, values, durable=True)
+
+    def record_changes(self, old: Settings, new: Settings, step: int) -> None:
+        before, lines = old.flat(), ""
+        for name, value in new.flat().items():
+            is_own = name not in OF_ONE_LAUNCH and (name not in FIELDS or FIELDS[name].has_flag)
+            if is_own and before.get(name, value) != value:
+                change = {"step": step, "setting": name, "old": before[name], "new": value}
+                lines += json.dumps(change) + "\n"
+        if lines:
+            with self.changes.open("a") as file:
+                file.write(lines)
 
     def read_launch(self) -> Launch | None:
         try:

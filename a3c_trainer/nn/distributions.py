@@ -4,20 +4,23 @@ import math
 from typing import Any
 
 import numpy as np
-from gymnasium.spaces import Discrete, MultiBinary, MultiDiscrete, flatdim
+from gymnasium.spaces import Dict, Discrete, MultiBinary, MultiDiscrete, Tuple, flatdim
 from numpy.typing import NDArray
 
-from a3c_trainer.environments.spaces import Space, choices_of
+from a3c_trainer.environments.spaces import Space, choices_of, leaves_of
 from a3c_trainer.rl.trajectory import Floats
 from a3c_trainer.system.tensorflow_setup import Tensor, tf
 
 CERTAIN = 0.999
+FORBIDDEN = -1e9  # The logit of an action that its mask does not allow.
 _HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 _LOG_STD_RANGE = (-5.0, 2.0)
 
 
 class Categorical:
     """The outputs are logits."""
+
+    obeys_masks = True
 
     def __init__(self, actions: int) -> None:
         self.size = actions
@@ -50,9 +53,11 @@ class Categorical:
 class MultiCategorical:
     """Independent choices. Each has as many logits as the widest, and its spare ones are masked."""
 
+    obeys_masks = True
+
     def __init__(self, counts: NDArray[np.int64]) -> None:
         self._one = Categorical(int(counts.max()))
-        self._mask = np.where(np.arange(self._one.size) < counts[:, None], 0, np.float32(-1e9))
+        self._mask = np.where(np.arange(self._one.size) < counts[:, None], 0, np.float32(FORBIDDEN))
         self.size = self._mask.size
 
     def sample(self, outputs: Floats, rng: np.random.Generator) -> tuple[NDArray[Any], Floats]:
@@ -111,7 +116,49 @@ class Gaussian:
         return mean, tf.clip_by_value(log_std, *_LOG_STD_RANGE)
 
 
-Distribution = Categorical | MultiCategorical | Gaussian
+class Joint:
+    """Independent parts, for a Tuple or a Dict. Outputs and actions are theirs, side by side."""
+
+    def __init__(self, spaces: list[Space]) -> None:
+        self._parts: list[Any] = [distribution_for(space) for space in spaces]
+        self._sizes = [part.size for part in self._parts]
+        self._widths = [math.prod(space.shape or ()) for space in spaces]
+        self.size = sum(self._sizes)
+
+    def sample(self, outputs: Floats, rng: np.random.Generator) -> tuple[NDArray[Any], Floats]:
+        each = [part.sample(x, rng) for part, x in self._with(outputs)]
+        actions = np.column_stack([actions for actions, _ in each]).astype(np.float32)
+        return actions, np.sum([log_probs for _, log_probs in each], axis=0)
+
+    def saturation(self, outputs: Floats) -> float:
+        return float(min(part.saturation(x) for part, x in self._with(outputs)))
+
+    def draw(self, outputs: Tensor, is_greedy: bool) -> Tensor:
+        each = [tf.cast(part.draw(x, is_greedy), tf.float32) for part, x in self._with(outputs)]
+        return tf.concat([tf.reshape(x, [*outputs.shape[:-1], -1]) for x in each], -1)
+
+    def log_prob(self, outputs: Tensor, actions: Tensor) -> Tensor:
+        total = 0
+        for (part, x), taken in zip(
+            self._with(outputs), tf.split(actions, self._widths, -1), strict=True
+        ):
+            taken = taken if isinstance(part, Gaussian) else tf.cast(taken, tf.int32)
+            total += part.log_prob(x, taken[..., 0] if isinstance(part, Categorical) else taken)
+        return total
+
+    def entropy(self, outputs: Tensor) -> Tensor:
+        """Of the choices, if there are any: a bonus would widen a Gaussian for ever."""
+        each = [(isinstance(part, Gaussian), part.entropy(x)) for part, x in self._with(outputs)]
+        return tf.add_n([x for is_gaussian, x in each if not is_gaussian] or [x for _, x in each])
+
+    def _with(self, outputs: Any) -> list[tuple[Any, Any]]:
+        ends = np.cumsum(self._sizes)
+        return [
+            (p, outputs[..., end - p.size : end]) for p, end in zip(self._parts, ends, strict=True)
+        ]
+
+
+Distribution = Categorical | MultiCategorical | Gaussian | Joint
 
 
 def distribution_for(actions: Space) -> Distribution:
@@ -119,4 +166,6 @@ def distribution_for(actions: Space) -> Distribution:
         return Categorical(int(actions.n))
     if isinstance(actions, MultiDiscrete | MultiBinary):
         return MultiCategorical(choices_of(actions))
+    if isinstance(actions, Dict | Tuple):
+        return Joint([leaf for _, leaf in leaves_of(actions)])
     return Gaussian(flatdim(actions))

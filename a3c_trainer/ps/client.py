@@ -145,7 +145,7 @@ class Client:
             version=version,
             steps=unsent.steps,
             dropped_steps=unsent.dropped_steps,
-            episodes=[*unsent.episodes],
+            episodes=[*map(messages.Ended._make, unsent.episodes)],
             scalars={t: float(x) for t, x in scalars.items() if abs(x) <= messages.MAX_NUMBER},
             warnings=[ascii(self._warnings.pop(0))[1:-1] for _ in range(len(self._warnings))],
         )
@@ -166,6 +166,13 @@ class Client:
         """The global parameters, if there are any yet, for one who only watches."""
         reply, arrays = self._request(messages.Peek())
         return _params_in(reply, arrays) if arrays else None
+
+    def examine(self, played: messages.Played | None) -> tuple[int, Params] | None:
+        """Hand in an evaluation. Returns the step and the parameters of the next, if one is due."""
+        reply, arrays = self._request(messages.Examine(played))
+        if reply.kind == "refused":
+            raise RunError(f"the parameter server refused an evaluation: {reply.reason}")
+        return (reply.steps, _params_in(reply, arrays)) if arrays else None
 
     def warn(self, text: str) -> None:
         """Tell the user, by way of the next push. Any thread may call this."""

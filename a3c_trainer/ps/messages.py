@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Sequence
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
@@ -11,7 +11,7 @@ from msgspec import Meta, Struct
 from numpy.typing import NDArray
 
 from a3c_trainer.rl.normaliser import Doubles
-from a3c_trainer.rl.trajectory import Arrays, Floats
+from a3c_trainer.rl.trajectory import MAX_INFO_KEY, MAX_INFO_KEYS, Arrays, Floats
 
 MAX_FRAME_BYTES = 2**29  # ZeroMQ drops the connection of whoever sends more.
 MAX_WEIGHTS = MAX_FRAME_BYTES // 4
@@ -29,6 +29,8 @@ FOR_LEARNER, STATE = "trajectory/", "state/"  # Arrays whose names begin so are 
 
 Number = Annotated[float, Meta(ge=-MAX_NUMBER, le=MAX_NUMBER)]
 Steps = Annotated[int, Meta(ge=0, le=10**8)]
+InfoKey = Annotated[str, Meta(min_length=1, max_length=MAX_INFO_KEY)]
+Info = Annotated[dict[InfoKey, bool | Number], Meta(max_length=MAX_INFO_KEYS + 1)]
 Shape = Annotated[list[Annotated[int, Meta(gt=0)]], Meta(max_length=8)]
 
 
@@ -87,11 +89,26 @@ class Shapes(Struct):
     observation: Shape
 
 
+class Ended(NamedTuple):
+    """An `Episode`, with what it may hold."""
+
+    score: Number
+    length: Count
+    seconds: Number
+    info: Info = {}
+
+
+class Played(Struct):
+    step: Count  # Of the checkpoint.
+    returns: Annotated[list[Number], Meta(min_length=1)]
+    info: Info
+
+
 class Request(Struct, tag_field="kind", tag=str.lower, kw_only=True):
     """The client fills these in."""
 
     run: str = ""
-    name: Annotated[str, Meta(pattern=r"\A(w-[0-9]{1,4}|learner|view)\Z")] = "view"
+    name: Annotated[str, Meta(pattern=r"\A(w-[0-9]{1,4}|learner|view|eval)\Z")] = "view"
     token: str = ""  # Names one process.
     epoch: str = ""  # Names one life of the server.
     serial: int = 0
@@ -99,6 +116,12 @@ class Request(Struct, tag_field="kind", tag=str.lower, kw_only=True):
 
 class Peek(Request):
     """For one who only watches."""
+
+
+class Examine(Request):
+    """The `eval` process hands in its last result, and asks for the next checkpoint to play."""
+
+    played: Played | None = None
 
 
 class Join(Request):
@@ -124,7 +147,7 @@ class Push(Request):
     version: Count  # Of the parameters that the gradient belongs to.
     steps: Steps  # New ones: replayed steps are not counted again.
     dropped_steps: Steps
-    episodes: list[tuple[Number, Count, Number]]
+    episodes: list[Ended]
     scalars: Annotated[
         dict[Annotated[str, Meta(pattern=TAG)], Number], Meta(max_length=MAX_SCALARS)
     ]
@@ -136,7 +159,7 @@ class Push(Request):
 class AnyRequest(Struct):
     """msgspec would prepare a bare union anew for each message."""
 
-    request: Peek | Join | Pull | Fetch | Push
+    request: Peek | Examine | Join | Pull | Fetch | Push
 
 
 class Reply(Struct):
@@ -148,6 +171,7 @@ class Reply(Struct):
     contributed: bool = False  # Whether the server has taken a push of this process.
     pace: float = 0.0  # The seconds that it must leave between two pushes.
     reason: str = ""
+    steps: int = 0  # Behind the parameters, if they are to be evaluated.
     mailbox: str = ""  # The paths of shared memory, for one who has just joined.
     shelf: str = ""
     slot: int | None = None  # Of the shelf, if the parameters are there.

@@ -1,6 +1,7 @@
 """The run's counts and curves, and whether they have met a limit."""
 
 import collections
+import math
 import time
 from typing import Any
 
@@ -84,6 +85,11 @@ class Progress:
                 nearest = share, f"the way to a score of {target:g}"
         return min(1.0, nearest[0]), nearest[1]
 
+    def may_linger(self, seconds: float) -> bool:
+        """Whether it is less than that since a limit was met, and --max-seconds allows it."""
+        until = min((self._ended_at or 0) + seconds, self._limits.max_seconds or math.inf)
+        return self._launch.elapsed() < until
+
     def check_clock(self) -> None:
         limit = self._limits.max_seconds
         if limit is not None and self._launch.elapsed() >= limit:
@@ -129,7 +135,11 @@ class Progress:
         if len(self._first_scores) < SCORE_EPISODES:
             self._first_scores.append(episode.score)
         when = {"step": self.steps, "seconds": round(self.seconds, 3), "worker": int(worker[2:])}
-        self._metrics.episode({**when, "return": episode.score, "length": episode.length})
+        record = {**when, "return": episode.score, "length": episode.length}
+        info = self._metrics.admitted(episode.info)
+        self._metrics.episode({**record, "info": info} if info else record)
+        for key, value in info.items():
+            self._metrics.scalar(f"info/{key}", value)
         self._metrics.scalar("global/episode_reward", episode.score)
         self._metrics.scalar("global/episode_length", episode.length)
         self._metrics.scalar("global/episode_time", episode.seconds)

@@ -11,15 +11,16 @@ from a3c_trainer.errors import RunError
 from a3c_trainer.logdir import checkpoint
 from a3c_trainer.logdir.checkpoint import Checkpoint
 from a3c_trainer.logdir.rundir import RunDir
-from a3c_trainer.settings.groups import SCORE_EPISODES
+from a3c_trainer.settings.groups import SCORE_EPISODES, Run
 from a3c_trainer.system.background import Background
 
 RETRY_SECONDS = 5.0
 
 
 class Saver:
-    def __init__(self, run: RunDir, interval: float, warn: Callable[[str, str], None]) -> None:
-        self._run, self._interval, self._warn = run, interval, warn
+    def __init__(self, run: RunDir, settings: Run, warn: Callable[[str, str], None]) -> None:
+        self._run, self._interval, self._warn = run, settings.checkpoint_every, warn
+        self._is_evaluating = bool(settings.evaluate_every)
         self._disk = Background()
         self._is_saving = False
         self._failure: str | None = None
@@ -39,10 +40,17 @@ class Saver:
 
     def is_best(self, counts: dict[str, Any]) -> bool:
         """A score of too few episodes may be luck, so it gives way to any later one."""
+        if self._is_evaluating and self._best and "evaluation" in self._best.state:
+            return False
         if not self._best or len(self._best.state["scores"]) < SCORE_EPISODES:
             return True
         is_full = len(counts["scores"]) == SCORE_EPISODES
         return is_full and bool(counts["score"] >= self._best.state["score"])
+
+    def take_evaluated(self, snapshot: Checkpoint) -> None:
+        record = self._best.state.get("evaluation") if self._best else None
+        if record is None or snapshot.state["evaluation"] >= record:
+            self.keep_best(snapshot)
 
     def keep_best(self, snapshot: Checkpoint) -> None:
         """It is written with the next checkpoint."""

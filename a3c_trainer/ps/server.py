@@ -12,15 +12,16 @@ from a3c_trainer.errors import RunError
 from a3c_trainer.logdir.metrics import Metrics
 from a3c_trainer.logdir.rundir import Launch, Mark, RunDir
 from a3c_trainer.ps import messages
+from a3c_trainer.ps.evaluations import LAST_SECONDS, Evaluations
 from a3c_trainer.ps.health import Health
-from a3c_trainer.ps.messages import BadMessage, Fetch, Join, Peek, Pull, Push, Reply
+from a3c_trainer.ps.messages import BadMessage, Examine, Fetch, Join, Peek, Pull, Push, Reply
 from a3c_trainer.ps.progress import Progress
 from a3c_trainer.ps.router import Router
 from a3c_trainer.ps.saver import Saver
 from a3c_trainer.ps.shared import Shared, Shelf, arrays_of
 from a3c_trainer.ps.store import MISFIT, Store
 from a3c_trainer.ps.waiting import Inbox, Pace, Turns
-from a3c_trainer.rl.trajectory import Arrays, Episode, Floats, prefixed, unprefixed
+from a3c_trainer.rl.trajectory import MAX_INFO_KEYS, Arrays, Episode, Floats, prefixed, unprefixed
 from a3c_trainer.system.heartbeat import Heartbeat
 
 REPORT_SECONDS = 0.25
@@ -63,13 +64,15 @@ class Server:
         self._settings = settings = run.read_settings()
         self._epoch = uuid.uuid4().hex  # Gradients of an earlier server's weights are refused.
         self._warned_at: dict[str, float] = {}
-        self._saver = Saver(run, settings.run.checkpoint_every, self._warn)
+        self._saver = Saver(run, settings.run, self._warn)
         saved = self._saver.restore()
         self._store = Store.restore(saved, settings.optimiser, settings.learning) if saved else None
         self._metrics = Metrics(run)
         counts = saved.state if saved else {}
         self._progress = Progress(settings.limits, launch, self._metrics, counts, Mark.read(run))
         self._health = Health(settings, self._progress, self._store)
+        every, steps = settings.run.evaluate_every, self._progress.steps
+        self.evaluations = Evaluations(every, steps, self._metrics, self._saver)
         self._peers: dict[str, Peer] = {}
         self._shelf: Shelf | None = None
         self._contributors: set[str] = set()  # To the update that is being summed.
@@ -81,11 +84,10 @@ class Server:
         """Until a limit is met, or `until()` holds. Either way, the last step is saved."""
         print(f"ps serves from step {self._progress.steps:,}")
         started = flushed = reported = time.monotonic()
-        while not (until() or self._progress.limit_met):
+        while not (until() or self._is_over()):
             sender, received = self._router.receive()
             for frames in received:
-                if not self._progress.limit_met:
-                    self._receive(sender, frames)
+                self._receive(sender, frames)
             if not received:
                 self._pace.idle_seconds += self._router.wait()
             self._answer_waiting()
@@ -109,7 +111,7 @@ class Server:
         if self._shelf and self._shelf.memory:
             self._shelf.memory.close()
         self._flush()
-        self._report()
+        self._report(is_last=True)
         try:
             if self._store and self._progress.steps:
                 self._saver.save_now(self._store.checkpoint(self._progress.state()))
@@ -117,6 +119,10 @@ class Server:
             if lost := self._metrics.close():
                 self._warn(f"{lost:,} lines of episodes.jsonl could not be written", about="loss")
         self._saver.close()
+
+    def _is_over(self) -> bool:
+        is_awaiting = self.evaluations.are_pending and self._progress.may_linger(LAST_SECONDS)
+        return bool(self._progress.limit_met) and not is_awaiting
 
     def _answer_waiting(self) -> None:
         if delivery := self._inbox.deliver():
@@ -145,6 +151,10 @@ class Server:
             peer.slot = None
         if isinstance(message, Peek):
             self._reply(request, Reply("params"), self._params())
+        elif isinstance(message, Examine):
+            self._examine(request)
+        elif self._progress.limit_met:
+            return  # Workers wait, so that the last evaluations have the CPUs.
         elif isinstance(message, Join):
             self._join(message, messages.offered(message, arrays))
             self._send_params(request)
@@ -154,12 +164,24 @@ class Server:
         elif isinstance(message, Push):
             self._turns[peer.host].finish(message.name)
             self._take(message, arrays, peer, store)
+            progress = self._progress
+            is_last = bool(progress.limit_met)
+            self.evaluations.offer(
+                progress.steps, is_last, lambda: store.checkpoint(progress.state())
+            )
         elif isinstance(message, Fetch):
             self._inbox.ask(request, (message.token, message.serial))
         elif message.name == "learner":  # All the others are waiting for it.
             self._send_params(request)
         else:
             self._turns[peer.host].ask(message.name, request)
+
+    def _examine(self, request: Request) -> None:
+        reply, arrays, settings = Reply("unchanged"), {}, self._settings
+        if saved := self.evaluations.exchange(request.message.played):
+            params = Store.restore(saved, settings.optimiser, settings.learning).published
+            reply.steps, arrays = saved.state["steps"], prefixed("params/", arrays_of(params))
+        self._reply(request, reply, arrays)
 
     def _join(self, join: Join, flat: Floats) -> None:
         shapes, settings = msgspec.to_builtins(join.shapes), self._settings
@@ -224,7 +246,7 @@ class Server:
 
     def _take(self, push: Push, arrays: Arrays, peer: Peer, store: Store) -> None:
         name, staleness, gradient = push.name, store.version - push.version, None
-        if staleness < 0 or name == "view" or (name == "learner" and push.episodes):
+        if staleness < 0 or name in ("view", "eval") or (name == "learner" and push.episodes):
             raise BadMessage("its version or its sender is impossible")
         if push.in_mailbox and peer.mailbox:
             gradient = peer.mailbox.array
@@ -314,12 +336,14 @@ class Server:
             self._progress.flush()
         if trouble := self._metrics.trouble():
             self._warn(trouble, about="metrics")
+        if (key := self._metrics.refused_key) and "info" not in self._warned_at:
+            self._warn(f"only {MAX_INFO_KEYS} keys of info are logged, so {key!r} is not", "info")
 
-    def _report(self) -> None:
+    def _report(self, is_last: bool = False) -> None:
         report = {
             **self._progress.state(),
             "steps_per_second": self._progress.steps_per_second(),
-            "limit_met": self._progress.limit_met,
+            "limit_met": self._progress.limit_met if is_last or self._is_over() else None,
             "updates": self._store.version if self._store else 0,
             "has_updated": self._has_updated,
             "towards_limit": self._progress.towards_limit(),

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float32]
 Arrays = dict[str, NDArray[Any]]
 MAX_MAGNITUDE = 1e15  # Of what an environment gives. Squared, it still fits in single precision.
+MAX_INFO_KEYS, MAX_INFO_KEY = 32, 64  # That a run logs, and the characters of each.
 
 
 class Trajectory(NamedTuple):
@@ -72,6 +73,7 @@ class Episode(NamedTuple):
     score: float  # The sum of the unclipped rewards.
     length: int
     seconds: float
+    info: dict[str, float] = {}  # The numbers and booleans in its last one.
 
 
 class Rollout(NamedTuple):

@@ -15,7 +15,9 @@ NEW_RUN = {
     "unwrap": True,
     "clip_to_sign": False,
     "ages_by_batch": True,
-    "scaling": {"stacks": True},
+    "action_masks": True,
+    "max_pool": True,
+    "scaling": {"stacks": True, "ataris_grey": True},
 }
 _NOT_ATARI = {"colour": True, "clip_rewards": False, "normalise_rewards": True}
 DEFAULTS: Defaults = {
@@ -36,6 +38,7 @@ DEFAULTS: Defaults = {
         "frame_stack": 1,
         "frame_differences": False,
         "grey_emulator": False,
+        "max_pool": False,
         "crop": "all",
         "normalise": False,
         "clip_rewards": False,

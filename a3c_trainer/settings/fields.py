@@ -25,6 +25,7 @@ def setting(
 
     A `fixed` setting shapes the network or its input, so a resume cannot change it. `more` may have
     a text's `pattern` and what is `wanted` in words, a `check`, and a flag's `alias` and `metavar`.
+    A `repeated` flag is given once for each element of a list.
     """
     bounds: dict[str, Any] = {} if low is None else {"ge": low, "le": high}
     extra = {"help": help, "fixed": fixed, **more}
@@ -47,6 +48,8 @@ class Field(NamedTuple):
         value, title = plain_value(value), title or flag_of(self.name)
         if self.is_optional and value in (None, "none"):  # TOML has no null.
             return None
+        if self.about.get("repeated") and isinstance(value, str):
+            value = [] if value == "none" else [value]
         try:
             value = msgspec.convert(value, self.annotation, strict=False)  # So that 1e6 is whole.
         except (msgspec.ValidationError, UnicodeError):

@@ -71,6 +71,20 @@ CONVOLUTIONS = fixed(
     pattern=rf"\A{_LAYER}(,{_LAYER})*\Z",
     wanted="FILTERS:KERNEL:STRIDE, each from 1 to 999, such as 32:6:3,32:3:2",
 )
+WRAPPER = setting(
+    "takes an environment and returns one; repeat it for several, innermost first",
+    metavar="MODULE:CALLABLE",
+    wanted="module:callable, such as mywrappers:Shaped",
+    repeated=True,
+)
+OBSERVATION_KEYS = fixed(
+    "the entries of a Dict observation that the network sees; by default, all that it can",
+    metavar="KEY,KEY",
+    pattern=r"\A[^,]+(,[^,]+)*\Z",
+    wanted="keys with commas between, such as image,direction",
+)
+NOOP_MAX = setting("in Atari, up to so many frames of no-ops after each reset", 0, 10_000)
+Named = Annotated[str, msgspec.Meta(pattern=rf"\A{_NAMED}\Z")]
 HangTimeout = Annotated[float, setting("seconds without progress until a restart", 1, 1e8)]
 
 
@@ -91,6 +105,9 @@ class Run(Group, frozen=True):
         | None
     ) = None
     checkpoint_every: Annotated[float, setting("seconds between checkpoints", 0.01)] = 30.0
+    evaluate_every: Annotated[int, setting("steps between evaluations", 1)] | None = None
+    evaluate_episodes: Annotated[int, setting("in each of those evaluations", 1, 10_000)] = 10
+    evaluate_greedy: Annotated[bool, setting("they take the likeliest action")] = False
     hang_timeout: HangTimeout = 60.0
     tensorboard: Annotated[bool, setting("run TensorBoard; events are written either way")] = True
     tensorboard_port: Annotated[int, setting("if taken, a free one is used", 0, 65535)] = 12345
@@ -117,7 +134,8 @@ class Run(Group, frozen=True):
         # A process has about six copies of the weights, and the server ten.
         weights = 4 * self.num_weights * (6 * (workers + has_learner) + 10 * is_launch)
         replay = self.replay_bytes * (has_learner if self.has_learner else workers)
-        others = (machine.BASE_BYTES + has_learner * machine.WORKER_BYTES) * is_launch
+        helpers = has_learner + bool(self.evaluate_every)
+        others = (machine.BASE_BYTES + helpers * machine.WORKER_BYTES) * is_launch
         each, advice = machine.WORKER_BYTES * has_processes, ""
         if replay > max(weights, workers * each):
             advice = f"the replay takes {replay / 1e9:.1f} GB, so lower --replay-steps"
@@ -152,16 +170,21 @@ class Scaling(msgspec.Struct, frozen=True, omit_defaults=True):
     infinity: float | None = 1e30  # A larger bound is none: the largest float often stands in.
     centre_in_bounds: bool = True  # With one bound, an action of 0 may lie far outside.
     stacks: bool = False  # An array of several frames is a picture too, and no table.
+    ataris_grey: bool = False  # A wrapped game's colours are mixed as the emulator mixes them.
 
 
 class Environment(Group, frozen=True):
     """The environment, and its preprocessing."""
 
     env_id: Annotated[
-        str, fixed("a Gymnasium id, an old Atari id, or module:Id", alias="-e", pattern=r"[\s\S]")
+        str,
+        fixed("a Gymnasium or old Atari id; module:Id or :function", alias="-e", pattern=r"[\s\S]"),
     ] = "PongDeterministic-v3"
     env_kwargs: Annotated[dict[str, Any], setting("a JSON object for its constructor")] = {}
+    wrapper: Annotated[list[Named], WRAPPER] = []
     remotes: Annotated[str, REMOTES] | None = None
+    observation_keys: Annotated[str, OBSERVATION_KEYS] | None = None
+    action_masks: Annotated[bool, fixed("never take an action that its mask forbids")] = False
     flatten: Annotated[bool, fixed("take even an image as a plain vector")] = False
     colour: Annotated[bool, fixed("keep an image's channels apart")] = False
     frame_size: Annotated[int, fixed("side of the resized frame", 16, 512)] = 42
@@ -169,6 +192,8 @@ class Environment(Group, frozen=True):
     crop: Annotated[str, CROP] = "auto"
     clip_rewards: Annotated[bool, setting("learn from rewards cut to -1 to 1")] = True
     life_ends_return: Annotated[bool, setting("in Atari, a lost life ends the return")] = True
+    max_pool: Annotated[bool, fixed("in Atari, see the brighter of the last two frames")] = False
+    noop_max: Annotated[int, NOOP_MAX] = 0
 
     hang_timeout: HangTimeout = 60.0  # The run's. A remote gets as long to answer.
     import_paths: Annotated[list[str], derived("where the user's own modules may be")] = []
@@ -177,6 +202,9 @@ class Environment(Group, frozen=True):
     grey_emulator: Annotated[bool, derived("Atari makes the grey frames", fixed=True)] = True
     unwrap: Annotated[bool, derived("a wrapped Atari game is Atari", fixed=True)] = False
     clip_to_sign: Annotated[bool, derived("even a reward of 0.01 is clipped to 1")] = True
+    mask_source: Annotated[
+        Literal["", "observation", "info", "method"], derived("of action masks", fixed=True)
+    ] = ""
     has_time_limit: Annotated[bool, derived("so its episodes are sure to end")] = True
 
     @property
@@ -250,6 +278,16 @@ class Playing(Group, frozen=True):
     max_episode_steps: Annotated[int, setting("a longer episode is reported as cut", 1)] = 27_000
     video: Annotated[str, setting("record them, as .mp4 or .gif", metavar="FILE")] | None = None
     visualise: Annotated[bool, setting("show them in a window")] = False
+    env_id: Annotated[str, setting("play this, and not the run's", pattern=r"[\s\S]")] | None = None
+    env_kwargs: Annotated[dict[str, Any], setting("a JSON object, added to the run's")] = {}
+    noop_max: Annotated[int, NOOP_MAX] | None = None
+
+    def conditions(self, trained: Environment) -> Environment:
+        """The run's environment, with what this changes."""
+        env_id = self.env_id or trained.env_id
+        kwargs = (trained.env_kwargs if env_id == trained.env_id else {}) | self.env_kwargs
+        noops = trained.noop_max if self.noop_max is None else self.noop_max
+        return msgspec.structs.replace(trained, env_id=env_id, env_kwargs=kwargs, noop_max=noops)
 
 
 GROUPS = Run, Limits, Environment, Model, Optimiser, Learning
@@ -290,6 +328,15 @@ class Settings(msgspec.Struct, frozen=True):
     def replace(self, **changes: Any) -> "Settings":
         return self.parse(self.flat() | changes)
 
+    def beside_the_workers(self) -> "Settings":
+        """For one more player: it gets a remote that no worker has, or else starts its own."""
+        spare = (self.env.remotes or "").split(",")[self.run.num_workers :]
+        if self.env.remotes and not spare and "flashgames." in self.env.env_id:
+            raise UsageError(
+                "each of --remotes has a worker, so an evaluation needs one more, or an ended run"
+            )
+        return self.replace(remotes=spare[-1] if self.env.remotes and spare else None)
+
     def require_remotes_fit(self) -> None:
         run, env = self.run, self.env
         if env.remotes and not env.is_remote:
@@ -300,6 +347,8 @@ class Settings(msgspec.Struct, frozen=True):
             raise UsageError(
                 f"each of {run.num_workers} workers needs a remote, and --remotes has {count}"
             )
+        if run.evaluate_every:
+            self.beside_the_workers()
         if env.remotes and run.mode == "ray":
             raise UsageError("on Ray, each worker starts its own remote: leave --remotes out")
         if env.is_remote and run.num_envs > 1:

@@ -35,7 +35,7 @@ class Parser(argparse.ArgumentParser):
         for name, field in fields_of(group).items():
             if field.has_flag and flag_of(name) not in self._option_string_actions:
                 default = {name: field.default, **_DERIVED, **shown}[name]
-                default = "none" if default is None else default
+                default = "none" if default in (None, []) else default
                 section.add_argument(
                     *filter(None, [field.about.get("alias"), flag_of(name)]),
                     default=argparse.SUPPRESS,
@@ -57,6 +57,8 @@ def _reader_of(field: Field) -> dict[str, Any]:
     def parsed(read: Callable[[str], Any], text: str) -> Any:
         return field.parse(read(text))
 
+    if field.about.get("repeated"):
+        return {"type": field.parse, "action": "extend", "metavar": field.about["metavar"]}
     match field.type:
         case inspect.BoolType():
             return {"action": argparse.BooleanOptionalAction}

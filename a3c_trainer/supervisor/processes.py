@@ -22,6 +22,7 @@ SERVER_GRACE = 20.0  # The server has a checkpoint to write.
 HELPERS = {  # The processes that take no part in learning, and the modules that `serve` as them.
     "tb": "supervisor.board",
     "view": "evaluation.viewer",
+    "eval": "evaluation.examiner",
     "gate": "multihost.gate",
     "ray": "multihost.ray_driver",
 }
@@ -45,7 +46,8 @@ def a3c_for_user() -> list[str]:
 def process_names(settings: Run) -> list[str]:
     """Of those on the run's own machine."""
     workers = ["ray"] if settings.mode == "ray" else worker_names(settings)
-    others = {"gate": settings.listen, "tb": settings.tensorboard, "view": settings.visualise}
+    others: dict[str, object] = {"eval": settings.evaluate_every, "gate": settings.listen}
+    others |= {"tb": settings.tensorboard, "view": settings.visualise}
     return ["ps", *["learner"] * settings.has_learner, *workers, *filter(others.get, others)]
 
 
@@ -58,7 +60,7 @@ def is_worker(name: str) -> bool:
 
 
 def needs_tensorflow(name: str) -> bool:
-    return is_worker(name) or name == "learner"
+    return is_worker(name) or name in ("learner", "eval")
 
 
 def command_of(name: str, run: RunDir) -> list[str]:

@@ -103,7 +103,7 @@ class Supervisor:
             case "status":
                 link.send("status", status=self._journal.refresh())
             case "stop":
-                self._stop("stopped by `a3c stop`")
+                self._stop(message.get("reason", "stopped by `a3c stop`"))
                 link.send("done")
             case "restart":
                 link.send("done", starts=self._restart(message["name"]))
@@ -171,10 +171,18 @@ class Supervisor:
         self._require_training()
         settings = self._settings.replace(num_workers=workers)
         settings.require_remotes_fit()
+        its_remotes = [
+            one.beside_the_workers().env.remotes
+            for one in (self._settings, settings)
+            if one.run.evaluate_every
+        ]
+        if its_remotes and its_remotes[0] and not its_remotes[1]:
+            raise UsageError("the last of --remotes is in use for --evaluate-every")
         if workers > self._settings.run.num_workers and settings.run.mode != "ray":
             settings.run.require_memory(more_workers=workers - self._settings.run.num_workers)
         try:
             self._run.write_settings(settings)
+            self._run.record_changes(self._settings, settings, self._journal.status.steps)
         except OSError as error:
             raise RunError(f"cannot write {self._run.config}: {error.strerror}") from None
         self._settings = settings

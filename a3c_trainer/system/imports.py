@@ -13,7 +13,11 @@ from typing import Any
 
 from a3c_trainer.errors import UsageError, suggest
 
-_PACKAGES = {"av": "av", "matplotlib": "matplotlib", "pygame": "pygame-ce", "ray": "ray"}
+_PACKAGES = {  # What to install for a module, where that is not just its name.
+    "pygame": ["pygame-ce"],
+    "dm_control": ["dm-control", "shimmy"],
+    **{module: ["onnxruntime", "tf2onnx"] for module in ("onnxruntime", "tf2onnx")},
+}
 _sources: dict[str, bytes] = {}
 
 
@@ -54,7 +58,26 @@ def named(flag: str, name: str, paths: list[str]) -> Callable[..., Any]:
     return found
 
 
+def name_of(function: Any, in_this_process: bool) -> Any:
+    """The `module:name` by which a run finds a user's function or class. Text stays as it is."""
+    if not callable(function):
+        return function
+    module, name = (getattr(function, key, "") for key in ("__module__", "__qualname__"))
+    if getattr(sys.modules.get(module), name, None) is not function:
+        raise UsageError(
+            f"a run finds {function!r:.80} again by its name, so define it with `def` or `class` "
+            "at the top level of a module. Pass a factory's arguments as env_kwargs"
+        )
+    if module == "__main__" and not in_this_process:
+        raise UsageError(
+            f"{name} is defined in this script, which workers do not run: move it to a module and "
+            "import it from there, or pass mode='serial'"
+        )
+    return f"{module}:{name}"
+
+
 def require_extra(module: str, purpose: str) -> None:
     if importlib.util.find_spec(module) is None:
-        command = shlex.join([sys.executable, "-m", "pip", "install", _PACKAGES[module]])
+        packages = _PACKAGES.get(module, [module])
+        command = shlex.join([sys.executable, "-m", "pip", "install", *packages])
         raise UsageError(f"{purpose} needs {module}, which this installs: {command}")

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 import a3c_trainer
 from a3c_trainer import envs
 from a3c_trainer.environments import spaces
+from a3c_trainer.environments.actions import Actions
 from a3c_trainer.settings.groups import Environment, Scaling
 from tests.support.harness import ROOT
 
@@ -28,7 +29,7 @@ NESTED = st.recursive(
     max_leaves=6,
 )
 # Each kind of observation once, and each kind of action at least once.
-PAIRS = list(zip(toys.OBSERVATIONS, [*toys.ACTIONS, *["discrete"] * 6], strict=True))
+PAIRS = list(zip(toys.OBSERVATIONS, [*toys.ACTIONS, *["discrete"] * 5], strict=True))
 
 
 def fit(log_dir, env_id="toys:Cue-v0", **settings):
@@ -44,8 +45,10 @@ def assert_export_agrees(policy, directory, steps, **tolerance):
             (observation, _), state = env.reset(seed=step), exported.initial_state()
             policy.reset()
         action, result = policy.act(observation, greedy=True), exported.greedy(observation, state)
-        np.testing.assert_allclose(result["action"], action, **tolerance)
-        assert env.action_space.contains(exported.sample(observation, state)["action"].numpy())
+        for theirs, ours in zip(*map(tf.nest.flatten, (result["action"], action)), strict=True):
+            np.testing.assert_allclose(theirs, ours, **tolerance)
+        sampled = exported.sample(observation, state)["action"]
+        assert env.action_space.contains(tf.nest.map_structure(lambda x: x.numpy(), sampled))
         state = result["state"]
         for frames in policy._env.encode.images:
             stack = frames._stack.ravel()
@@ -91,13 +94,13 @@ def test_any_nesting_is_flattened_as_gymnasium_does_it(space, seed):
 def test_any_output_gives_an_action_inside_the_box(output, low, width):
     space = Box(np.float32([low, -1]), np.float32([low + width, 1]))
     with np.errstate(all="ignore"):
-        assert space.contains(spaces.Actions(space, Scaling())(np.float32([output] * 2)))
+        assert space.contains(Actions(space, Scaling())(np.float32([output] * 2)))
 
 
 def test_the_largest_float_is_no_bound():
     most = np.finfo(np.float32).max
-    assert spaces.Actions(Box(-most, most, (1,)), Scaling())([0.5]) == 0.5
-    assert spaces.Actions(Box(100, most, (1,)), Scaling())([0.5]) == 100.5
+    assert Actions(Box(-most, most, (1,)), Scaling())([0.5]) == 0.5
+    assert Actions(Box(100, most, (1,)), Scaling())([0.5]) == 100.5
 
 
 @pytest.mark.parametrize(
@@ -165,7 +168,7 @@ def test_the_scale_and_offset_of_observations_and_rewards_do_not_matter(tmp_path
         ("reward", r"reward is \[1, 2\]"),
         ("flag", "terminated is"),
         ("sequence", r"observation\['words'\] is Sequence"),
-        ("actions", "action space is Dict"),
+        ("actions", "action space has Text"),
         ("no_space", "observation_space is missing"),
     ],
 )

@@ -52,6 +52,10 @@ ACTIONS = {
         lambda a, c: a[0] > 0.5 and (a[1] > 500) == c,
     ),
     "whole": (Box(0, 2, (1,), np.int64), lambda a, c: a[0] == 2 * c),
+    "choice_and_amount": (
+        Dict(move=Discrete(2, start=3), how=Tuple([Box(0, 10, (1,)), MultiBinary(1)])),
+        lambda a, c: a["move"] == 3 + c and (a["how"][0][0] > 5) == c and a["how"][1][0] == 1,
+    ),
 }
 
 
@@ -131,7 +135,7 @@ class Broken(Cue):
             case "sequence":
                 self.observation_space = Dict(words=gym.spaces.Sequence(Discrete(2)))
             case "actions":
-                self.action_space = Dict(move=Discrete(2))
+                self.action_space = Dict(say=gym.spaces.Text(2))
             case "no_space":
                 del self.observation_space
 

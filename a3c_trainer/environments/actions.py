@@ -1,0 +1,139 @@
+"""From a policy's action to an environment's, and which actions an environment allows."""
+
+import math
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
+from numpy.typing import NDArray
+
+from a3c_trainer.environments.spaces import Env, Space, choices_of, leaves_of
+from a3c_trainer.errors import EnvError, UsageError
+from a3c_trainer.settings.groups import Scaling
+
+MASK = "action_mask"
+WIDE_ACTIONS = 1000  # From the middle of an element's bounds to either end.
+Choices = Discrete | MultiDiscrete | MultiBinary
+
+
+class Scaled:
+    """A centre plus a reach times the policy's action.
+
+    A policy counts choices from 0, and its -1 to 1 spans each bounded element of a Box.
+    """
+
+    def __init__(self, space: Space, scaling: Scaling) -> None:
+        if not isinstance(space, Choices | Box):
+            raise UsageError(
+                f"the action space has {space!r:.80}; only Discrete, MultiDiscrete, MultiBinary, "
+                "Box, Tuple and Dict are supported"
+            )
+        self.space, self.size = space, math.prod(space.shape or ())
+        self.centre: Any = getattr(space, "start", 0)
+        self.reach: Any = 1
+        if isinstance(space, Box):
+            largest = np.abs([space.low.astype(float), space.high.astype(float)]).max(axis=0)
+            bounded = largest < (scaling.infinity or np.inf)
+            low, high = np.where(bounded, space.low, -1.0), np.where(bounded, space.high, 1.0)
+            self.centre, self.reach = high / 2 + low / 2, high / 2 - low / 2
+            if scaling.centre_in_bounds:
+                self.centre = np.clip(self.centre, space.low, space.high)
+
+    def __call__(self, action: Any) -> Any:
+        space = self.space
+        if isinstance(space, Discrete):
+            return int(np.asarray(action).item()) + int(self.centre)
+        action = self.centre + self.reach * np.reshape(action, space.shape)
+        if isinstance(space, Box):
+            action = np.fmin(np.fmax(action, space.low), space.high)  # These also replace NaN.
+            action = action if np.issubdtype(space.dtype, np.floating) else np.round(action)
+        return np.asarray(action, space.dtype)
+
+
+class Actions:
+    """For a Tuple or a Dict, the policy's action is one vector: each part's, in order."""
+
+    def __init__(self, space: Space, scaling: Scaling) -> None:
+        self.space, self.parts = space, [Scaled(leaf, scaling) for _, leaf in leaves_of(space)]
+        self.sizes = [part.size for part in self.parts]
+        if not self.parts:
+            raise UsageError("the action space is empty")
+
+    def note(self) -> str | None:
+        if (reach := max(np.max(part.reach, initial=0) for part in self.parts)) < WIDE_ACTIONS:
+            return None
+        return (
+            f"the action bounds lie {reach:g} either side of their middle, and the policy starts "
+            "by exploring all of that range. If good actions are much smaller, declare the real "
+            "bounds, or infinite ones"
+        )
+
+    def __call__(self, action: Any) -> Any:
+        if self.parts[0].space is self.space:
+            return self.parts[0](action)
+        pieces = np.split(action, np.cumsum(self.sizes)[:-1])
+        return nested(self.space, [part(x) for part, x in zip(self.parts, pieces, strict=True)])
+
+
+def nested(space: Space, leaves: list[Any]) -> Any:
+    """An element of `space`. It takes what it uses out of `leaves`."""
+    if isinstance(space, Dict):
+        return {key: nested(member, leaves) for key, member in space.spaces.items()}
+    if isinstance(space, Tuple):
+        return tuple(nested(member, leaves) for member in space.spaces)
+    return leaves.pop(0)
+
+
+def mask_source(env: Env, info: Any) -> str:
+    """Where the environment gives its masks, if it does."""
+    if not isinstance(env.action_space, Choices):
+        return ""
+    if isinstance(env.observation_space, Dict) and MASK in env.observation_space.spaces:
+        return "observation"
+    if isinstance(info, dict) and info.get(MASK) is not None:
+        return "info"
+    has_method = env.has_wrapper_attr("action_masks")
+    return "method" if has_method and callable(env.get_wrapper_attr("action_masks")) else ""
+
+
+class Masks:
+    """From an environment's mask to one with a place for each of the policy's logits."""
+
+    def __init__(self, space: Space, source: str) -> None:
+        if not isinstance(space, Choices):
+            raise UsageError(f"the run has action masks, which {space!r:.80} cannot take")
+        self.source, self._space, counts = source, space, choices_of(space)
+        self.places = np.arange(counts.max()) < counts[:, None]  # A row for each choice.
+        self.length = int(counts.sum())  # Of the environment's.
+
+    def read(self, env: Env, observation: Any, info: Any) -> Any:
+        if self.source == "method":
+            return env.get_wrapper_attr("action_masks")()
+        holder = observation if self.source == "observation" else info
+        return holder.get(MASK) if isinstance(holder, dict) else None
+
+    def __call__(self, mask: Any) -> NDArray[np.bool_]:
+        """None allows everything."""
+        if mask is None:
+            return self.places
+        try:  # It may have an array for each choice.
+            is_in_pieces = isinstance(mask, tuple | list) and len(mask) == len(self.places)
+            flat = np.concatenate([*map(np.ravel, mask)]) if is_in_pieces else np.ravel(mask)
+        except (ValueError, TypeError):
+            flat = np.zeros(0)
+        is_sound = len(flat) == self.length and flat.dtype.kind in "biuf"
+        if not (is_sound and (flat == (flat > 0)).all()):
+            raise EnvError(
+                f"the action mask is {mask!r:.80}, but {self._space} needs {self.length} entries, "
+                "each 0 or 1. To ignore it, train with --no-action-masks"
+            )
+        allowed = np.zeros_like(self.places)
+        allowed[self.places] = flat
+        if not (has_any := allowed.any(axis=1)).all():
+            which = f" for choice {has_any.argmin()}" * (len(allowed) > 1)
+            raise EnvError(f"the action mask allows no action{which}, but the episode goes on")
+        return allowed
+
+    def pick(self, mask: Any, rng: np.random.Generator) -> NDArray[np.intp]:
+        """Any allowed action, as a policy would give it."""
+        return np.asarray((self(mask) + rng.random(self.places.shape)).argmax(axis=1))

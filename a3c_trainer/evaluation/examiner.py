@@ -1,0 +1,48 @@
+"""The `eval` process of `--evaluate-every`: it plays the checkpoints that the server hands it."""
+
+import time
+from collections.abc import Callable
+
+from a3c_trainer.logdir import passwords
+from a3c_trainer.logdir.rundir import Launch, RunDir
+from a3c_trainer.ps.client import Client
+from a3c_trainer.ps.messages import Played
+from a3c_trainer.settings.groups import Playing, Settings
+from a3c_trainer.supervisor import processes
+from a3c_trainer.system import tensorflow_setup
+from a3c_trainer.system.heartbeat import Heartbeat
+
+ASK_SECONDS = 0.2
+
+
+class Examiner:
+    def __init__(self, settings: Settings, launch: Launch, on_progress: Callable[[], None]) -> None:
+        from a3c_trainer.evaluation.policy import Policy
+
+        self._run, self._on_progress = settings.run, on_progress
+        self._policy = Policy(settings.beside_the_workers())
+        self.server = Client(launch.server_address, launch.run_id, "eval", on_progress)
+
+    def play_what_is_due(self, on_played: Callable[[], None] = lambda: None) -> None:
+        from a3c_trainer.evaluation.episodes import evaluate
+
+        run, policy, played = self._run, self._policy, None
+        while due := self.server.examine(played):
+            if played:
+                on_played()
+            policy.steps, policy.params = due
+            # New episodes each time, or `best` would be the best on only these.
+            how = Playing(run.evaluate_episodes, run.evaluate_greedy, seed=run.seed + policy.steps)
+            result = evaluate(policy, how, lambda *_: self._on_progress())
+            played = Played(policy.steps, result.returns, result.info)
+        on_played()
+
+
+def serve(run: RunDir, launch: Launch, heartbeat: Heartbeat) -> None:
+    processes.offer_to_oom_killer()
+    tensorflow_setup.load()
+    passwords.recall(run)
+    examiner = Examiner(run.read_settings(), launch, heartbeat.tick)
+    while True:
+        examiner.play_what_is_due(heartbeat.worked)
+        time.sleep(ASK_SECONDS)

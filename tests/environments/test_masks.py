@@ -1,0 +1,107 @@
+"""Action masks, from each place that they may come from to an exported policy."""
+
+import contextlib
+
+import numpy as np
+import onnxruntime
+import pytest
+import scipy.stats
+import tensorflow as tf
+from gymnasium.spaces import Discrete, MultiDiscrete
+from hypothesis import given
+from hypothesis import strategies as st
+
+import a3c_trainer
+from a3c_trainer import UsageError
+from a3c_trainer.environments.actions import Masks
+from a3c_trainer.errors import EnvError
+from a3c_trainer.launch.probe import Request
+from a3c_trainer.launch.resolve import resolve
+from tests.support.agent import Agent
+
+PICKY = "masked:Picky-v0"
+
+
+@pytest.mark.parametrize(
+    ("source", "choices", "options"),
+    [
+        ("info", 1, {"algo": "apex", "replay_start": 500, "gamma": 0}),
+        ("observation", 2, {"algo": "impala"}),
+        ("method", 1, {"lstm": True, "rollout_length": 5}),
+        ("info", 2, {}),
+    ],
+)
+def test_the_best_allowed_action_is_learned_and_no_other_taken(tmp_path, source, choices, options):
+    kwargs = {"source": source, "choices": choices}
+    a3c_trainer.fit(PICKY, tmp_path, mode="serial", env_kwargs=kwargs, max_steps=3000, **options)
+    policy = a3c_trainer.load(tmp_path)
+    assert a3c_trainer.evaluate(policy, 30, greedy=True).info == {"is_success": 1, "steps": 4}
+    a3c_trainer.evaluate(policy, 30)  # The environment raises on a forbidden action.
+
+
+def test_exports_and_act_take_a_mask(tmp_path):
+    a3c_trainer.fit("Taxi", tmp_path / "log", mode="serial", max_steps=1)
+    policy = a3c_trainer.load(tmp_path / "log")
+    policy.export(tmp_path / "model")
+    policy.export(tmp_path / "model.onnx")
+    saved = tf.saved_model.load(str(tmp_path / "model"))
+    session, state = onnxruntime.InferenceSession(tmp_path / "model.onnx"), np.zeros(1, np.float32)
+    for action, mask in enumerate(np.eye(6, dtype=bool)):
+        inputs = {"observation": np.array(7), "state": state, "mask": mask}
+        assert session.run(["action", "sampled_action"], inputs) == [action, action]
+        assert saved.sample_masked(**inputs)["action"] == policy.act(7, mask=mask) == action
+    with pytest.warns(UserWarning, match="give `act` a mask"):
+        assert saved.greedy(np.array(7), state)["action"] == policy.act(7, greedy=True)
+
+
+def test_the_entropy_and_the_log_probabilities_are_those_of_the_allowed_actions():
+    agent = Agent(PICKY, mask_source="info", normalise=False)
+    agent.store.weights *= 20
+    steps = agent.trajectory()
+    allowed = steps.observations[:-1, :, -3:] > 0
+    policy = agent.network(agent.params(), steps.observations).policy[:-1]
+    unmasked = np.concatenate([steps.observations[..., :-3], np.ones((33, 2, 3), "f")], axis=-1)
+    chances = np.exp(agent.network(agent.params(), unmasked).policy[:-1]) * allowed
+    chances /= chances.sum(axis=-1, keepdims=True)
+    entropy = agent.algorithm.distribution.entropy(policy)
+    np.testing.assert_allclose(entropy, scipy.stats.entropy(chances, axis=-1), atol=1e-5)
+    taken = np.take_along_axis(chances, steps.actions[..., None], -1)[..., 0]
+    np.testing.assert_allclose(np.exp(steps.log_probs), taken, atol=1e-5)
+
+
+def test_apex_values_no_forbidden_action_and_centres_on_the_others():
+    agent = Agent(PICKY, algo="apex", mask_source="info", normalise=False)
+    seen = np.float32([[1, 0, 0, 0, 0, 1, 0, 1]])
+    [q] = agent.algorithm.q_values(agent.params(), seen).numpy()
+    value = agent.network(agent.params(), seen[None]).values[0, 0]
+    assert q[1] < -1e20 and q[[0, 2]].mean() == pytest.approx(float(value), abs=1e-6) and q[0] != q[2]
+
+
+@pytest.mark.parametrize(
+    ("fault", "words"), [("empty", "allows no action"), ("indices", "3 entries.*--no-action-masks")]
+)
+def test_a_mask_that_cannot_be_obeyed_is_refused(fault, words):
+    with pytest.raises(UsageError, match=words):
+        resolve(Request({"env_id": PICKY, "env_kwargs": {"fault": fault}}, is_new=True))
+
+
+def test_a_run_from_before_masks_and_one_that_declines_them_see_a_plain_input():
+    values = {"env_id": PICKY, "env_kwargs": {"source": "observation"}, "envs_per_worker": 1}
+    assert "(5,)" in resolve(Request(values, is_new=True)).values["spaces"]
+    for request in (Request(values, False), Request(values | {"action_masks": False}, True)):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr("masked.Picky.step", lambda env, _: (env._show()[0], 0, True, False, {}))
+            found = resolve(request).values
+        assert "(8,)" in found["spaces"] and not found["mask_source"]
+
+
+ANYTHING = st.recursive(
+    st.none() | st.booleans() | st.integers(-1, 2) | st.floats() | st.text(max_size=2),
+    lambda inner: st.lists(inner, max_size=5) | st.tuples(inner, inner),
+)
+
+
+@given(st.sampled_from([Discrete(2), MultiDiscrete([3, 2])]), ANYTHING)
+def test_any_mask_allows_something_in_each_choice_or_is_refused(space, mask):
+    with contextlib.suppress(EnvError):
+        assert Masks(space, "info")(mask).any(axis=1).all()
