@@ -1,5 +1,6 @@
 """Environments, and what is done to their observations before the network sees them."""
 
+from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -9,9 +10,10 @@ import numpy as np
 from gymnasium.spaces import Box
 from numpy.typing import NDArray
 
-from a3c_trainer.environments import actions, atari, ids, spaces
+from a3c_trainer.environments import actions, atari, hanabi, ids, spaces, wrapping
 from a3c_trainer.environments.kind import Kind
 from a3c_trainer.environments.spaces import Env
+from a3c_trainer.environments.table import Table, turn_in
 from a3c_trainer.environments.vector import VectorEnv
 from a3c_trainer.errors import BadNumber, EnvError, UsageError
 from a3c_trainer.rl.trajectory import MAX_MAGNITUDE
@@ -32,12 +34,12 @@ def make(settings: Environment, **more: Any) -> Env:
     if settings.is_remote:
         from a3c_trainer.environments.vnc import env  # Here, since few runs need its imports.
 
-        return ids.wrapped(env.for_run(settings, more), settings)
+        return wrapping.wrapped(env.for_run(settings, more), settings)
     spec, kwargs = ids.find_spec(settings), dict(settings.env_kwargs)
     sees_screen = ids.game_of(spec) and not (settings.unwrap and ids.sees_ram(spec))
     if sees_screen and settings.grey_emulator and not (settings.colour or settings.wrapper):
         kwargs.setdefault("obs_type", "grayscale")  # The emulator does that faster than we can.
-    return ids.wrapped(ids.make(spec, kwargs, **more), settings)
+    return wrapping.wrapped(ids.make(spec, kwargs, **more), settings)
 
 
 def fill(
@@ -46,6 +48,8 @@ def fill(
     """A worker's environments: make, preprocess, vectorise."""
     for _ in range(count):
         env = Preprocessed(make(vector.settings), vector.settings, vector.warn)
+        if isinstance(env.unwrapped, Table):
+            hanabi.take_shortcut(env.unwrapped, vector.settings)
         vector.add(env, seed=int(rng.integers(2**31)))
     return vector
 
@@ -58,19 +62,28 @@ class Preprocessed(gym.Wrapper[NDArray[Any], Any, Any, Any]):
         self.kind = Kind.of(env, settings)
         self.decode = actions.Actions(env.action_space, settings.scaling)
         self.encode = Encoder(env, self.kind, settings, warn)
+        # Each of several agents stacks only its own frames.
+        self.encoders = defaultdict[Any, Encoder](
+            lambda: Encoder(env, self.kind, settings, warn), {None: self.encode}
+        )
         self.layout = self.encode.layout
 
     def reset(self, **kwargs: Any) -> tuple[NDArray[Any], dict[str, Any]]:
         observation, info = self.env.reset(**kwargs)
-        return self.encode(observation, True, self.mask_of(observation, info)), info
+        return self._seen(observation, info, True, self.mask_of(observation, info)), info
 
     def step(self, action: Any) -> tuple[NDArray[Any], Any, bool, bool, dict[str, Any]]:
         observation, reward, terminated, truncated, info = self.env.step(self.decode(action))
         mask = None if terminated or truncated else self.mask_of(observation, info)
-        return self.encode(observation, False, mask), reward, terminated, truncated, info
+        return self._seen(observation, info, False, mask), reward, terminated, truncated, info
 
     def mask_of(self, observation: Any, info: Any) -> Any:
         return self.encode.masks.read(self.env, observation, info) if self.encode.masks else None
+
+    def _seen(self, observation: Any, info: Any, is_first: bool, mask: Any) -> NDArray[Any]:
+        if turn := turn_in(info):
+            return self.encoders[turn.seat](observation, turn.is_first, mask)
+        return self.encode(observation, is_first, mask)
 
 
 class Encoder:

@@ -83,21 +83,14 @@ def work(run: RunDir, launch: Launch, name: str, heartbeat: Heartbeat) -> None:
         if server.has_contributed:
             heartbeat.worked()
 
-    start, pid = int(os.environ.pop("A3C_START")), os.getpid()
+    start = int(os.environ.pop("A3C_START"))
     passwords.recall(run)
     if settings.env.is_real_time:  # The runner must not wait long for the learner's turn to end.
         sys.setswitchinterval(0.0005)
     envs, server, rng = equip(settings, launch, name, start, on_request, heartbeat)
 
-    def close_and_die(signum: int, _: object) -> None:
-        try:
-            if os.getpid() == pid:  # A child that an environment forks inherits this handler.
-                envs.close()
-        finally:
-            die_by(signum)
-
-    signal.signal(signal.SIGTERM, close_and_die)
-    print(f"{name} (pid {pid}) has {settings.run.num_envs} x {settings.env.env_id}")
+    close_on_sigterm(envs.close)
+    print(f"{name} (pid {os.getpid()}) has {settings.run.num_envs} x {settings.env.env_id}")
     algorithm = registry.build(settings, envs, rng.spawn(1)[0], int(name.removeprefix("w-")))
     # A thread for acting pays if a CPU is spare, or if the worker waits on a network. Otherwise the
     # two threads only wait for the GIL, and each wait makes a gradient later.
@@ -120,7 +113,8 @@ def learn(run: RunDir, launch: Launch, heartbeat: Heartbeat) -> None:
     rng = np.random.default_rng([launch.number, MAX_WORKERS, start, settings.run.seed])
     with envs.make(settings.env) as env:  # Only for its spaces.
         algorithm = registry.build(settings, envs.Preprocessed(env, settings.env), rng)
-    learner = loops.Learner(algorithm, server)
+    learner = loops.Learner(algorithm, server, run, settings.run)
+    close_on_sigterm(learner.close)
     print(f"the learner (pid {os.getpid()}) runs on {tensorflow_setup.device()}")
     while True:
         learner.take_trajectory()
@@ -140,7 +134,7 @@ def equip(
     import numpy as np
 
     from a3c_trainer import envs
-    from a3c_trainer.environments import ids
+    from a3c_trainer.environments import wrapping
     from a3c_trainer.environments.vector import VectorEnv
     from a3c_trainer.logdir.joinkey import JoinKey
     from a3c_trainer.ps.client import Client, Guest
@@ -162,7 +156,7 @@ def equip(
         from a3c_trainer.environments.vnc.env import Attendant
 
         attendant = Attendant(settings.env, task, launch.sockets, vector.on_step, post, server.log)
-        make = lambda env: ids.wrapped(attendant, env)  # noqa: E731
+        make = lambda env: wrapping.wrapped(attendant, env)  # noqa: E731
     envs.fill(vector, settings.run.num_envs, rng, make)
     return vector, server, rng
 
@@ -188,6 +182,19 @@ def prepare_to_die(orphan_signal: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     processes.signal_when_parent_dies(orphan_signal)
     threading.excepthook = lambda failure: die_of(failure.exc_value)
+
+
+def close_on_sigterm(close: Callable[[], None]) -> None:
+    pid = os.getpid()
+
+    def close_and_die(signum: int, _: object) -> None:
+        try:
+            if os.getpid() == pid:  # A child that an environment forks inherits this handler.
+                close()
+        finally:
+            die_by(signum)
+
+    signal.signal(signal.SIGTERM, close_and_die)
 
 
 def die_of(error: BaseException | None) -> NoReturn:

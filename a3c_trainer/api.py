@@ -16,6 +16,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import msgspec
+
 from a3c_trainer.errors import INTERRUPTED, RunError, UsageError
 from a3c_trainer.logdir import passwords
 from a3c_trainer.logdir.rundir import RunDir
@@ -118,6 +120,7 @@ def evaluate(
     env_id: str | None = None,
     env_kwargs: dict[str, Any] | None = None,
     noop_max: int | None = None,
+    opponent: "Policy | Place | None" = None,
 ) -> "Evaluation":
     """Play whole episodes with a policy, or with the latest one in a log directory."""
     from a3c_trainer.evaluation import screens
@@ -125,11 +128,15 @@ def evaluate(
     counts = {"episodes": episodes, "seed": seed, "max_episode_steps": max_episode_steps}
     conditions = {"env_id": env_id, "env_kwargs": env_kwargs or {}, "noop_max": noop_max}
     how = Playing.parse({**counts, **conditions, "greedy": bool(greedy), "video": video})
+    if opponent is not None:
+        how = msgspec.structs.replace(how, opponent=str(opponent))
     screens.require(how)
     policy = load(policy) if isinstance(policy, str | os.PathLike) else policy
     from a3c_trainer.evaluation import episodes as playing
 
-    return playing.evaluate(policy, how)
+    if isinstance(opponent, str | os.PathLike):
+        opponent = None if opponent == "random" else load(opponent)
+    return playing.evaluate(policy, how, opponent=opponent)
 
 
 def connect(

@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Callable
 from functools import partial
 
-from benchmarks import cores, faults, learning, network, peers, plot, profile, remote, server
+from benchmarks import cores, faults, learning, network, peers, plot, profile, remote, server, tasks
 
 BENCHMARKS: dict[str, Callable[[list[int]], None]] = {
     "pong": learning.pong,
@@ -19,6 +19,7 @@ BENCHMARKS: dict[str, Callable[[list[int]], None]] = {
     "spaceinvaders": partial(learning.game, "SpaceInvaders", 600),
     "qbert": partial(learning.game, "Qbert", 4000),
     **{name: partial(learning.ablation, name) for name in learning.ABLATIONS},
+    **{name: partial(tasks.measure, name) for name in tasks.TASKS},
     "server": server.capacity,
     "gate": server.capacity_through_gate,
     "pong-join": network.pong_by_join,

@@ -59,11 +59,18 @@ class Trial:
             "steps": end.steps,
             "seconds": round(end.seconds, 1),
             "score": end.score,
+            "held": held(episodes, end.steps),
             "peak_gb": round(self.peak_bytes / 1e9, 2) or None,
             "restarts": sum(process.restarts for process in end.processes),
             "fewest_updates_of_a_worker": min(worker.updates for worker in workers),
             "curve": curve([(e["seconds"], e["step"], e["return"]) for e in episodes]),
         }
+
+
+def held(episodes: list[dict[str, Any]], steps: int) -> float | None:
+    """The mean return of the episodes that ended in a run's last tenth."""
+    last = [episode["return"] for episode in episodes if episode["step"] > 0.9 * steps]
+    return sum(last) / len(last) if last else None
 
 
 def curve(episodes: list[tuple[float, int, float]]) -> list[tuple[float, int, float]]:

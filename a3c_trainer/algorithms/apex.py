@@ -55,7 +55,7 @@ class ApeX(Algorithm):
         if not isinstance(context.action_space, Discrete):
             raise UsageError(
                 "--algo apex picks the best of a list of actions, so it needs Discrete, and this "
-                "environment has continuous or combined ones: use a3c or impala"
+                "environment has continuous or combined ones: use a3c, impala or sac"
             )
         if context.is_recurrent:
             raise UsageError("--algo apex learns from single steps, so it has no --lstm")
@@ -68,6 +68,7 @@ class ApeX(Algorithm):
             settings.replay_steps, settings.priority, context.frame_stack, context.rng
         )
         self.replay_bytes = self.replay.size_for(context.observation_shape, settings.rollout_length)
+        self.saved_steps = settings.replay_steps
         self._q_values, self._owed = Compiled(self.q_values), 0.0
 
     def annotate(self, trajectory: Trajectory, params: Params) -> Trajectory:
@@ -82,12 +83,15 @@ class ApeX(Algorithm):
         errors = errors / params.value_scale if params.value_scale else np.ones_like(errors)
         return trajectory._replace(extras={**trajectory.extras, "td_errors": errors})
 
+    def remember(self, trajectory: Trajectory) -> None:
+        errors = trajectory.extras.pop("td_errors")
+        self.replay.add(trajectory, *self._n_step(trajectory), errors)
+
     def learn(self, trajectory: Trajectory, optimiser: Optimiser) -> None:
         settings, replay = self.settings, self.replay
-        errors = trajectory.extras.pop("td_errors")
-        replay.add(trajectory, *self._n_step(trajectory), errors)
+        self.remember(trajectory)
         if replay.added >= min(settings.replay_start, settings.replay_steps):
-            self._owed += settings.reuse * (errors.size / settings.batch_size)
+            self._owed += settings.reuse * (trajectory.valid.size / settings.batch_size)
         while self._owed >= 1:
             self._owed -= 1
             params = optimiser.pull()

@@ -56,6 +56,7 @@ class Algorithm:
         self.distribution: Any = distribution_for(context.action_space)  # It picks the actions.
         self.scored = np.ones(context.num_envs, bool)  # The environments that make the score.
         self.replay_bytes = 0  # What `learn` will come to hold. A launch checks that it fits.
+        self.saved_steps = 0  # With a learner: how many of the latest steps to keep on disk.
 
     def heads(self) -> dict[str, Any]:
         """Each is a count of linear outputs, or a Keras layer. There must be a "policy"."""
@@ -71,6 +72,9 @@ class Algorithm:
     def learn(self, trajectory: Trajectory, optimiser: "Optimiser") -> None:
         """Keep what is worth keeping, and call `optimiser.step` once for each gradient."""
         optimiser.step(trajectory)
+
+    def remember(self, trajectory: Trajectory) -> None:
+        """When a learner starts, this gets the `saved_steps` back, to put them in its replay."""
 
     def loss(self, params: Params, *batch: Any) -> Loss:
         """The loss of an average step, and named outputs. `batch` is what `step` was given.

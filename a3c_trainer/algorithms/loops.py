@@ -18,12 +18,16 @@ from typing import Any, NoReturn
 import numpy as np
 
 from a3c_trainer.algorithms.base import Algorithm
+from a3c_trainer.environments.table import Table
 from a3c_trainer.environments.vector import VectorEnv
 from a3c_trainer.errors import UsageError
+from a3c_trainer.logdir.archive import Archive
+from a3c_trainer.logdir.rundir import RunDir
 from a3c_trainer.nn.compiled import Compiled
 from a3c_trainer.ps.client import Client
 from a3c_trainer.ps.messages import MAX_SCALARS, TAG
 from a3c_trainer.rl.trajectory import Arrays, Params, Rollout, Trajectory
+from a3c_trainer.settings.groups import Run
 from a3c_trainer.system.tensorflow_setup import Tensor, tf
 
 
@@ -94,6 +98,9 @@ class Runner(threading.Thread):
         self._forward = Compiled(self._one_step)
         self._forward(optimiser.params, observations, self._state)  # Traced on this thread.
 
+    def between_rollouts(self, server: Client) -> None:
+        """On the worker's main thread, which alone may use `server`."""
+
     def run(self) -> None:
         while True:
             rollout = self.roll_out()
@@ -135,6 +142,12 @@ class Runner(threading.Thread):
         return [outputs.policy[0], outputs.values[0], outputs.state]
 
 
+def runner_for(envs: VectorEnv) -> type[Runner]:
+    from a3c_trainer.algorithms.selfplay import SelfPlay  # It builds on this module.
+
+    return SelfPlay if isinstance(envs.unwrapped[0], Table) else Runner
+
+
 def train(
     algorithm: Algorithm,
     envs: VectorEnv,
@@ -145,13 +158,14 @@ def train(
     """A worker's loop. Given `in_turn`, it acts on this thread, and calls that between rollouts."""
     envs.scored, envs.extras = algorithm.scored, algorithm.extras
     optimiser = Optimiser(algorithm, server)  # The global parameters come first,
-    runner = Runner(envs, algorithm, optimiser, rng)  # and only then is there a runner to act.
+    runner = runner_for(envs)(envs, algorithm, optimiser, rng)  # and only then can it act.
     if not in_turn:
         runner.start()
     while True:
         with envs.awaited():
             rollout = runner.roll_out() if in_turn else runner.rollouts.get()
         server.count(rollout)
+        runner.between_rollouts(server)
         if algorithm.has_learner:
             server.send(algorithm.annotate(rollout.trajectory, optimiser.pull()).arrays())
         else:
@@ -166,9 +180,21 @@ def train(
 class Learner:
     """The one process that computes gradients, if the algorithm has a learner."""
 
-    def __init__(self, algorithm: Algorithm, server: Client) -> None:
-        self._algorithm, self._server = algorithm, server
+    def __init__(self, algorithm: Algorithm, server: Client, run: RunDir, settings: Run) -> None:
+        self._algorithm, self._server, self._archive = algorithm, server, None
+        if steps := algorithm.saved_steps * settings.save_replay:
+            self._archive = Archive(run.replay, steps, settings.checkpoint_every, server.warn)
+            for trajectory in self._archive.read(algorithm.settings.rollout_length):
+                algorithm.remember(trajectory)
+                server.on_progress()
         self._optimiser = Optimiser(algorithm, server)
 
     def take_trajectory(self) -> None:
-        self._algorithm.learn(Trajectory.from_arrays(self._server.fetch()), self._optimiser)
+        trajectory = Trajectory.from_arrays(self._server.fetch())
+        if self._archive:
+            self._archive.add(trajectory)
+        self._algorithm.learn(trajectory, self._optimiser)
+
+    def close(self) -> None:
+        if self._archive:
+            self._archive.close()

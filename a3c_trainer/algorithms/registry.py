@@ -18,6 +18,7 @@ BUILT_IN = {
     "a3c": "a3c_trainer.a3c:A3C",
     "impala": "a3c_trainer.algorithms.impala:Impala",
     "apex": "a3c_trainer.algorithms.apex:ApeX",
+    "sac": "a3c_trainer.algorithms.sac:SAC",
 }
 
 

@@ -49,6 +49,8 @@ def evaluate(arguments: list[str]) -> int:
     screens.require(how)
     with open(os.dup(1), "w") as report:
         os.dup2(2, 1)  # What the environment prints is no part of the report.
+        others = RunDir(how.opponent) if how.opponent and how.opponent != "random" else None
+        opponent = _load(others, "latest") if others else None
         policy = _load(given.run, given.checkpoint)
         from a3c_trainer.evaluation import episodes
 
@@ -62,12 +64,9 @@ def evaluate(arguments: list[str]) -> int:
             bar.update(task, completed=done, description=now)
 
         with bar:
-            result = episodes.evaluate(policy, how, on_step)
-        text = (
-            json.dumps(vars(result))
-            if given.json
-            else _in_words(result, how.env_id or policy.env_id)
-        )
+            result = episodes.evaluate(policy, how, on_step, opponent)
+        fields = {k: v for k, v in vars(result).items() if v is not None or k == "interval"}
+        text = json.dumps(fields) if given.json else _in_words(result, how.env_id or policy.env_id)
         with contextlib.suppress(BrokenPipeError):
             print(text, file=report, flush=True)
     return 0
@@ -81,6 +80,8 @@ def _in_words(result: "Evaluation", env_id: str) -> str:
     lines.append(f"mean {result.mean:.6g}")
     if result.interval:
         lines[-1] += ", with a 95% confidence interval of {:.6g} to {:.6g}".format(*result.interval)
+    if result.wins is not None:
+        lines.append(f"{result.wins} wins, {result.draws} draws, {result.losses} losses")
     lines += [f"mean {key} {mean:.6g}" for key, mean in result.info.items()]
     if any(result.cut):
         lines.append(f"{sum(result.cut)} cut before their end: --max-episode-steps sets the cap")

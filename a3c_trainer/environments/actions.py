@@ -8,6 +8,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tu
 from numpy.typing import NDArray
 
 from a3c_trainer.environments.spaces import Env, Space, choices_of, leaves_of
+from a3c_trainer.environments.table import turn_in
 from a3c_trainer.errors import EnvError, UsageError
 from a3c_trainer.settings.groups import Scaling
 
@@ -107,6 +108,8 @@ class Masks:
         self.length = int(counts.sum())  # Of the environment's.
 
     def read(self, env: Env, observation: Any, info: Any) -> Any:
+        if (turn := turn_in(info)) and turn.has_ended:
+            return None
         if self.source == "method":
             return env.get_wrapper_attr("action_masks")()
         holder = observation if self.source == "observation" else info

@@ -11,9 +11,8 @@ from typing import Any
 import ale_py
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, get_env_id
-from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
-from a3c_trainer.environments import atari, infos
+from a3c_trainer.environments.table import Table, is_game
 from a3c_trainer.errors import UsageError, suggest
 from a3c_trainer.settings.groups import Environment
 from a3c_trainer.system import imports
@@ -23,7 +22,7 @@ OLD_API_ADVICE = (
     "returns (old.reset(), {}) and whose step returns (observation, reward, done, False, info), "
     "and give that class to gymnasium.register"
 )
-GYMNASIUMS_OWN = OrderEnforcing, PassiveEnvChecker, TimeLimit  # What `gym.make` puts around.
+GAME_ADVICE = "Name a PettingZoo game as module:function, or register it with pettingzoo.register"
 _OLD_ATARI_ID = re.compile(
     r"(?P<game>[A-Za-z0-9]+?)(?P<ram>-ram|)(?P<kind>Deterministic|NoFrameskip|)-v(?P<v>[034])"
 )
@@ -43,6 +42,8 @@ def find_spec(settings: Environment) -> EnvSpec:
     if module and not all(part.isidentifier() for part in module.split(".")):
         raise UsageError(f"{module!r} is not a module's name: write module:Id, as in myenv:Maze-v0")
     if module:
+        if module == "pettingzoo":
+            imports.require_extra(module, settings.env_id)
         imported = imports.users_module(module, settings.import_paths)
     elif spec := _old_atari_spec(env_id):
         return spec
@@ -57,6 +58,8 @@ def find_spec(settings: Environment) -> EnvSpec:
         return max(versions, key=lambda spec: spec.version or 0)
     if spec := _old_atari_spec(env_id):
         return spec
+    if game := _game_specs().get(re.sub(r"_v(\d+)$", r"-v\1", env_id)):
+        return EnvSpec(game.id, _entry_point(game.make))
     if module and callable(factory := getattr(imported, env_id, None)):
         return EnvSpec(env_id, _entry_point(factory))
     if module and "gym" in sys.modules:
@@ -64,11 +67,24 @@ def find_spec(settings: Environment) -> EnvSpec:
             f"Gymnasium has no environment {env_id!r}, and {module} uses the old gym package. "
             f"{OLD_API_ADVICE}"
         )
-    known = [*gym.registry, *_old_atari_ids()]
+    known = (
+        [*_game_specs()]
+        if module == "pettingzoo"
+        else [*gym.registry, *_old_atari_ids(), *_game_specs()]
+    )
     if module:
         known += [name for name, value in vars(imported).items() if inspect.isfunction(value)]
     hint = ". If a package registers it, name that too, as in package:Id" * (not module)
     raise UsageError(f"there is no environment {env_id!r}{suggest(env_id, known) or hint}")
+
+
+def _game_specs() -> dict[str, Any]:
+    """PettingZoo's, by id, and the newest of each without its version too."""
+    if not (zoo := sys.modules.get("pettingzoo")):
+        return {}
+    specs = getattr(zoo, "parallel_registry", {}) | getattr(zoo, "aec_registry", {})
+    by_age = sorted(specs.values(), key=lambda spec: spec.version or 0)
+    return {_unversioned(spec): spec for spec in by_age} | dict(specs)
 
 
 def _entry_point(factory: Callable[..., Any]) -> Callable[..., Any]:
@@ -77,43 +93,16 @@ def _entry_point(factory: Callable[..., Any]) -> Callable[..., Any]:
         parameters = inspect.signature(factory).parameters.values()
         takes_mode = any(p.name == "render_mode" or p.kind == p.VAR_KEYWORD for p in parameters)
         mode = None if takes_mode else kwargs.pop("render_mode", None)
-        if not isinstance(env := factory(**kwargs), gym.Env):
+        if not (isinstance(env := factory(**kwargs), gym.Env) or is_game(env)):
             raise UsageError(
                 f"the function returned {env!r:.80}, which is no gymnasium.Env"
                 + f". {OLD_API_ADVICE}" * hasattr(env, "step")
             )
         if mode:
             env.unwrapped.render_mode = mode
-        return env
+        return Table(env) if is_game(env) else env
 
     return create
-
-
-def wrapped(env: gym.Env[Any, Any], settings: Environment) -> gym.Env[Any, Any]:
-    """With the user's wrappers around it, and ours below all others."""
-    for name in settings.wrapper:
-        wrapper = imports.named("--wrapper", name, settings.import_paths)
-        try:
-            inspect.signature(wrapper).bind(env)
-        except TypeError as error:
-            raise UsageError(
-                f"--wrapper {name} must take the environment alone ({error}): write a function "
-                "that passes the rest"
-            ) from None
-        if not isinstance(env := wrapper(env), gym.Env):
-            raise UsageError(f"--wrapper {name} returned {env!r:.80}, and not an environment")
-    layers = [env]
-    while isinstance(layers[-1], gym.Wrapper):
-        layers.append(layers[-1].env)
-    *wrappers, inner = layers
-    if isinstance(inner, ale_py.AtariEnv) and (settings.max_pool or settings.noop_max):
-        inner = atari.Console(inner, settings.max_pool, settings.noop_max)
-    if not all(isinstance(layer, GYMNASIUMS_OWN) for layer in wrappers):
-        inner = infos.GameReturn(inner)
-    if not wrappers:
-        return inner
-    wrappers[-1].env = inner  # type: ignore[attr-defined]
-    return env
 
 
 def make(spec: EnvSpec, users_kwargs: dict[str, Any], **more: Any) -> gym.Env[Any, Any]:
@@ -123,6 +112,11 @@ def make(spec: EnvSpec, users_kwargs: dict[str, Any], **more: Any) -> gym.Env[An
     except gym.error.Error as error:
         raise UsageError(f"cannot make {spec.id}: {error}") from None
     except ImportError as error:
+        if spec.id in _game_specs():
+            extra = f"pettingzoo[{spec.namespace}]"
+            raise UsageError(
+                f"cannot make {spec.id}: {error}. `pip install '{extra}'` has it"
+            ) from None
         if not is_built_in(spec):  # In the user's own code, the traceback is of use.
             raise
         newest = find_spec(Environment(_unversioned(spec)))
@@ -136,7 +130,8 @@ def make(spec: EnvSpec, users_kwargs: dict[str, Any], **more: Any) -> gym.Env[An
         if re.search(r"missing \d+ required", str(error)) and f"{spec.name}()" in str(error):
             raise UsageError(f"cannot make {spec.id}: {error}; see --env-kwargs") from None
         if "gymnasium.Env" in str(error):
-            raise UsageError(f"{spec.id} is no gymnasium.Env. {OLD_API_ADVICE}") from None
+            advice = GAME_ADVICE if "pettingzoo" in str(error) else OLD_API_ADVICE
+            raise UsageError(f"{spec.id} is no gymnasium.Env. {advice}") from None
         raise
 
 

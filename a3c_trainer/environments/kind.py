@@ -6,6 +6,7 @@ from ale_py.env import AtariEnv
 from gymnasium.spaces import Box
 
 from a3c_trainer.environments import ids, spaces
+from a3c_trainer.environments.table import Table
 from a3c_trainer.settings.groups import Environment
 
 
@@ -15,6 +16,7 @@ class Kind(NamedTuple):
     is_stacked: bool  # Its images already hold several frames.
     is_continuous: bool
     is_remote: bool
+    has_several_agents: bool
     prepared_size: int  # Of the frames of a game that a wrapper has shrunk already; else 0.
 
     @classmethod
@@ -36,6 +38,7 @@ class Kind(NamedTuple):
             ),
             is_continuous=all(isinstance(s, Box) for _, s in spaces.leaves_of(env.action_space)),
             is_remote=settings.is_remote,
+            has_several_agents=isinstance(env.unwrapped, Table),
             prepared_size=height if 16 <= height == width < 160 else 0,
         )
 
@@ -47,6 +50,7 @@ class Kind(NamedTuple):
         more = {
             "stacked": self.is_stacked,
             "continuous": self.is_continuous,
+            "several agents": self.has_several_agents,
             "remote": self.is_remote,
         }
         return ["any", sees, *filter(more.get, more)]

@@ -60,6 +60,14 @@ class VectorEnv:
         self.action_space = env.action_space
         self.on_step()
 
+    @property
+    def unwrapped(self) -> list[Any]:
+        return [player.env.unwrapped for player in self._players]
+
+    @property
+    def infos(self) -> list[Any]:
+        return [player.info for player in self._players]
+
     def observe(self) -> Arrays:
         """What each environment shows now, under the names that a trajectory's arrays have."""
         players = self._players

@@ -2,15 +2,20 @@
 
 import contextlib
 import dataclasses
+import itertools
 import statistics
 import time
 from collections.abc import Callable, Generator
 from pathlib import Path
 
+import numpy as np
+
 from a3c_trainer.environments import infos
+from a3c_trainer.environments.table import Table, turn_in
 from a3c_trainer.environments.vector import checked_reward
-from a3c_trainer.errors import EnvError, RunError
+from a3c_trainer.errors import EnvError, RunError, UsageError
 from a3c_trainer.evaluation import screens
+from a3c_trainer.evaluation.opponents import Player, RandomPlayer
 from a3c_trainer.evaluation.policy import Policy
 from a3c_trainer.rl.trajectory import MAX_INFO_KEYS
 from a3c_trainer.settings.groups import Playing
@@ -26,6 +31,9 @@ class Evaluation:
     interval: tuple[float, float] | None  # Of the mean, at 95%. One episode gives none.
     steps: int  # Of training, behind the weights.
     info: dict[str, float] = dataclasses.field(default_factory=dict)  # Means, of last infos.
+    wins: int | None = None  # These three are counted against an opponent.
+    draws: int | None = None
+    losses: int | None = None
 
 
 @dataclasses.dataclass
@@ -36,10 +44,13 @@ class Episode:
     length: int = 0
     has_ended: bool = False
     is_cut: bool = False
+    lead: float = 0.0  # Over the opponent.
     info: dict[str, float] = dataclasses.field(default_factory=dict)
 
 
-def play(policy: Policy, how: Playing) -> Generator[Episode, None, None]:
+def play(
+    policy: Policy, how: Playing, opponent: Policy | None = None
+) -> Generator[Episode, None, None]:
     """The episode in progress, after each step, for ever."""
     video, visualise = how.video and Path(how.video).expanduser(), how.visualise
     can_render = "rgb_array" in policy.render_modes
@@ -55,16 +66,33 @@ def play(policy: Policy, how: Playing) -> Generator[Episode, None, None]:
             shown_on.append(closing.enter_context(screens.video(video, fps)))
         if visualise and not shows_itself:
             shown_on.append(closing.enter_context(screens.window(policy.env_id, fps)))
-        while True:
+        table = env.unwrapped if isinstance(env.unwrapped, Table) else None
+        rival: Player | None = opponent or (RandomPlayer(policy._env) if how.opponent else None)
+        if rival and not table:
+            raise UsageError(
+                f"an opponent needs a game of several agents, and {policy.env_id} has one"
+            )
+        if opponent:
+            opponent._require_fit(env, policy.env_id)
+        for number in itertools.count():
             observation, info = env.reset(seed=seed)
             policy.reset(seed)
+            if rival:
+                rival.reset(None if seed is None else seed + 1)
+            our_seat = number % table.seats if table and rival else None
             episode, seed = Episode(), None  # The streams go on from the first seed.
             while not episode.has_ended:
-                mask = policy._mask_of(env, observation, info)
-                action, _ = policy._decide(observation, how.greedy, mask)
+                turn, mask = turn_in(info), policy._mask_of(env, observation, info)
+                player = rival if rival and turn and turn.seat != our_seat else policy
+                action, _ = player._decide(observation, how.greedy, mask, turn and turn.seat)
+                if turn and turn.has_ended and isinstance(player, Policy):
+                    del player._memories[turn.seat]  # It may join again.
                 observation, reward, *endings, info = env.step(action)
                 episode.score += checked_reward(reward)
                 episode.length += 1
+                if table:
+                    episode.score = table.score(our_seat if policy._settings.competitive else None)
+                    episode.length, episode.lead = table.length, table.lead_of(our_seat or 0)
                 episode.is_cut = episode.length >= how.max_episode_steps and not any(endings)
                 episode.has_ended = episode.is_cut or any(endings)
                 if episode.has_ended:
@@ -78,11 +106,14 @@ def play(policy: Policy, how: Playing) -> Generator[Episode, None, None]:
 
 
 def evaluate(
-    policy: Policy, how: Playing, on_step: Callable[[int, Episode], None] = lambda *_: None
+    policy: Policy,
+    how: Playing,
+    on_step: Callable[[int, Episode], None] = lambda *_: None,
+    opponent: Policy | None = None,
 ) -> Evaluation:
     played: list[Episode] = []
     try:  # An environment may use the global generators, so they are seeded too.
-        with seeded(how.seed), contextlib.closing(play(policy, how)) as steps:
+        with seeded(how.seed), contextlib.closing(play(policy, how, opponent)) as steps:
             while len(played) < how.episodes:
                 episode = next(steps)
                 if episode.has_ended:
@@ -95,6 +126,8 @@ def evaluate(
         raise RunError(f"{policy.env_id}, in episode {len(played) + 1}: {error}") from None
     returns = [episode.score for episode in played]
     keys = list(dict.fromkeys(key for episode in played for key in episode.info))[:MAX_INFO_KEYS]
+    signs = [int(np.sign(episode.lead)) for episode in played]
+    wins, draws, losses = (signs.count(sign) if how.opponent else None for sign in (1, 0, -1))
     return Evaluation(
         returns=returns,
         lengths=[episode.length for episode in played],
@@ -102,6 +135,9 @@ def evaluate(
         mean=statistics.fmean(returns),
         interval=interval_of(returns),
         steps=policy.steps,
+        wins=wins,
+        draws=draws,
+        losses=losses,
         info={k: statistics.fmean(e.info[k] for e in played if k in e.info) for k in keys},
     )
 

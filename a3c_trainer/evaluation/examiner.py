@@ -20,6 +20,7 @@ class Examiner:
         from a3c_trainer.evaluation.policy import Policy
 
         self._run, self._on_progress = settings.run, on_progress
+        self._opponent = "random" if settings.env.competitive else None
         self._policy = Policy(settings.beside_the_workers())
         self.server = Client(launch.server_address, launch.run_id, "eval", on_progress)
 
@@ -32,7 +33,12 @@ class Examiner:
                 on_played()
             policy.steps, policy.params = due
             # New episodes each time, or `best` would be the best on only these.
-            how = Playing(run.evaluate_episodes, run.evaluate_greedy, seed=run.seed + policy.steps)
+            how = Playing(
+                run.evaluate_episodes,
+                run.evaluate_greedy,
+                run.seed + policy.steps,
+                opponent=self._opponent,
+            )
             result = evaluate(policy, how, lambda *_: self._on_progress())
             played = Played(policy.steps, result.returns, result.info)
         on_played()

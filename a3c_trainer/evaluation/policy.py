@@ -15,13 +15,14 @@ from gymnasium.spaces import Box
 from a3c_trainer import envs
 from a3c_trainer.algorithms import registry
 from a3c_trainer.environments.spaces import Env, Space, is_usable, leaves_of
+from a3c_trainer.environments.table import Table
 from a3c_trainer.errors import UsageError
 from a3c_trainer.evaluation import export as exporting
 from a3c_trainer.evaluation.twin import Twin
 from a3c_trainer.logdir.checkpoint import Checkpoint
 from a3c_trainer.nn.compiled import Compiled
 from a3c_trainer.ps.store import MISFIT, Store
-from a3c_trainer.rl.trajectory import Params
+from a3c_trainer.rl.trajectory import Floats, Params
 from a3c_trainer.settings.groups import Playing, Settings
 
 
@@ -32,7 +33,7 @@ class Policy:
         """Without a checkpoint, it must be given `params` before it acts."""
         self._settings, self.env_id = settings.env, settings.env.env_id
         self._rng = np.random.default_rng()
-        with self.make_env() as raw:
+        with envs.make(settings.env) as raw:
             self._env = env = envs.Preprocessed(raw, settings.env)
             self.render_modes = list(env.metadata.get("render_modes", []))
         self._algorithm = registry.build(settings, env, self._rng)
@@ -46,30 +47,36 @@ class Policy:
             raise UsageError(MISFIT)
         self.params = Store.restore(saved, settings.optimiser, settings.learning).published
         if settings.env.is_real_time:  # The first call is slow, and the game would not wait.
-            self.act(env.observation_space.sample())
+            self._decide(env.observation_space.sample(), False, None)
             self.reset()
 
-    def make_env(self, **kwargs: Any) -> Env:
+    def make_env(self, **kwargs: Any) -> Any:
         """The environment that it was trained on. `kwargs` add to the run's `--env-kwargs`."""
-        return envs.make(self._settings, **kwargs)
+        env = envs.make(self._settings, **kwargs)
+        return env.unwrapped.game if isinstance(env.unwrapped, Table) else env
 
     def reset(self, seed: int | None = None) -> None:
         """Forget the episode. A seed makes the sampled actions from here on repeatable."""
-        self._is_first = True
-        self._state = np.zeros((1, self._algorithm.network.state_size), np.float32)
+        self._memories: dict[Any, Floats] = {}  # Of each agent that has acted.
         if seed is not None:
             self._rng = np.random.default_rng([seed, 1])  # Apart from an environment of that seed.
 
-    def act(self, observation: Any, greedy: bool = False, *, mask: Any = None) -> Any:
+    def act(
+        self, observation: Any, greedy: bool = False, *, mask: Any = None, agent: Any = None
+    ) -> Any:
         """An action for `env.step`: sampled as in training, or the likeliest.
 
-        `mask` is the environment's action mask, unless that is part of the observation.
+        `mask` is the environment's action mask, unless that is part of the observation. In a game
+        of several, each `agent` has a memory of its own.
         """
+        remembers = self._algorithm.network.state_size or self._env.layout.images
+        if agent is None and remembers and self._env.kind.has_several_agents:
+            raise UsageError("this policy has a memory for each agent, so give `act` the agent")
         if mask is None and self._settings.mask_source == "observation":
             mask = self._env.mask_of(observation, None)
         elif mask is None and self._settings.mask_source:
             warnings.warn("it was trained with action masks, so give `act` a mask", stacklevel=2)
-        return self._decide(observation, greedy, mask)[0]
+        return self._decide(observation, greedy, mask, agent)[0]
 
     def export(self, directory: str | os.PathLike[str]) -> None:
         """Write a SavedModel that needs only TensorFlow, or a .onnx file for onnxruntime."""
@@ -80,25 +87,33 @@ class Policy:
     def _make_env_for(self, how: Playing, **kwargs: Any) -> Env:
         settings = how.conditions(self._settings)
         env = envs.make(settings, **kwargs)
-        for name in ("observation_space", "action_space") if settings != self._settings else ():
+        try:
+            self._require_fit(env, settings.env_id)
+        except UsageError:
+            env.close()
+            raise
+        return env
+
+    def _require_fit(self, env: Env, env_id: str) -> None:
+        for name in ("observation_space", "action_space"):
             ours, theirs = (_outline(getattr(one, name)) for one in (self._env, env))
             if ours != theirs:
-                env.close()
                 raise UsageError(
-                    f"{settings.env_id} has the {name.replace('_', ' ')} {theirs:.200}, and the "
-                    f"policy is for {ours:.200}"
+                    f"{env_id} has the {name.replace('_', ' ')} {theirs:.200}, and the policy is "
+                    f"for {ours:.200}"
                 )
-        return env
 
     def _mask_of(self, env: Env, observation: Any, info: Any) -> Any:
         masks = self._env.encode.masks
         return masks.read(env, observation, info) if masks else None
 
-    def _decide(self, observation: Any, greedy: bool, mask: Any) -> tuple[Any, float]:
+    def _decide(
+        self, observation: Any, greedy: bool, mask: Any, agent: Any = None
+    ) -> tuple[Any, float]:
         """The action, and the critic's value."""
-        seen = self._env.encode(observation, self._is_first, mask)
-        self._is_first = False
-        outputs, likeliest, value, self._state = self._graph(self.params, seen, self._state)
+        seen = self._env.encoders[agent](observation, agent not in self._memories, mask)
+        state = self._memories.get(agent, np.zeros((1, self._algorithm.network.state_size), "f"))
+        outputs, likeliest, value, self._memories[agent] = self._graph(self.params, seen, state)
         sample = self._algorithm.distribution.sample
         actions = likeliest if greedy else sample(outputs, self._rng)[0]
         return self._env.decode(actions[0]), float(value)
@@ -110,7 +125,11 @@ class Policy:
         space = copy.deepcopy(self._env.observation_space)
         with contextlib.ExitStack() as closing:
             # A remote is slow, and may be a worker's. There, any pictures must do.
-            env = None if self._settings.is_remote else closing.enter_context(self.make_env())
+            env = (
+                None
+                if self._settings.is_remote
+                else closing.enter_context(envs.make(self._settings))
+            )
             for step in range(exporting.CHECKED_STEPS):
                 if is_over:
                     observation, info = env.reset(seed=step) if env else (space.sample(), {})

@@ -32,6 +32,10 @@ MASK_SOURCES = {
     "info": "info['action_mask']",
     "method": "action_masks()",
 }
+SCORES = {
+    True: " Its agents compete, so the score is the return against random moves.",
+    False: " The score is the mean of its agents' returns; if they are rivals, add --competitive.",
+}
 
 
 def resolve(request: Request, on_stage: Callable[[str], None] = lambda _: None) -> Resolution:
@@ -68,6 +72,11 @@ def resolve(request: Request, on_stage: Callable[[str], None] = lambda _: None) 
             env = make(settings)
         seen, source = checker.check(env, settings.env, warn, on_stage, request.is_new)
         settings = settings.replace(mask_source=source)
+        if kind.has_several_agents and request.is_new and "competitive" not in request.values:
+            is_competitive = checker.is_competitive(seen, lambda: on_stage("its step()"))
+            settings = settings.replace(competitive=is_competitive)
+        elif not kind.has_several_agents:
+            settings = settings.replace(competitive=False)
         if trouble := _trouble_with_copies(settings, seen, make, lambda: on_stage("its step()")):
             if request.is_new and not request.values.get("envs_per_worker"):
                 settings = settings.replace(envs_per_worker=1)
@@ -101,6 +110,10 @@ def resolve(request: Request, on_stage: Callable[[str], None] = lambda _: None) 
         description += (
             f" Its action masks come from {MASK_SOURCES[source]}." if seen.layout.mask else ""
         )
+        if kind.has_several_agents:
+            description += SCORES[settings.env.competitive]
+        if kind.is_continuous and not kind.has_images and algo == "a3c" and request.is_new:
+            description += " With continuous actions, --algo sac needs fewer steps."
         each = "one copy" if (count := real.run.num_envs) == 1 else f"{count} copies"
         description += f" Each worker's process plays {each}."
     fields = FIELDS | fields_of(algorithm.Settings)
@@ -180,7 +193,7 @@ def _shapes_of_network(
 def _defaults(algorithm: type[Algorithm], algo: str, rows: list[str]) -> dict[str, Any]:
     for row in algorithm.defaults.keys() - defaults.ROWS:
         raise UsageError(f"--algo {algo}: `defaults` has {row!r}{suggest(row, defaults.ROWS)}")
-    # With our algorithms, config.json has the settings of all three.
+    # With our algorithms, config.json has the settings of all.
     fields = registry.built_in_fields(first=algo) if algo in registry.BUILT_IN else {}
     plain = {name: f.default for name, f in (fields | fields_of(algorithm.Settings)).items()}
     return (
@@ -233,6 +246,9 @@ def _unused(settings: Settings, env: envs.Preprocessed) -> dict[str, str]:
             "it skips no frames",
         ),
         (settings.env.action_masks and not env.layout.mask, "action_masks", "it has no masks"),
+        (not env.kind.has_several_agents, "competitive", "it has one agent"),
+        (not settings.env.competitive, "random_share earlier_share", "it is not --competitive"),
+        (not run.has_learner or run.algo == "impala", "save_replay", "its replay is not saved"),
         (not run.evaluate_every, "evaluate_episodes evaluate_greedy", "--evaluate-every is none"),
         (is_classic, "convolutions lstm", "--preset classic has its own network"),
         (model.model, "convolutions", "--model makes the network"),

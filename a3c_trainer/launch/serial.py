@@ -91,7 +91,10 @@ class Serial:
             loops.train(algorithm, envs, client, rng, in_turn=lambda: None)
         line = Client(launch.server_address, launch.run_id, "learner", self._on_progress)
         closing.callback(line.close)
-        learner = loops.Learner(registry.build(settings, envs, rng.spawn(1)[0]), line)
+        learner = loops.Learner(
+            registry.build(settings, envs, rng.spawn(1)[0]), line, self._run, settings.run
+        )
+        closing.callback(learner.close)
 
         def learn() -> None:
             learner.take_trajectory()

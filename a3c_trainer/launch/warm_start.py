@@ -52,7 +52,7 @@ class WarmStart:
         arrays = {
             name: np.zeros_like(array) if name.startswith("adam/") else array
             for name, array in self._saved.arrays.items()
-            if not name.startswith("algorithm/")
+            if not name.startswith(("algorithm/", "opponents/"))
         }
         state = {
             name: self._saved.state.get(name, 0) for name in ("shapes", "observed", "rewarded")

@@ -62,6 +62,7 @@ class RunDir:
         self.logged = self.path / "logged.json"
         self.events = self.path / "events"
         self.checkpoints = self.path / "checkpoints"
+        self.replay = self.path / "replay"
         self.best = self.checkpoints / "best.safetensors"
         self.last_saved = self.path / "last_saved.txt"
         self.passwords = self.path / "remotes.secret"

@@ -100,18 +100,18 @@ class Gaussian:
         return float(np.mean(log_std != log_std.clip(*_LOG_STD_RANGE)))
 
     def draw(self, outputs: Tensor, is_greedy: bool) -> Tensor:
-        mean, log_std = self._split(outputs)
+        mean, log_std = self.split(outputs)
         return mean if is_greedy else mean + tf.random.normal(mean.shape) * tf.exp(log_std)
 
     def log_prob(self, outputs: Tensor, actions: Tensor) -> Tensor:
-        mean, log_std = self._split(outputs)
+        mean, log_std = self.split(outputs)
         noise = (actions - mean) * tf.exp(-log_std)
         return -tf.reduce_sum(0.5 * noise**2 + log_std + _HALF_LOG_TWO_PI, -1)
 
     def entropy(self, outputs: Tensor) -> Tensor:
-        return tf.reduce_sum(0.5 + self._split(outputs)[1] + _HALF_LOG_TWO_PI, -1)
+        return tf.reduce_sum(0.5 + self.split(outputs)[1] + _HALF_LOG_TWO_PI, -1)
 
-    def _split(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
+    def split(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
         mean, log_std = tf.split(outputs, 2, axis=-1)
         return mean, tf.clip_by_value(log_std, *_LOG_STD_RANGE)
 

@@ -46,7 +46,7 @@ class Client:
         self._sender = {"run": run_id, "name": name, "token": uuid.uuid4().hex}
         self._host = (guest.host, guest.cpus) if guest else (None, 0)
         self._retry_seconds = RETRY_SECONDS
-        self._on_progress = on_progress
+        self.on_progress = on_progress
         self._socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.DEALER)
         self._socket.setsockopt(zmq.IMMEDIATE, 1)  # Queue nothing for a server that is not there.
         self._socket.setsockopt(zmq.SNDHWM, 16)
@@ -162,9 +162,9 @@ class Client:
             self.pull()  # A new server, which we must join first.
         return arrays
 
-    def peek(self) -> Params | None:
-        """The global parameters, if there are any yet, for one who only watches."""
-        reply, arrays = self._request(messages.Peek())
+    def peek(self, opponent: int | None = None) -> Params | None:
+        """The global parameters, if there are any yet. Any number picks an earlier `opponent`."""
+        reply, arrays = self._request(messages.Peek(opponent))
         return _params_in(reply, arrays) if arrays else None
 
     def examine(self, played: messages.Played | None) -> tuple[int, Params] | None:
@@ -205,7 +205,7 @@ class Client:
     def _request(self, request: Request, arrays: Arrays | None = None) -> tuple[Reply, Arrays]:
         self._serial += 1
         while True:
-            self._on_progress()  # Waiting for the server is no hang of ours.
+            self.on_progress()  # Waiting for the server is no hang of ours.
             if not self._socket.poll(100, zmq.POLLOUT):
                 continue
             self._send(request, arrays)

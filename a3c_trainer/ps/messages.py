@@ -115,7 +115,9 @@ class Request(Struct, tag_field="kind", tag=str.lower, kw_only=True):
 
 
 class Peek(Request):
-    """For one who only watches."""
+    """For one who only watches, or who wants earlier parameters to play against."""
+
+    opponent: Count | None = None
 
 
 class Examine(Request):

@@ -21,7 +21,15 @@ from a3c_trainer.ps.saver import Saver
 from a3c_trainer.ps.shared import Shared, Shelf, arrays_of
 from a3c_trainer.ps.store import MISFIT, Store
 from a3c_trainer.ps.waiting import Inbox, Pace, Turns
-from a3c_trainer.rl.trajectory import MAX_INFO_KEYS, Arrays, Episode, Floats, prefixed, unprefixed
+from a3c_trainer.rl.trajectory import (
+    MAX_INFO_KEYS,
+    Arrays,
+    Episode,
+    Floats,
+    Params,
+    prefixed,
+    unprefixed,
+)
 from a3c_trainer.system.heartbeat import Heartbeat
 
 REPORT_SECONDS = 0.25
@@ -150,7 +158,8 @@ class Server:
         if peer and peer.token == message.token and message.serial > peer.answered:
             peer.slot = None
         if isinstance(message, Peek):
-            self._reply(request, Reply("params"), self._params())
+            params = store.shown(message.opponent) if store else None
+            self._reply(request, Reply("params"), _sent(params))
         elif isinstance(message, Examine):
             self._examine(request)
         elif self._progress.limit_met:
@@ -180,7 +189,7 @@ class Server:
         reply, arrays, settings = Reply("unchanged"), {}, self._settings
         if saved := self.evaluations.exchange(request.message.played):
             params = Store.restore(saved, settings.optimiser, settings.learning).published
-            reply.steps, arrays = saved.state["steps"], prefixed("params/", arrays_of(params))
+            reply.steps, arrays = saved.state["steps"], _sent(params)
         self._reply(request, reply, arrays)
 
     def _join(self, join: Join, flat: Floats) -> None:
@@ -224,7 +233,7 @@ class Server:
             reply.kind = "unchanged"
             self._reply(request, reply)
             return
-        peer.supplied_at, arrays = peer.heard_at, self._params()
+        peer.supplied_at, arrays = peer.heard_at, _sent(store.published)
         if isinstance(message, Join):
             arrays |= prefixed(messages.STATE, store.state)
             if peer.mailbox and shelf.memory:
@@ -234,9 +243,6 @@ class Server:
             reply.slot = peer.slot = shelf.slot_of(store.published, in_use)
             peer.answered, arrays = message.serial, arrays if reply.slot is None else {}
         self._reply(request, reply, arrays)
-
-    def _params(self) -> Arrays:
-        return prefixed("params/", arrays_of(self._store.published)) if self._store else {}
 
     def _reply(self, request: Request, reply: Reply, arrays: Arrays | None = None) -> None:
         reply.serial = request.message.serial
@@ -314,6 +320,8 @@ class Server:
             for contributor in self._contributors:
                 self._progress.of_worker(contributor)["updates"] += 1
             self._contributors.clear()
+            if self._settings.env.competitive:
+                store.keep_opponent()
             if not self._has_updated:  # At once: from now on, a crash does not fail the launch.
                 self._has_updated = True
                 self._report()
@@ -358,3 +366,7 @@ class Server:
             self._warned_at[about] = now
             print(f"warning: {text}")
             self._tell("notice", text=text)
+
+
+def _sent(params: Params | None) -> Arrays:
+    return prefixed("params/", arrays_of(params)) if params else {}

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from a3c_trainer.logdir.checkpoint import Checkpoint
+from a3c_trainer.ps.shared import arrays_of
 from a3c_trainer.rl.normaliser import Normaliser
 from a3c_trainer.rl.returns import value_units
 from a3c_trainer.rl.trajectory import Arrays, Floats, Params, prefixed, unprefixed
@@ -14,6 +15,7 @@ from a3c_trainer.settings.groups import Learning, Optimiser
 Shapes = dict[str, Any]  # "weights": a list of shapes; "observation": one shape.
 LATENESS_RATE = 0.02
 _FLUSH_EVERY, _TINY = 50, 1e-30
+OPPONENTS, FIRST_OPPONENT = 8, 50  # At most so many, and at least so many updates apart.
 _BLOCK = 2**15
 MISFIT = (
     "the model does not fit the run's weights: if model.py, the --model, the algorithm's heads or "
@@ -38,6 +40,7 @@ class Store:
         self.normaliser = Normaliser(tuple(shapes["observation"]))
         self.rewards = Normaliser((2,))  # Of a step's reward, and of whether its return ends there.
         self.state: Arrays = {}  # The algorithm's own.
+        self.opponents: dict[int, Params] = {}  # Earlier parameters, by version.
         self._settings, self._learning = settings, learning
         self._adam = Adam(weights.size, settings)
         self._sum = np.zeros_like(weights)
@@ -82,6 +85,21 @@ class Store:
         self._publish()
         return norm
 
+    def keep_opponent(self) -> None:
+        """Evenly over the whole run: when the pool is full, every other one goes."""
+        gap = FIRST_OPPONENT
+        while self.version > OPPONENTS * gap:
+            gap *= 2
+        if self.version % gap == 0:
+            kept = {version: x for version, x in self.opponents.items() if version % gap == 0}
+            self.opponents = kept | {self.version: self.published}
+
+    def shown(self, opponent: int | None) -> Params | None:
+        if opponent is None:
+            return self.published
+        pool = [self.opponents[version] for version in sorted(self.opponents)]
+        return pool[opponent % len(pool)] if pool else None
+
     def checkpoint(self, counts: dict[str, Any]) -> Checkpoint:
         arrays: Arrays = {
             "weights": self.weights,
@@ -93,6 +111,8 @@ class Store:
             "rewards/variance": self.rewards.variance,
             **prefixed("algorithm/", self.state),
         }
+        for version, params in self.opponents.items():
+            arrays |= prefixed(f"opponents/{version}/", arrays_of(params))
         state = {"updates": self.version, "observed": self.normaliser.count, "shapes": self.shapes}
         state |= {"rewarded": self.rewards.count, "age": self.age}
         return Checkpoint(arrays, {**counts, **state})
@@ -101,6 +121,9 @@ class Store:
     def restore(cls, saved: Checkpoint, settings: Optimiser, learning: Learning) -> "Store":
         store = cls(saved.state["shapes"], saved.arrays["weights"], settings, learning)
         store.state = unprefixed("algorithm/", saved.arrays)
+        for version in {int(name.split("/")[0]) for name in unprefixed("opponents/", saved.arrays)}:
+            arrays: Any = unprefixed(f"opponents/{version}/", saved.arrays)
+            store.opponents[version] = Params(**arrays, version=version)
         store.version = saved.state["updates"]
         store.age = float(saved.state.get("age", store.version))
         store._adam.first_moment[:] = saved.arrays["adam/first_moment"]

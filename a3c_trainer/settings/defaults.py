@@ -31,6 +31,7 @@ DEFAULTS: Defaults = {
         "warmup_updates": 20,
     },
     "stacked": {"colour": True, "frame_stack": 1},  # The environment stacks frames itself.
+    "several agents": {"total_envs": 32, "hidden_size": 128, "rollout_length": 16},
     "remote": {"envs_per_worker": 1},
     "classic": {
         "envs_per_worker": 1,

@@ -35,9 +35,9 @@ def _check_crop(crop: str) -> None:
 
 
 ALGO = fixed(
-    "a3c, impala, apex, or module:Name of your own",
-    pattern=rf"\A(a3c|impala|apex|{_NAMED})\Z",
-    wanted="a3c, impala, apex, or module:Name such as myalgo:Reinforce",
+    "a3c, impala, apex, sac, or module:Name of your own",
+    pattern=rf"\A(a3c|impala|apex|sac|{_NAMED})\Z",
+    wanted="a3c, impala, apex, sac, or module:Name such as myalgo:Reinforce",
 )
 LISTEN = address(
     "also take workers from `a3c join` here; their key is DIR/join.key",
@@ -105,6 +105,7 @@ class Run(Group, frozen=True):
         | None
     ) = None
     checkpoint_every: Annotated[float, setting("seconds between checkpoints", 0.01)] = 30.0
+    save_replay: Annotated[bool, setting("keep Ape-X's or SAC's on disk, for a resume")] = True
     evaluate_every: Annotated[int, setting("steps between evaluations", 1)] | None = None
     evaluate_episodes: Annotated[int, setting("in each of those evaluations", 1, 10_000)] = 10
     evaluate_greedy: Annotated[bool, setting("they take the likeliest action")] = False
@@ -194,6 +195,11 @@ class Environment(Group, frozen=True):
     life_ends_return: Annotated[bool, setting("in Atari, a lost life ends the return")] = True
     max_pool: Annotated[bool, fixed("in Atari, see the brighter of the last two frames")] = False
     noop_max: Annotated[int, NOOP_MAX] = 0
+    competitive: Annotated[bool, setting("its agents play against each other; found by trial")] = (
+        False
+    )
+    random_share: Annotated[float, setting("of those games, against random moves", 0.01, 1)] = 0.25
+    earlier_share: Annotated[float, setting("of them, against earlier weights", 0, 1)] = 0.25
 
     hang_timeout: HangTimeout = 60.0  # The run's. A remote gets as long to answer.
     import_paths: Annotated[list[str], derived("where the user's own modules may be")] = []
@@ -281,6 +287,9 @@ class Playing(Group, frozen=True):
     env_id: Annotated[str, setting("play this, and not the run's", pattern=r"[\s\S]")] | None = None
     env_kwargs: Annotated[dict[str, Any], setting("a JSON object, added to the run's")] = {}
     noop_max: Annotated[int, NOOP_MAX] | None = None
+    opponent: Annotated[str, setting("who plays the other agents", metavar="random|DIR")] | None = (
+        None
+    )
 
     def conditions(self, trained: Environment) -> Environment:
         """The run's environment, with what this changes."""

@@ -15,7 +15,7 @@ from a3c_trainer.errors import UsageError, suggest
 
 _PACKAGES = {  # What to install for a module, where that is not just its name.
     "pygame": ["pygame-ce"],
-    "dm_control": ["dm-control", "shimmy"],
+    "dm_control": ["shimmy[dm-control]"],
     **{module: ["onnxruntime", "tf2onnx"] for module in ("onnxruntime", "tf2onnx")},
 }
 _sources: dict[str, bytes] = {}

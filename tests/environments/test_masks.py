@@ -74,7 +74,9 @@ def test_apex_values_no_forbidden_action_and_centres_on_the_others():
     seen = np.float32([[1, 0, 0, 0, 0, 1, 0, 1]])
     [q] = agent.algorithm.q_values(agent.params(), seen).numpy()
     value = agent.network(agent.params(), seen[None]).values[0, 0]
-    assert q[1] < -1e20 and q[[0, 2]].mean() == pytest.approx(float(value), abs=1e-6) and q[0] != q[2]
+    assert (
+        q[1] < -1e20 and q[[0, 2]].mean() == pytest.approx(float(value), abs=1e-6) and q[0] != q[2]
+    )
 
 
 @pytest.mark.parametrize(

@@ -121,7 +121,7 @@ def test_minigrid_starts_from_its_id_without_its_mission():
 
 def test_a_suite_that_is_not_installed_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "dm_control", None)
-    with pytest.raises(UsageError, match="pip install dm-control shimmy"):
+    with pytest.raises(UsageError, match=r"pip install 'shimmy\[dm-control\]"):
         resolved(env_id="dm_control/no-such-v0")
 
 

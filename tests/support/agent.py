@@ -47,7 +47,7 @@ class Agent:
         self.envs.scored, self.envs.extras = self.algorithm.scored, self.algorithm.extras
         self.network, self.server = self.algorithm.network, LocalServer(settings)
         self.optimiser = loops.Optimiser(self.algorithm, self.server)
-        self.runner = loops.Runner(self.envs, self.algorithm, self.optimiser, rng)
+        self.runner = loops.runner_for(self.envs)(self.envs, self.algorithm, self.optimiser, rng)
         self.store = self.server.store
 
     def params(self):

@@ -1,0 +1,179 @@
+"""Soft actor-critic (Haarnoja et al., 2018): workers explore and fill one replay, and the learner
+draws from it.
+
+Two critics learn the return of an action, plus the policy's entropy from then on. The policy moves
+towards the actions that the lower of the two rates best. A temperature weighs the entropy, and is
+learned so as to hold that near a target.
+"""
+
+import math
+from typing import Annotated, Any, NamedTuple
+
+import numpy as np
+from gymnasium.spaces import Box
+from numpy.typing import NDArray
+
+from a3c_trainer.algorithms.base import Algorithm, Context, Loss
+from a3c_trainer.algorithms.loops import Optimiser
+from a3c_trainer.errors import UsageError
+from a3c_trainer.nn import diagnostics
+from a3c_trainer.nn.distributions import Gaussian
+from a3c_trainer.rl.replay import PrioritisedReplay, Transitions
+from a3c_trainer.rl.returns import n_step_returns
+from a3c_trainer.rl.trajectory import Floats, Params, Trajectory
+from a3c_trainer.settings.fields import setting
+from a3c_trainer.system.tensorflow_setup import Tensor, tf
+
+FIRST_TEMPERATURE = 0.01  # In the units of the values.
+KEEP_UPDATES = 200  # Between the copies of the target network that go into checkpoints.
+
+
+class Noise(NamedTuple):
+    """Standard normal, for the actions that the loss draws."""
+
+    now: Floats  # [M, size], for the M steps that train the policy
+    later: Floats  # [N, size], for the targets
+
+
+class SAC(Algorithm):
+    class Settings(Algorithm.Settings, frozen=True):
+        n_step: Annotated[int, setting("rewards in a target, before it bootstraps", 1, 10**4)] = 2
+        critic_size: Annotated[int, setting("units of a critic's layers", 1, 4096, fixed=True)] = (
+            256
+        )
+        target_rate: Annotated[float, setting("at which the target critics follow", 1e-6, 1)] = 0.01
+        target_entropy: Annotated[float, setting("of each element of an action", -20, 0.69)] = -0.5
+        replay_start: Annotated[int, setting("steps in the replay before learning", 1)] = 1000
+        reuse: Annotated[float, setting("how often a step is learned from", 1, 4096)] = 128.0
+        replay_steps: Annotated[int, setting("steps kept", 1, 10**6)] = 10**6
+        batch_size: Annotated[int, setting("steps in a gradient", 1, 10**6)] = 256
+
+    has_learner = True
+    defaults = {
+        "any": {
+            "total_envs": 4,
+            "rollout_length": 16,
+            "hidden_size": 128,
+            "learning_rate": 1e-3,
+            "warmup_updates": 20,
+            "halving_updates": 50_000,
+            "adam_beta2": 0.999,
+            "max_grad_norm": 1e6,
+        }
+    }
+
+    def __init__(self, settings: Settings, context: Context) -> None:
+        super().__init__(settings, context)
+        space = context.action_space
+        if not (isinstance(space, Box) and (np.abs([space.low, space.high]) < 1e30).all()):
+            raise UsageError(
+                f"--algo sac needs actions that are a Box with both bounds, and these are "
+                f"{space!r:.80}: use a3c or impala"
+            )
+        if context.is_recurrent:
+            raise UsageError("--algo sac learns from single steps, so it has no --lstm")
+        if len(context.observation_shape) > 1:
+            raise UsageError("--algo sac's critics take a vector: use --flatten, or a3c for images")
+        self._size = math.prod(space.shape)
+        self.distribution = SquashedGaussian(self._size)
+        self.replay = PrioritisedReplay(settings.replay_steps, 0, 1, context.rng)
+        self.replay_bytes = self.replay.size_for(context.observation_shape, settings.rollout_length)
+        self.saved_steps, self._owed = settings.replay_steps, 0.0
+        self._target: Floats | None = None
+
+    def heads(self) -> dict[str, Any]:
+        from a3c_trainer.nn.critics import Scalar, TwinCritics
+
+        inputs = self.context.observation_shape[0] + self._size
+        critics = TwinCritics(inputs, self.settings.critic_size)
+        log_temperature = Scalar(math.log(FIRST_TEMPERATURE))
+        return {"critics": critics, "policy": self.distribution.size, "heat": log_temperature}
+
+    def remember(self, trajectory: Trajectory) -> None:
+        """A time limit does not end a return, so its last observation is bootstrapped from."""
+        discounts, n = self.settings.gamma * (1 - trajectory.terminated), self.settings.n_step
+        sums = n_step_returns(trajectory.rewards, discounts, trajectory.valid, n)
+        self.replay.add(trajectory, *sums, errors=np.ones_like(discounts))
+
+    def learn(self, trajectory: Trajectory, optimiser: Optimiser) -> None:
+        settings, rng = self.settings, self.context.rng
+        self.remember(trajectory)
+        if self.replay.added >= min(settings.replay_start, settings.replay_steps):
+            self._owed += settings.reuse * trajectory.valid.sum() / settings.batch_size
+        while self._owed >= 1:
+            self._owed -= 1
+            _, batch = self.replay.draw(settings.batch_size)  # While the server applies the last.
+            # The policy needs fewer steps than the critics, and each costs it as much.
+            counts = math.ceil(settings.batch_size / 2), settings.batch_size
+            noise = Noise(*(rng.standard_normal((n, self._size), np.float32) for n in counts))
+            params = optimiser.pull()
+            if self._target is None:
+                self._target = optimiser.state.get("target", params.flat).copy()
+            self._target += np.float32(settings.target_rate) * (params.flat - self._target)
+            if params.version % KEEP_UPDATES == 0:
+                optimiser.keep(target=self._target)
+            optimiser.step(batch, self._target, noise)
+
+    def loss(self, params: Params, batch: Transitions, target: Tensor, noise: Noise) -> Loss:
+        network, distribution = self.network, self.distribution
+        frozen = params._replace(flat=tf.stop_gradient(params.flat))
+        log_temperature = network.head(params, "heat", tf.zeros([1]))
+        temperature = tf.stop_gradient(tf.exp(log_temperature))
+
+        # The critics move towards the rewards, plus the soft value of where those led.
+        later = network(frozen, batch.next_observations[None])
+        actions, log_probs = distribution.reparameterised(later.policy[0], noise.later)
+        next_q = self.q_values(params._replace(flat=target), later.inputs[0], actions)
+        soft_values = tf.reduce_min(next_q, axis=0) - temperature * log_probs
+        rewards = tf.math.divide_no_nan(batch.rewards, params.value_scale)
+        targets = tf.stop_gradient(rewards + batch.discounts * soft_values)
+        q = self.q_values(
+            params, network(frozen, batch.observations[None]).inputs[0], batch.actions
+        )
+        value_loss = tf.reduce_mean(tf.square(targets - q))
+
+        # The policy climbs the critics' slope, which must not move the critics.
+        step = batch.observations.shape[0] // noise.now.shape[0]
+        now = network(params, batch.observations[None, ::step][:, : noise.now.shape[0]])
+        actions, log_probs = distribution.reparameterised(now.policy[0], noise.now)
+        worth = tf.reduce_min(self.q_values(frozen, now.inputs[0], actions), axis=0)
+        policy_loss = tf.reduce_mean(temperature * log_probs - worth)
+
+        # The temperature falls while the entropy is above its target, and rises while it is below.
+        entropy = -tf.reduce_mean(log_probs)
+        surplus = tf.stop_gradient(entropy) - self.settings.target_entropy * self._size
+        outputs = {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy}
+        outputs |= {
+            "temperature": temperature,
+            "q_value": tf.reduce_mean(q) * params.value_scale[0],
+        }
+        outputs |= diagnostics.of_critic(targets, q[0], batch.sample_weights)
+        return value_loss + policy_loss + log_temperature * surplus, outputs | {"targets": targets}
+
+    def q_values(self, params: Params, inputs: Tensor, actions: Tensor) -> Tensor:
+        """[2, N], in units of `value_scale`."""
+        return self.network.head(params, "critics", tf.concat([inputs, actions], axis=1))
+
+
+class SquashedGaussian:
+    """tanh of a Gaussian, so that every action is between -1 and 1."""
+
+    def __init__(self, dimensions: int) -> None:
+        self._gaussian = Gaussian(dimensions)
+        self.size = self._gaussian.size
+
+    def sample(self, outputs: Floats, rng: np.random.Generator) -> tuple[NDArray[Any], Floats]:
+        raw, log_probs = self._gaussian.sample(outputs, rng)
+        log_slopes = 2 * (math.log(2) - np.logaddexp(raw, -raw))
+        return np.tanh(raw), log_probs - log_slopes.sum(axis=1)
+
+    def draw(self, outputs: Tensor, is_greedy: bool) -> Tensor:
+        return tf.tanh(self._gaussian.draw(outputs, is_greedy))
+
+    def reparameterised(self, outputs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """Actions and their log-probabilities, as functions of the outputs."""
+        mean, log_std = self._gaussian.split(outputs)
+        raw = mean + noise * tf.exp(log_std)
+        # This is log(1 - tanh^2), in a form that stays finite far out.
+        log_slopes = 2 * (math.log(2) - raw - tf.nn.softplus(-2 * raw))
+        return tf.tanh(raw), self._gaussian.log_prob(outputs, raw) - tf.reduce_sum(log_slopes, -1)

@@ -1,0 +1,62 @@
+"""A faster road to PettingZoo's Hanabi: OpenSpiel, on which it is built, with no layer between.
+
+Those layers rebuild their spaces and every player's observation at each step, which costs several
+times as much as the game.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from a3c_trainer.environments.table import Table
+from a3c_trainer.settings.groups import Environment
+
+
+def take_shortcut(table: Table, settings: Environment) -> None:
+    """Only if the game is PettingZoo's own, with none of the user's code around it."""
+    is_hanabi = settings.env_id.startswith("pettingzoo:classic/hanabi")
+    if is_hanabi and settings.mask_source and not settings.wrapper:
+        table.rules = Hanabi(table.game.unwrapped._config, table.game.possible_agents)
+
+
+class Hanabi:
+    """As much of PettingZoo's turn-based interface as a `Table` uses."""
+
+    def __init__(self, config: dict[str, Any], agents: list[str]) -> None:
+        import pyspiel
+
+        self._game, self._all = pyspiel.load_game("hanabi", config), agents
+        self._rng = np.random.default_rng()
+
+    def reset(self, seed: int | None = None) -> None:
+        self._rng = self._rng if seed is None else np.random.default_rng(seed)
+        self._state, self.agents = self._game.new_initial_state(), [*self._all]
+        self._paid = dict.fromkeys(self.agents, 0.0)  # The score at each one's last turn.
+        self._deal()
+
+    def step(self, action: int | None) -> None:
+        if action is None:
+            self.agents.remove(self.agent_selection)
+        else:
+            self._paid[self.agent_selection] = self._state.returns()[0]
+            self._state.apply_action(action)
+        self._deal()
+
+    def last(self) -> tuple[dict[str, Any], float, bool, bool, dict[str, Any]]:
+        state, seat = self._state, self._all.index(self.agent_selection)
+        mask = np.zeros(self._game.num_distinct_actions(), np.int8)
+        mask[state.legal_actions(seat)] = 1
+        numbers = state.observation_tensor(seat)
+        seen = {"observation": np.fromiter(numbers, np.float32, len(numbers)), "action_mask": mask}
+        reward = state.returns()[0] - self._paid[self.agent_selection]
+        return seen, reward, state.is_terminal(), False, {}
+
+    def _deal(self) -> None:
+        state = self._state
+        while state.is_chance_node():
+            cards, chances = zip(*state.chance_outcomes(), strict=True)
+            sums = np.cumsum(chances)
+            state.apply_action(cards[sums.searchsorted(self._rng.random() * sums[-1], "right")])
+        if self.agents:
+            is_over = state.is_terminal()
+            self.agent_selection: str = self.agents[0 if is_over else state.current_player()]

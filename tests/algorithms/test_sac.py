@@ -1,0 +1,130 @@
+"""Soft actor-critic, and the saved replay."""
+
+import numpy as np
+import pytest
+import scipy.stats
+import tensorflow as tf
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import a3c_trainer
+from a3c_trainer.algorithms.sac import Noise, SquashedGaussian
+from a3c_trainer.logdir.archive import Archive
+from tests.support.agent import Agent
+from tests.support.made import trajectory_of
+
+
+@settings(max_examples=20)
+@given(st.floats(-1.5, 1.5), st.floats(-2, 0))
+def test_the_density_integrates_to_the_chance_of_each_interval(mean, log_std):
+    noise = np.linspace(-4, 4, 4001, dtype=np.float32)[:, None]
+    outputs = np.tile(np.float32([mean, log_std]), (len(noise), 1))
+    actions, log_probs = SquashedGaussian(1).reparameterised(tf.constant(outputs), noise)
+    chances = scipy.integrate.cumulative_trapezoid(np.exp(log_probs), actions[:, 0].numpy())
+    np.testing.assert_allclose(chances, scipy.stats.norm.cdf(noise[1:, 0]), atol=2e-3)
+
+
+def test_acting_and_the_loss_agree_on_log_probabilities_even_far_out():
+    outputs, distribution = np.float32([[0.3, 30, -1, 0.5]] * 5), SquashedGaussian(2)
+    noise = np.random.default_rng(0).standard_normal((5, 2), np.float32)
+    acted = distribution.sample(outputs, np.random.default_rng(0))
+    for ours, theirs in zip(acted, distribution.reparameterised(outputs, noise), strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-4)
+
+
+def small_agent(**options):
+    sizes = {"hidden_size": 4, "critic_size": 4, "rollout_length": 6, "batch_size": 8}
+    plain = {"algo": "sac", "normalise": False, "clip_rewards": False, "gamma": 0.9}
+    agent = Agent("Pendulum-v1", env_kwargs={"max_episode_steps": 4}, **plain | sizes | options)
+    steps = agent.trajectory()
+    agent.algorithm.remember(steps)
+    noise = np.random.default_rng(0).standard_normal((8, 1), np.float32)
+    return agent, steps, agent.algorithm.replay.draw(8), Noise(noise[:4], noise)
+
+
+def test_the_targets_are_the_naive_ones_and_bootstrap_a_time_limit():
+    agent, steps, ((envs, times), batch), noise = small_agent(n_step=3)
+    params, rng = agent.params(), np.random.default_rng(1)
+    target = rng.normal(size=params.flat.shape).astype(np.float32)
+    _, outputs = agent.algorithm.loss(params, batch, target, noise)
+
+    shapes = agent.network.weights.shapes
+    pieces = np.split(target, np.cumsum([np.prod(shape) for shape in shapes]))
+    w1, b1, w2, b2, w3, b3 = [
+        x.reshape(s) for x, s in zip(pieces, shapes, strict=False) if len(s) == 3
+    ]
+    for number, (env, start) in enumerate(zip(envs, times, strict=True)):
+        end = min(start + 3, 4 if start < 4 else 6)  # The limit comes after four steps.
+        rewards = sum(0.9 ** (t - start) * steps.rewards[t, env] for t in range(start, end))
+        seen = steps.observations[end, env]
+        mean, log_std = agent.network(params, seen[None, None]).policy[0, 0].numpy()
+        raw = mean + np.exp(log_std) * noise.later[number, 0]
+        density = scipy.stats.norm.pdf(raw, mean, np.exp(log_std)) / (1 - np.tanh(raw) ** 2)
+        x = np.append(seen, np.tanh(raw))
+        q = np.maximum(np.maximum(x[None, None] @ w1 + b1, 0) @ w2 + b2, 0) @ w3 + b3
+        expected = rewards + 0.9 ** (end - start) * (q.min() - 0.01 * np.log(density))
+        assert float(outputs["targets"][number]) == pytest.approx(expected, rel=1e-4, abs=1e-4)
+
+
+@pytest.mark.parametrize(("target_entropy", "direction"), [(-5, -1), (0.5, 1)])
+def test_the_temperature_moves_the_entropy_towards_its_target(target_entropy, direction):
+    agent, _, (_, batch), noise = small_agent(target_entropy=target_entropy)
+    noise = noise._replace(now=np.full((4, 1), 1.5, np.float32))  # The estimate is 0.33.
+    before = agent.store.weights
+    agent.optimiser.step(batch, before, noise)
+    assert np.sign(agent.store.weights[-1] - before[-1]) == direction
+
+
+def test_the_policys_loss_moves_no_critic():
+    agent, _, (_, batch), noise = small_agent()
+    flat = tf.constant(agent.store.weights)
+    with tf.GradientTape(persistent=True) as tape:
+        tape.watch(flat)
+        _, outputs = agent.algorithm.loss(agent.params()._replace(flat=flat), batch, flat, noise)
+    shapes = agent.network.weights.shapes
+    is_critic = np.repeat([len(shape) == 3 for shape in shapes], [np.prod(s) for s in shapes])
+    of_policy, of_value = (
+        tape.gradient(outputs[n], flat).numpy() for n in ("policy_loss", "value_loss")
+    )
+    assert of_policy.any() and not of_policy[is_critic].any()
+    assert of_value.any() and not of_value[~is_critic].any()
+
+
+def test_it_learns_exports_and_resumes_with_its_replay(tmp_path):
+    options = {"algo": "sac", "mode": "serial", "env_kwargs": {"does": "bounded"}}
+    options |= {"critic_size": 32, "hidden_size": 16, "batch_size": 64, "reuse": 64}
+    a3c_trainer.fit("toys:Cue-v0", tmp_path / "log", max_steps=1500, **options)
+    policy = a3c_trainer.load(tmp_path / "log")
+    assert a3c_trainer.evaluate(policy, 20, greedy=True).mean == 1
+    policy.export(tmp_path / "policy.onnx")
+    # With an empty replay, it would take no step before --replay-start.
+    a3c_trainer.fit("toys:Cue-v0", tmp_path / "log", max_steps=policy.steps + 100, **options)
+    assert a3c_trainer.load(tmp_path / "log").params.version > policy.params.version
+
+
+@pytest.mark.parametrize("does", ["discrete", "unbounded", "part_bounded", "choice_and_amount"])
+def test_actions_that_are_no_bounded_box_are_refused(tmp_path, does):
+    with pytest.raises(a3c_trainer.UsageError, match="Box with both bounds"):
+        a3c_trainer.fit(
+            "toys:Cue-v0", tmp_path, algo="sac", mode="serial", env_kwargs={"does": does}
+        )
+
+
+def test_the_archive_is_bounded_and_a_damaged_piece_costs_only_itself(tmp_path):
+    warnings = []
+    for first in (0, 30):  # A second learner goes on after the first.
+        archive = Archive(tmp_path, 64, 1e9, warnings.append)
+        for number in range(first, first + 30):
+            archive.add(trajectory_of(np.full((3, 1, 1), number, np.float32)))
+            archive._disk.drain()
+        archive.close()
+
+    def numbers(length=2):
+        pieces = Archive(tmp_path, 64, 1e9, warnings.append).read(length)
+        return [int(x) for piece in pieces for x in piece.observations[0, :, 0]]
+
+    assert numbers() == list(range(28, 60)) and not warnings
+    damaged = sorted(tmp_path.iterdir())[1]
+    damaged.write_bytes(damaged.read_bytes()[:-1] + b"x")
+    assert numbers() == [28, 29, *range(32, 60)] and damaged.name in warnings[0]
+    assert not numbers(length=3) and "--rollout-length" in warnings[-1]
