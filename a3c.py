@@ -58,6 +58,7 @@ class A3C(Algorithm):
         # Priorities overrate rare rewards, and outside Atari a reward may be a gamble.
         "image": {"priority": 0},
         "vector": {"priority": 0, "entropy_weight": 0.01, "ratio_clip": 0.2},
+        "grid": {"entropy_weight": 0.1},  # Rewards tend to be rare there.
         # A Gaussian's entropy has no ceiling, so a bonus would widen it for ever.
         "continuous": {"entropy_weight": 0},
         "classic": {

@@ -99,7 +99,7 @@ class Encoder:
                 self.images.append(Frames(part, settings, kind.game, warn))
             else:
                 self.others.append(part)
-        size = sum(gym.spaces.flatdim(part.space) for part in self.others)
+        size = sum(part.size for part in self.others)
         shapes = [frames.shape for frames in self.images]
         mask = self.masks.places.size if self.masks else 0
         self.layout = spaces.Layout(shapes, size, settings.frame_stack, mask)

@@ -13,6 +13,7 @@ from a3c_trainer.settings.groups import Environment
 class Kind(NamedTuple):
     game: str  # The ROM's name. It is empty unless this is Atari, here or on a remote.
     has_images: bool
+    has_grid: bool  # Of codes, and no image.
     is_stacked: bool  # Its images already hold several frames.
     is_continuous: bool
     is_remote: bool
@@ -32,6 +33,7 @@ class Kind(NamedTuple):
         return cls(
             game=game,
             has_images=bool(images),
+            has_grid=not images and any(part.bits for part in parts),
             is_stacked=any(
                 len(part.picture_axes) > 3 or part.picture_shape[2] not in one_frame
                 for part in images
@@ -48,6 +50,7 @@ class Kind(NamedTuple):
             return ["any", "classic", *["classic atari"] * bool(self.game)]
         sees = "vector" if not self.has_images else "atari" if self.game else "image"
         more = {
+            "grid": self.has_grid,
             "stacked": self.is_stacked,
             "continuous": self.is_continuous,
             "several agents": self.has_several_agents,

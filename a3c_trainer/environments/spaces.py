@@ -14,6 +14,7 @@ from a3c_trainer.settings.groups import Environment, Scaling
 Env = gym.Env[Any, Any]
 Space = gym.Space[Any]
 Path = tuple[Any, ...]  # Keys and indices.
+MAX_GRID_CELLS = 1024
 MAX_CHANNELS = 4
 MAX_STACKED_CHANNELS = 64
 PIXEL_RANGES = ((0, 1), (-1, 1), (0, 255))
@@ -44,6 +45,7 @@ class Part(NamedTuple):
     space: Space
     path: Path = ()
     picture_axes: tuple[int, ...] = ()  # If it is an image: its height, its width, and the others.
+    bits: int = 0  # Of each cell, if it is a small grid of codes.
 
     @property
     def name(self) -> str:
@@ -52,6 +54,11 @@ class Part(NamedTuple):
     @property
     def is_image(self) -> bool:
         return bool(self.picture_axes)
+
+    @property
+    def size(self) -> int:
+        """As a vector."""
+        return gym.spaces.flatdim(self.space) * (self.bits or 1)
 
     @property
     def picture_shape(self) -> tuple[int, int, int]:
@@ -77,6 +84,9 @@ class Part(NamedTuple):
             raise EnvError(f"{self.name} has shape {array.shape}, not {space.shape}")
         if array.dtype.kind not in "biuf":
             raise EnvError(f"{self.name} is {value!r:.80}, not numbers")
+        if self.bits:
+            cells = array.astype(np.uint8).reshape(-1, 1)
+            return np.unpackbits(cells, axis=1, count=self.bits, bitorder="little").ravel()
         if not isinstance(space, Discrete | MultiDiscrete):
             return array.ravel()
         counts, chosen = choices_of(space), array.ravel().astype(int) - np.ravel(space.start)
@@ -105,7 +115,19 @@ def is_usable(space: Space) -> bool:
 def parts_of(space: Space, scaling: Scaling) -> list[Part]:
     """Those that a network can take."""
     leaves = [(path, leaf) for path, leaf in leaves_of(space) if is_usable(leaf)]
-    return [Part(leaf, path, picture_axes(leaf, scaling.stacks)) for path, leaf in leaves]
+    parts = [Part(leaf, path, picture_axes(leaf, scaling.stacks)) for path, leaf in leaves]
+    return [part._replace(bits=_bits_of(part)) for part in parts] if scaling.bits else parts
+
+
+def _bits_of(part: Part) -> int:
+    """A network can hardly tell code 5 from code 6 if it takes them as amounts."""
+    space = part.space
+    if part.is_image or not isinstance(space, Box) or space.dtype != np.uint8:
+        return 0
+    is_grid = (
+        len(space.shape) == 3 and 0 < space.low.size <= MAX_GRID_CELLS and space.high.max() > 1
+    )
+    return int(space.high.max()).bit_length() if is_grid else 0
 
 
 def parts_seen(space: Space, settings: Environment) -> list[Part]:

@@ -70,6 +70,9 @@ def _spec_of(space: spaces.Space, used: set[spaces.Path], path: spaces.Path = ()
 
 def _flat(part: spaces.Part, observation: Any) -> tf.Tensor:
     space, value = part.space, tf.reshape(part.of(observation), [-1])
+    if part.bits:
+        shifted = tf.floor(tf.cast(value, tf.float32)[:, None] / 2.0 ** np.arange(part.bits))
+        return tf.reshape(shifted - 2 * tf.floor(shifted / 2), [-1])
     if not isinstance(space, Discrete | MultiDiscrete):
         return tf.cast(value, tf.float32)
     chosen = tf.cast(value, tf.int64) - np.ravel(space.start)

@@ -14,11 +14,11 @@ from a3c_trainer.logdir.rundir import Launch, Mark, RunDir
 from a3c_trainer.ps import messages
 from a3c_trainer.ps.evaluations import LAST_SECONDS, Evaluations
 from a3c_trainer.ps.health import Health
-from a3c_trainer.ps.messages import BadMessage, Examine, Fetch, Join, Peek, Pull, Push, Reply
+from a3c_trainer.ps.messages import BadMessage, Examine, Fetch, Join, Peek, Push, Reply
+from a3c_trainer.ps.peers import Peer, Peers, as_sent
 from a3c_trainer.ps.progress import Progress
 from a3c_trainer.ps.router import Router
 from a3c_trainer.ps.saver import Saver
-from a3c_trainer.ps.shared import Shared, Shelf, arrays_of
 from a3c_trainer.ps.store import MISFIT, Store
 from a3c_trainer.ps.waiting import Inbox, Pace, Turns
 from a3c_trainer.rl.trajectory import (
@@ -26,8 +26,6 @@ from a3c_trainer.rl.trajectory import (
     Arrays,
     Episode,
     Floats,
-    Params,
-    prefixed,
     unprefixed,
 )
 from a3c_trainer.system.heartbeat import Heartbeat
@@ -36,7 +34,6 @@ REPORT_SECONDS = 0.25
 FLUSH_SECONDS = 1.0
 WARN_SECONDS = 60.0  # Between two warnings about the same thing.
 SETTLED_SECONDS = 10.0  # A server that has stood this long is not in a crash loop.
-ACTIVE_SECONDS = 30.0  # A worker that has not pulled for longer gives up its share of the pushes.
 MAX_NON_FINITE = 200  # Gradients in a row, until the run counts as diverged.
 Tell = Callable[..., None]  # Sends the supervisor a message: its kind, and its fields.
 
@@ -44,21 +41,6 @@ Tell = Callable[..., None]  # Sends the supervisor a message: its kind, and its 
 class Request(NamedTuple):
     address: bytes
     message: Any
-
-
-class Peer(msgspec.Struct):
-    """The latest process to join under a worker's name."""
-
-    token: str
-    host: int | None  # None on the server's own machine.
-    mailbox: Shared | None
-    slot: int | None = None  # Of the shelf, which it may be reading.
-    answered: int = 0  # The serial of the request that sent it there.
-    heard_at: float = 0.0  # Its last pull.
-    supplied_at: float = 0.0  # The last that brought it weights.
-    serial: int = 0  # Of its last push.
-    pulled_at: int = 0  # The server's count of gradients at its last pull.
-    contributed: bool = False
 
 
 class Server:
@@ -81,8 +63,7 @@ class Server:
         self._health = Health(settings, self._progress, self._store)
         every, steps = settings.run.evaluate_every, self._progress.steps
         self.evaluations = Evaluations(every, steps, self._metrics, self._saver)
-        self._peers: dict[str, Peer] = {}
-        self._shelf: Shelf | None = None
+        self._peers = Peers(self._epoch)
         self._contributors: set[str] = set()  # To the update that is being summed.
         self._has_updated = False
         self._gradients = self._non_finite = 0
@@ -114,10 +95,7 @@ class Server:
                 flushed = now
                 self._flush()
         self._router.close()
-        for name in list(self._peers):
-            self._forget(name)
-        if self._shelf and self._shelf.memory:
-            self._shelf.memory.close()
+        self._peers.close()
         self._flush()
         self._report(is_last=True)
         try:
@@ -159,7 +137,7 @@ class Server:
             peer.slot = None
         if isinstance(message, Peek):
             params = store.shown(message.opponent) if store else None
-            self._reply(request, Reply("params"), _sent(params))
+            self._reply(request, Reply("params"), as_sent(params))
         elif isinstance(message, Examine):
             self._examine(request)
         elif self._progress.limit_met:
@@ -189,7 +167,7 @@ class Server:
         reply, arrays, settings = Reply("unchanged"), {}, self._settings
         if saved := self.evaluations.exchange(request.message.played):
             params = Store.restore(saved, settings.optimiser, settings.learning).published
-            reply.steps, arrays = saved.state["steps"], _sent(params)
+            reply.steps, arrays = saved.state["steps"], as_sent(params)
         self._reply(request, reply, arrays)
 
     def _join(self, join: Join, flat: Floats) -> None:
@@ -198,16 +176,8 @@ class Server:
             self._store = Store(shapes, flat.copy(), settings.optimiser, settings.learning)
         elif shapes != self._store.shapes:
             raise BadMessage(f"{MISFIT}, or choose another --log-dir")
-        self._shelf = self._shelf or Shelf(self._epoch, self._store.published)
-        if join.name not in self._peers or self._peers[join.name].token != join.token:
-            self._forget(join.name)
-            mailbox = Shared.create(join.token, flat.size) if join.host is None else None
-            self._peers[join.name] = Peer(join.token, join.host, mailbox)
-            self._turns.setdefault(join.host, Turns(max(1, join.cpus)))
-
-    def _forget(self, name: str) -> None:
-        if (peer := self._peers.pop(name, None)) and peer.mailbox:
-            peer.mailbox.close()
+        self._peers.admit(join, self._store)
+        self._turns.setdefault(join.host, Turns(max(1, join.cpus)))
 
     def _pace_of(self, peer: Peer) -> float:
         """The seconds between its pushes that the server and the network can bear."""
@@ -216,33 +186,14 @@ class Server:
             # Only where the server would average the pushes anyway.
             may_sum = self._store and self._store.gradients_per_update > 2 and not run.has_learner
             return self._pace.seconds if may_sum else 0.0
-        recently = time.monotonic() - ACTIVE_SECONDS
-        active = sum(p.host is not None and p.heard_at > recently for p in self._peers.values())
-        return active / run.max_push_rate
+        return self._peers.count_active_guests() / run.max_push_rate
 
     def _send_params(self, request: Request) -> None:
-        assert self._store and self._shelf
-        message, store, shelf = request.message, self._store, self._shelf
-        peer = self._peers[message.name]
+        assert self._store
+        peer, only_acts = self._peers[request.message.name], self._settings.run.has_learner
         peer.pulled_at, peer.heard_at = self._gradients, time.monotonic()
         pace = self._pace_of(peer)
-        reply = Reply("params", epoch=self._epoch, contributed=peer.contributed, pace=pace)
-        # A worker that only acts has no gradients to sum, so it gets new parameters less often.
-        is_too_soon = self._settings.run.has_learner and peer.heard_at - peer.supplied_at < pace
-        if isinstance(message, Pull) and (message.version == store.version or is_too_soon):
-            reply.kind = "unchanged"
-            self._reply(request, reply)
-            return
-        peer.supplied_at, arrays = peer.heard_at, _sent(store.published)
-        if isinstance(message, Join):
-            arrays |= prefixed(messages.STATE, store.state)
-            if peer.mailbox and shelf.memory:
-                reply.mailbox, reply.shelf = peer.mailbox.path, shelf.memory.path
-        elif message.has_shelf and peer.slot is None:  # Else this is a repeat of its request.
-            in_use = (other.slot for other in self._peers.values())
-            reply.slot = peer.slot = shelf.slot_of(store.published, in_use)
-            peer.answered, arrays = message.serial, arrays if reply.slot is None else {}
-        self._reply(request, reply, arrays)
+        self._reply(request, *self._peers.supply(request.message, self._store, pace, only_acts))
 
     def _reply(self, request: Request, reply: Reply, arrays: Arrays | None = None) -> None:
         reply.serial = request.message.serial
@@ -366,7 +317,3 @@ class Server:
             self._warned_at[about] = now
             print(f"warning: {text}")
             self._tell("notice", text=text)
-
-
-def _sent(params: Params | None) -> Arrays:
-    return prefixed("params/", arrays_of(params)) if params else {}

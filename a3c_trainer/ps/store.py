@@ -156,7 +156,8 @@ class Store:
         if not self.rewards.count:
             return 0.0, 0.0
         (reward, endings), (variance, _) = self.rewards.mean, self.rewards.variance
-        return value_units(reward, variance, min(max(endings, 0), 1), self._learning.gamma)
+        endings, learning = min(max(endings, 0), 1), self._learning
+        return value_units(reward, variance, endings, learning.gamma, learning.optimism)
 
 
 class Adam:

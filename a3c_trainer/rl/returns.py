@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from a3c_trainer.rl.trajectory import Floats
 
-OPTIMISM = 5.0  # In deviations of a return.
+OPTIMISM = 5.0  # In deviations of a return, while every reward has been the same.
 
 
 def generalised_advantages(
@@ -61,13 +61,18 @@ def typical_value(
 
 
 def value_units(
-    reward_mean: float, reward_variance: float, ending_rate: float, gamma: float
+    reward_mean: float,
+    reward_variance: float,
+    ending_rate: float,
+    gamma: float,
+    optimism: float = OPTIMISM,
 ) -> tuple[float, float]:
     """An offset and a scale in which a critic has the same task, whatever those of the rewards.
 
     The offset is too high on purpose. The critic corrects that where it has been, so new places
-    look better, and the policy seeks them out even while every reward is the same.
+    look better, and the policy seeks them out even while every reward is the same. Once rewards
+    differ, `optimism` takes over: too much would make it shun any ending, even one that pays.
     """
     mean, deviation = typical_value(reward_mean, reward_variance, ending_rate, gamma)
     scale = deviation or abs(mean) / 10 or 1.0
-    return mean + OPTIMISM * scale, scale
+    return mean + (optimism if reward_variance else OPTIMISM) * scale, scale

@@ -17,7 +17,7 @@ NEW_RUN = {
     "ages_by_batch": True,
     "action_masks": True,
     "max_pool": True,
-    "scaling": {"stacks": True, "ataris_grey": True},
+    "scaling": {"stacks": True, "bits": True, "ataris_grey": True},
 }
 _NOT_ATARI = {"colour": True, "clip_rewards": False, "normalise_rewards": True}
 DEFAULTS: Defaults = {
@@ -30,6 +30,7 @@ DEFAULTS: Defaults = {
         "learning_rate": 2e-3,
         "warmup_updates": 20,
     },
+    "grid": {"learning_rate": 1e-3, "optimism": 1},
     "stacked": {"colour": True, "frame_stack": 1},  # The environment stacks frames itself.
     "several agents": {"total_envs": 32, "hidden_size": 128, "rollout_length": 16},
     "remote": {"envs_per_worker": 1},

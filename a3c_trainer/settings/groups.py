@@ -6,7 +6,6 @@ gets the default here, so the default of a new setting must mean "as before".
 
 import re
 from collections.abc import Collection, Mapping
-from functools import partial
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -14,6 +13,8 @@ import msgspec
 from a3c_trainer.errors import UsageError
 from a3c_trainer.rl.schedule import Schedule
 from a3c_trainer.settings import addresses
+from a3c_trainer.settings import declarations as declared
+from a3c_trainer.settings.declarations import HangTimeout, Named, derived, fixed
 from a3c_trainer.settings.fields import HUGE, Group, fields_of, flag_of, setting
 from a3c_trainer.system import machine
 
@@ -21,77 +22,12 @@ SCORE_EPISODES = 20
 MAX_WORKERS = 1024
 OF_ONE_LAUNCH = ("mode", "visualise", "listen", "ray_address")  # A resume does not inherit them.
 SMALLER_NETWORK = "lower --hidden-size or --frame-size, leave out --flatten, or shrink the --model"
-_NAMED = r"([^\W\d]\w*\.)*[^\W\d]\w*:[^\W\d]\w*"  # module:name
-_LAYER = ":".join(["[1-9][0-9]{0,2}"] * 3)
-
-fixed = partial(setting, fixed=True)
-derived = partial(setting, derived=True)  # It has no flag: the launch finds it out.
-address = partial(setting, metavar="HOST:PORT", wanted="HOST:PORT")
-
-
-def _check_crop(crop: str) -> None:
-    if ":" in crop and not range(*map(int, crop.split(":"))):
-        raise UsageError(f"--crop must be FIRST:END with FIRST below END, not {crop!r}")
-
-
-ALGO = fixed(
-    "a3c, impala, apex, sac, or module:Name of your own",
-    pattern=rf"\A(a3c|impala|apex|sac|{_NAMED})\Z",
-    wanted="a3c, impala, apex, sac, or module:Name such as myalgo:Reinforce",
-)
-LISTEN = address(
-    "also take workers from `a3c join` here; their key is DIR/join.key",
-    check=partial(addresses.host_and_port, what="--listen"),
-)
-RAY_ADDRESS = address(
-    "of the Ray head, for --mode ray", check=partial(addresses.host_and_port, what="--ray-address")
-)
-REMOTES = setting(
-    "vnc://host:5900+15900,... with one for each worker; else each starts its own",
-    alias="-r",
-    metavar="vnc://...",
-    wanted="one text, with commas between the remotes",
-    secret=True,  # It may hold a password.
-    check=lambda text: text.isdecimal() or addresses.remotes_in(text),
-)
-CROP = fixed(
-    "rows to keep, as FIRST:END; auto crops only Pong; all",
-    pattern=r"\A(auto|all|\d{1,5}:\d{1,5})\Z",
-    wanted="auto, all, or rows such as 34:194",
-    check=_check_crop,
-)
-MODEL = fixed(
-    "makes your own Keras network",
-    metavar="MODULE:FACTORY",
-    pattern=rf"\A{_NAMED}\Z",
-    wanted="module:factory, such as mymodel:build",
-)
-CONVOLUTIONS = fixed(
-    "the fast preset's: FILTERS:KERNEL:STRIDE of each, with commas between",
-    pattern=rf"\A{_LAYER}(,{_LAYER})*\Z",
-    wanted="FILTERS:KERNEL:STRIDE, each from 1 to 999, such as 32:6:3,32:3:2",
-)
-WRAPPER = setting(
-    "takes an environment and returns one; repeat it for several, innermost first",
-    metavar="MODULE:CALLABLE",
-    wanted="module:callable, such as mywrappers:Shaped",
-    repeated=True,
-)
-OBSERVATION_KEYS = fixed(
-    "the entries of a Dict observation that the network sees; by default, all that it can",
-    metavar="KEY,KEY",
-    pattern=r"\A[^,]+(,[^,]+)*\Z",
-    wanted="keys with commas between, such as image,direction",
-)
-NOOP_MAX = setting("in Atari, up to so many frames of no-ops after each reset", 0, 10_000)
-Named = Annotated[str, msgspec.Meta(pattern=rf"\A{_NAMED}\Z")]
-HangTimeout = Annotated[float, setting("seconds without progress until a restart", 1, 1e8)]
 
 
 class Run(Group, frozen=True):
     """The run: its processes, and how they are watched."""
 
-    algo: Annotated[str, ALGO] = "a3c"
+    algo: Annotated[str, declared.ALGO] = "a3c"
     num_workers: Annotated[int, setting("worker processes", 1, MAX_WORKERS, alias="-w")] = 1
     total_envs: Annotated[int, setting("environments, over all workers", 1, 1024)] = 8
     envs_per_worker: Annotated[int, setting("environments of each worker", 1, 1024)] | None = None
@@ -113,8 +49,8 @@ class Run(Group, frozen=True):
     tensorboard: Annotated[bool, setting("run TensorBoard; events are written either way")] = True
     tensorboard_port: Annotated[int, setting("if taken, a free one is used", 0, 65535)] = 12345
     visualise: Annotated[bool, setting("show the newest policy at play, in a window")] = False
-    listen: Annotated[str, LISTEN] | None = None
-    ray_address: Annotated[str, RAY_ADDRESS] | None = None
+    listen: Annotated[str, declared.LISTEN] | None = None
+    ray_address: Annotated[str, declared.RAY_ADDRESS] | None = None
     max_push_rate: Annotated[
         float, setting("pushes a second from all other machines; past it, they sum", 0.01)
     ] = 300.0
@@ -171,6 +107,7 @@ class Scaling(msgspec.Struct, frozen=True, omit_defaults=True):
     infinity: float | None = 1e30  # A larger bound is none: the largest float often stands in.
     centre_in_bounds: bool = True  # With one bound, an action of 0 may lie far outside.
     stacks: bool = False  # An array of several frames is a picture too, and no table.
+    bits: bool = False  # The bytes of a small grid are codes, so each is seen as its bits.
     ataris_grey: bool = False  # A wrapped game's colours are mixed as the emulator mixes them.
 
 
@@ -182,19 +119,19 @@ class Environment(Group, frozen=True):
         fixed("a Gymnasium or old Atari id; module:Id or :function", alias="-e", pattern=r"[\s\S]"),
     ] = "PongDeterministic-v3"
     env_kwargs: Annotated[dict[str, Any], setting("a JSON object for its constructor")] = {}
-    wrapper: Annotated[list[Named], WRAPPER] = []
-    remotes: Annotated[str, REMOTES] | None = None
-    observation_keys: Annotated[str, OBSERVATION_KEYS] | None = None
+    wrapper: Annotated[list[Named], declared.WRAPPER] = []
+    remotes: Annotated[str, declared.REMOTES] | None = None
+    observation_keys: Annotated[str, declared.OBSERVATION_KEYS] | None = None
     action_masks: Annotated[bool, fixed("never take an action that its mask forbids")] = False
     flatten: Annotated[bool, fixed("take even an image as a plain vector")] = False
     colour: Annotated[bool, fixed("keep an image's channels apart")] = False
     frame_size: Annotated[int, fixed("side of the resized frame", 16, 512)] = 42
     frame_stack: Annotated[int, fixed("frames in one observation", 1, 16)] = 2
-    crop: Annotated[str, CROP] = "auto"
+    crop: Annotated[str, declared.CROP] = "auto"
     clip_rewards: Annotated[bool, setting("learn from rewards cut to -1 to 1")] = True
     life_ends_return: Annotated[bool, setting("in Atari, a lost life ends the return")] = True
     max_pool: Annotated[bool, fixed("in Atari, see the brighter of the last two frames")] = False
-    noop_max: Annotated[int, NOOP_MAX] = 0
+    noop_max: Annotated[int, declared.NOOP_MAX] = 0
     competitive: Annotated[bool, setting("its agents play against each other; found by trial")] = (
         False
     )
@@ -229,9 +166,9 @@ class Model(Group, frozen=True):
     preset: Annotated[
         Literal["fast", "classic"], fixed("classic is universe-starter-agent's plain A3C")
     ] = "fast"
-    model: Annotated[str, MODEL] | None = None
+    model: Annotated[str, declared.MODEL] | None = None
     lstm: Annotated[bool, fixed("add an LSTM; the classic preset always has one")] = False
-    convolutions: Annotated[str, CONVOLUTIONS] = "16:6:4"
+    convolutions: Annotated[str, declared.CONVOLUTIONS] = "16:6:4"
     hidden_size: Annotated[int, fixed("units of each dense layer, and of --lstm", 1, 8192)] = 128
     normalise: Annotated[bool, fixed("observations, by their running mean and variance")] = True
     frame_differences: Annotated[bool, fixed("show older frames as the change since then")] = True
@@ -273,6 +210,7 @@ class Learning(Group, frozen=True):
     rollout_length: Annotated[int, setting("steps of each environment", 1, 10_000)] = 32
     gamma: Annotated[float, setting("discount", 0, 1)] = 0.99
     normalise_rewards: Annotated[bool, fixed("learn values in units of a typical return")] = False
+    optimism: Annotated[float, fixed("values start so many of those units too high", 0, 100)] = 5.0
 
 
 class Playing(Group, frozen=True):
@@ -286,7 +224,7 @@ class Playing(Group, frozen=True):
     visualise: Annotated[bool, setting("show them in a window")] = False
     env_id: Annotated[str, setting("play this, and not the run's", pattern=r"[\s\S]")] | None = None
     env_kwargs: Annotated[dict[str, Any], setting("a JSON object, added to the run's")] = {}
-    noop_max: Annotated[int, NOOP_MAX] | None = None
+    noop_max: Annotated[int, declared.NOOP_MAX] | None = None
     opponent: Annotated[str, setting("who plays the other agents", metavar="random|DIR")] | None = (
         None
     )

@@ -29,7 +29,7 @@ NESTED = st.recursive(
     max_leaves=6,
 )
 # Each kind of observation once, and each kind of action at least once.
-PAIRS = list(zip(toys.OBSERVATIONS, [*toys.ACTIONS, *["discrete"] * 5], strict=True))
+PAIRS = list(zip(toys.OBSERVATIONS, [*toys.ACTIONS, *["discrete"] * 6], strict=True))
 
 
 def fit(log_dir, env_id="toys:Cue-v0", **settings):
@@ -95,6 +95,12 @@ def test_any_output_gives_an_action_inside_the_box(output, low, width):
     space = Box(np.float32([low, -1]), np.float32([low + width, 1]))
     with np.errstate(all="ignore"):
         assert space.contains(Actions(space, Scaling())(np.float32([output] * 2)))
+
+
+def test_a_small_grid_of_bytes_is_seen_as_bits_by_new_runs():
+    space, grid = Box(0, 6, (1, 2, 1), np.uint8), np.uint8([[[5], [6]]])
+    seen = [spaces.parts_of(space, Scaling(bits=is_new))[0].flat(grid) for is_new in (True, False)]
+    assert [x.tolist() for x in seen] == [[1, 0, 1, 0, 1, 1], [5, 6]]
 
 
 def test_the_largest_float_is_no_bound():

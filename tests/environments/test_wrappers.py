@@ -112,9 +112,12 @@ def test_no_ops_are_drawn_from_zero_to_the_most():
 
 def test_minigrid_starts_from_its_id_without_its_mission():
     found = resolved(env_id="MiniGrid-DoorKey-5x5-v0", total_envs=1)
-    assert "(151,)" in found.values["spaces"] and "['mission'] is left out" in found.remarks[0]
+    assert (
+        f"({7 * 7 * 3 * 8 + 4},)" in found.values["spaces"]
+        and "['mission'] is left out" in found.remarks[0]
+    )
     found = resolved(env_id="MiniGrid-DoorKey-5x5-v0", total_envs=1, observation_keys="image")
-    assert "(147,)" in found.values["spaces"] and not found.remarks
+    assert f"({7 * 7 * 3 * 8},)" in found.values["spaces"] and not found.remarks
     with pytest.raises(UsageError, match=r"observation\['mission'\] is MissionSpace"):
         resolved(env_id="MiniGrid-DoorKey-5x5-v0", observation_keys="image, mission")
 

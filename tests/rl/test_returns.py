@@ -108,3 +108,8 @@ def test_the_critics_units_move_with_the_rewards(mean, deviation, scale, shift):
 def test_the_critic_is_optimistic_even_while_every_reward_is_the_same(reward):
     offset, unit = returns.value_units(reward, 0, 0, 0.9)
     assert unit > 0 and offset > 10 * reward + unit
+
+
+def test_optimism_can_be_lowered_only_once_rewards_differ():
+    assert returns.value_units(0, 1, 0, 0, optimism=1) == (1, 1)
+    assert returns.value_units(0, 0, 0, 0, optimism=1) == (5, 1)

@@ -1,0 +1,76 @@
+"""The settings whose help, pattern or check is too long to stand in their group."""
+
+from functools import partial
+from typing import Annotated
+
+import msgspec
+
+from a3c_trainer.errors import UsageError
+from a3c_trainer.settings import addresses
+from a3c_trainer.settings.fields import setting
+
+_NAMED = r"([^\W\d]\w*\.)*[^\W\d]\w*:[^\W\d]\w*"  # module:name
+_LAYER = ":".join(["[1-9][0-9]{0,2}"] * 3)
+
+fixed = partial(setting, fixed=True)
+derived = partial(setting, derived=True)  # It has no flag: the launch finds it out.
+address = partial(setting, metavar="HOST:PORT", wanted="HOST:PORT")
+
+
+def _check_crop(crop: str) -> None:
+    if ":" in crop and not range(*map(int, crop.split(":"))):
+        raise UsageError(f"--crop must be FIRST:END with FIRST below END, not {crop!r}")
+
+
+ALGO = fixed(
+    "a3c, impala, apex, sac, or module:Name of your own",
+    pattern=rf"\A(a3c|impala|apex|sac|{_NAMED})\Z",
+    wanted="a3c, impala, apex, sac, or module:Name such as myalgo:Reinforce",
+)
+LISTEN = address(
+    "also take workers from `a3c join` here; their key is DIR/join.key",
+    check=partial(addresses.host_and_port, what="--listen"),
+)
+RAY_ADDRESS = address(
+    "of the Ray head, for --mode ray", check=partial(addresses.host_and_port, what="--ray-address")
+)
+REMOTES = setting(
+    "vnc://host:5900+15900,... with one for each worker; else each starts its own",
+    alias="-r",
+    metavar="vnc://...",
+    wanted="one text, with commas between the remotes",
+    secret=True,  # It may hold a password.
+    check=lambda text: text.isdecimal() or addresses.remotes_in(text),
+)
+CROP = fixed(
+    "rows to keep, as FIRST:END; auto crops only Pong; all",
+    pattern=r"\A(auto|all|\d{1,5}:\d{1,5})\Z",
+    wanted="auto, all, or rows such as 34:194",
+    check=_check_crop,
+)
+MODEL = fixed(
+    "makes your own Keras network",
+    metavar="MODULE:FACTORY",
+    pattern=rf"\A{_NAMED}\Z",
+    wanted="module:factory, such as mymodel:build",
+)
+CONVOLUTIONS = fixed(
+    "the fast preset's: FILTERS:KERNEL:STRIDE of each, with commas between",
+    pattern=rf"\A{_LAYER}(,{_LAYER})*\Z",
+    wanted="FILTERS:KERNEL:STRIDE, each from 1 to 999, such as 32:6:3,32:3:2",
+)
+WRAPPER = setting(
+    "takes an environment and returns one; repeat it for several, innermost first",
+    metavar="MODULE:CALLABLE",
+    wanted="module:callable, such as mywrappers:Shaped",
+    repeated=True,
+)
+OBSERVATION_KEYS = fixed(
+    "the entries of a Dict observation that the network sees; by default, all that it can",
+    metavar="KEY,KEY",
+    pattern=r"\A[^,]+(,[^,]+)*\Z",
+    wanted="keys with commas between, such as image,direction",
+)
+NOOP_MAX = setting("in Atari, up to so many frames of no-ops after each reset", 0, 10_000)
+Named = Annotated[str, msgspec.Meta(pattern=rf"\A{_NAMED}\Z")]
+HangTimeout = Annotated[float, setting("seconds without progress until a restart", 1, 1e8)]
