@@ -60,8 +60,8 @@ def sac(env_id: str, steps: int = 300_000) -> Task:
 
 HANABI = ["-e", "pettingzoo:classic/hanabi-v5"]
 TASKS = {
-    "taxi": Task(["-e", "Taxi", "--max-steps=150000"], greedy(200)),
-    "doorkey": Task(["-e", "MiniGrid-DoorKey-8x8-v0", "--max-steps=400000"], greedy(20)),
+    "taxi": Task(["-e", "Taxi", "--max-steps=100000"], greedy(200)),
+    "doorkey": Task(["-e", "MiniGrid-DoorKey-8x8-v0", "--max-steps=300000"], greedy(20)),
     "memory": Task(
         ["-e", "MiniGrid-MemoryS7-v0", "--lstm", "--max-steps=400000"],
         greedy(100),

@@ -131,6 +131,7 @@ def test_an_id_that_only_this_process_knows_gets_advice(tmp_path):
         fit(tmp_path, "Cue-v0", mode="child")
 
 
+@pytest.mark.slow
 def test_a_memory_task_is_not_solved_without_the_lstm(tmp_path):
     fit(tmp_path, "toys:Recall-v0", max_steps=20_000)
     assert 0.35 < a3c_trainer.evaluate(tmp_path, 200).mean < 0.65
@@ -272,12 +273,14 @@ def run_example(name, log_dir, monkeypatch):
     runpy.run_path(ROOT / "examples" / f"{name}.py", run_name="__main__")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "least"), [("own_env", 0.7), ("own_model", 100)])
 def test_an_example_learns(tmp_path, monkeypatch, capsys, name, least):
     run_example(name, tmp_path, monkeypatch)
     assert float(capsys.readouterr().out.rpartition("mean return: ")[2]) > least
 
 
+@pytest.mark.slow
 def test_the_sweep_draws_its_plot(tmp_path, monkeypatch):
     run_example("sweep", tmp_path, monkeypatch)
     assert (tmp_path / "sweep.png").read_bytes().startswith(b"\x89PNG")

@@ -35,8 +35,9 @@ import a3c_trainer
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-# These open with Atari, a remote, or a run that has to stay alive for a while.
+# These open with Atari, a remote, a game, or a run that has to stay alive for a while.
 SLOW_OPENINGS = {"README.md", "benchmarks.md", "faults.md", "machines.md", "remotes.md"}
+SLOW_OPENINGS |= {"self-play.md"}
 MAX_STEPS = 1000
 TRAINED = "/tmp/cartpole"  # A page that names this directory finds a finished run in it.
 INSTALL = "python3 -m venv .venv && . .venv/bin/activate && pip install -e . &&"

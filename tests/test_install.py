@@ -22,6 +22,7 @@ def assert_trains(run, *command):
     assert run.saved().state["steps"] >= 500
 
 
+@pytest.mark.slow
 def test_a_wheel_adds_one_name_and_trains(run):
     environment = run.home / "venv"
     venv.create(environment, with_pip=True)

@@ -66,7 +66,7 @@ def test_nim_is_solved_against_a_pool_that_outlasts_a_resume(tmp_path):
     assert ended.score > 0.3 and (after[newest] == before[newest]).all()
 
 
-@pytest.mark.parametrize("algo", ["a3c", "impala"])
+@pytest.mark.parametrize("algo", ["a3c", pytest.param("impala", marks=pytest.mark.slow)])
 def test_each_seat_has_a_memory_of_its_own(tmp_path, algo):
     options = {"mode": "serial", "lstm": True, "rollout_length": 4, "hidden_size": 32, "algo": algo}
     a3c_trainer.fit("games:Secrets", tmp_path, target_score=1, max_steps=60_000, **options)

@@ -31,6 +31,7 @@ def stayer(tmp_path_factory):
     return log_dir
 
 
+@pytest.mark.slow
 def test_a_memory_is_learned_and_holds_in_a_new_process_elsewhere_and_in_an_export(run):
     options = {"mode": "serial", "target_score": 1, "max_steps": 100_000, "rollout_length": 8}
     a3c_trainer.fit("toys:Recall-v0", run.dir, lstm=True, **options)

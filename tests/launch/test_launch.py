@@ -169,7 +169,7 @@ def test_pong_trains_and_tensorboard_gets_the_originals_tags(run, preset):
     assert "\x1b" not in done.stdout  # Plain lines, since this is no terminal.
     assert set(run.events().Tags()["scalars"]) >= set(TAGS)
     assert run.events().Images("model/state")[0].width == 42
-    assert set(run.episodes()[0]) == {"step", "seconds", "worker", "return", "length"}
+    assert set(run.episodes()[0]) == {"step", "seconds", "worker", "return", "length", "info"}
     assert -21 <= run.episodes()[0]["return"] <= -15
     assert len(run.output("w-0").splitlines()) == 2  # Our two lines, and none of TensorFlow's.
     assert done.stdout.startswith("PongDeterministic-v3: Atari pong, frame skip 4")
@@ -187,6 +187,7 @@ def test_cartpole_is_learned_and_the_score_freezes_at_the_target(run):
     assert all(process["steps"] and process["updates"] for process in now["processes"])
 
 
+@pytest.mark.slow
 def test_no_action_is_taken_before_the_first_copy_of_the_weights_even_on_a_resume(run):
     for steps in (100, 1000):
         (run.control / "record").unlink(missing_ok=True)
@@ -205,6 +206,7 @@ def test_no_action_is_taken_before_the_first_copy_of_the_weights_even_on_a_resum
         assert run.process("w-0").restarts == 0
 
 
+@pytest.mark.slow
 def test_two_runs_and_a_strangers_listener_leave_each_other_alone(make_run):
     one, two = make_run(), make_run()
     with socket.create_server(("127.0.0.1", 0), reuse_port=True) as stranger:
@@ -246,6 +248,7 @@ def test_two_runs_and_a_strangers_listener_leave_each_other_alone(make_run):
         assert not select.select([stranger], [], [], 0)[0]  # Nobody has even connected to it.
 
 
+@pytest.mark.slow
 def test_a_run_whose_time_ran_out_before_any_update_has_failed(run):
     run.order("all", "abort", "init", "always")
     run.start("--max-seconds", 20, wait=False)

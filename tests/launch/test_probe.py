@@ -51,6 +51,7 @@ def test_copies_that_are_only_random_do_not_interfere(mistake):
     assert not result.remarks and "plays 16 copies" in result.description
 
 
+@pytest.mark.slow
 def test_stacked_frames_are_learned_as_pictures_and_exported(tmp_path):
     options = {"mode": "serial", "target_score": 9, "max_steps": 15_000}
     assert a3c_trainer.fit("mistakes:Stacked-v0", tmp_path / "log", **options).score >= 9

@@ -88,6 +88,7 @@ def test_the_server_comes_back_and_no_worker_is_blamed(run):
     assert done.returncode == 1 and "no valid checkpoint" in done.stderr
 
 
+@pytest.mark.slow
 def test_a_live_run_is_evaluated_from_elsewhere_and_when_suspended_blames_nobody(run):
     run.start("--hang-timeout", 4, size=7)
     wait_for(run.checkpoints)
@@ -151,6 +152,7 @@ def test_a_signal_saves_and_ends_even_with_a_hung_worker(run, signum):
     run.assert_nothing_left()
 
 
+@pytest.mark.slow
 def test_a_killed_supervisor_or_a_killed_everything_leaves_a_run_that_resumes(run):
     run.start(workers=2)
     run.signal("w-1", signal.SIGSTOP)

@@ -6,6 +6,7 @@ import signal
 import sys
 
 import psutil
+import pytest
 
 from tests.support.harness import PATIENCE, ROOT, is_alive, wait_for
 
@@ -71,6 +72,7 @@ def test_workers_are_stopped_and_started_by_hand(run):
     assert run.saved().state["steps"] == run.status().steps
 
 
+@pytest.mark.slow
 def test_odd_paths_a_stale_server_and_an_odd_configuration(run):
     odd = '-my "run" it\'s $HOME #{pid} é:. `x` ' + "x" * 150 + ";"
     run.dir = run.home / odd

@@ -62,6 +62,7 @@ def test_a_run_starts_its_own_remote_and_replaces_it(run):
     assert {f"diagnostics/{tag}" for tag in TAGS} <= set(run.events().Tags()["scalars"])
 
 
+@pytest.mark.slow
 def test_bad_remotes_are_named_the_run_goes_on_and_no_password_shows(run):
     server, good = serve(run, password="hunter2")
     _, locked = serve(run, password="other")
