@@ -20,6 +20,7 @@ BENCHMARKS: dict[str, Callable[[list[int]], None]] = {
     "qbert": partial(learning.game, "Qbert", 4000),
     **{name: partial(learning.ablation, name) for name in learning.ABLATIONS},
     **{name: partial(tasks.measure, name) for name in tasks.TASKS},
+    "cores-check": cores.check,
     "server": server.capacity,
     "gate": server.capacity_through_gate,
     "pong-join": network.pong_by_join,
@@ -39,7 +40,7 @@ for algo in ("impala", "apex"):
     BENCHMARKS[f"kills-{algo}"] = partial(faults.kills, algo)
     for task in ("cartpole", "lunarlander"):
         BENCHMARKS[f"{task}-{algo}"] = partial(learning.control, task, algo=algo)
-for n in (1, 2, 8, 16, 32):
+for n in (8, 16, 32):
     BENCHMARKS[f"cores-{n}"] = partial(cores.measure, f"cores-{n}", n, learning.PONG)
 for n in (2, 16):
     for task, flags in {

@@ -7,6 +7,7 @@ passes as that machine's clock would, even while the run's processes wait for ea
 """
 
 import contextlib
+import itertools
 import os
 import subprocess
 import sys
@@ -24,6 +25,7 @@ from a3c_trainer.supervisor import status
 from benchmarks.runs import Trial, launched, recorded
 
 SAMPLE_SECONDS = 1.0
+CHECK_STEPS = 30_000
 TAGS = ("gradient_staleness", "pushes_per_update")
 
 
@@ -37,6 +39,22 @@ def measure(name: str, cores: int, flags: list[str], seeds: list[int]) -> None:
             launched([*flags, f"-w{cores}", f"--seed={seed}"], env) as trial,
         ):
             record |= _follow(trial, clock, cores)
+
+
+def check(seeds: list[int]) -> None:
+    """The same steps on one and on two cores, real and then simulated."""
+    flags = ["-e", "PongDeterministic-v3", f"--max-steps={CHECK_STEPS}"]
+    for cores, seed in itertools.product((1, 2), seeds):
+        cpus = ",".join(map(str, sorted(os.sched_getaffinity(0))[:cores]))
+        with (
+            recorded(f"check-real-{cores}", seed=seed, flags=flags) as record,
+            launched(
+                [*flags, f"-w{cores}", f"--seed={seed}"], None, ["taskset", "-c", cpus]
+            ) as run,
+        ):
+            run.process.wait()
+            record |= run.outcome()
+        measure(f"check-simulated-{cores}", cores, flags, [seed])
 
 
 @contextlib.contextmanager

@@ -38,9 +38,7 @@ class Noise(NamedTuple):
 class SAC(Algorithm):
     class Settings(Algorithm.Settings, frozen=True):
         n_step: Annotated[int, setting("rewards in a target, before it bootstraps", 1, 10**4)] = 2
-        critic_size: Annotated[int, setting("units of a critic's layers", 1, 4096, fixed=True)] = (
-            256
-        )
+        critic_size: Annotated[int, setting("of a critic's layers", 1, 4096, fixed=True)] = 256
         target_rate: Annotated[float, setting("at which the target critics follow", 1e-6, 1)] = 0.01
         target_entropy: Annotated[float, setting("of each element of an action", -20, 0.69)] = -0.5
         replay_start: Annotated[int, setting("steps in the replay before learning", 1)] = 1000
@@ -127,9 +125,8 @@ class SAC(Algorithm):
         soft_values = tf.reduce_min(next_q, axis=0) - temperature * log_probs
         rewards = tf.math.divide_no_nan(batch.rewards, params.value_scale)
         targets = tf.stop_gradient(rewards + batch.discounts * soft_values)
-        q = self.q_values(
-            params, network(frozen, batch.observations[None]).inputs[0], batch.actions
-        )
+        inputs = network(frozen, batch.observations[None]).inputs[0]
+        q = self.q_values(params, inputs, batch.actions)
         value_loss = tf.reduce_mean(tf.square(targets - q))
 
         # The policy climbs the critics' slope, which must not move the critics.
@@ -143,10 +140,8 @@ class SAC(Algorithm):
         entropy = -tf.reduce_mean(log_probs)
         surplus = tf.stop_gradient(entropy) - self.settings.target_entropy * self._size
         outputs = {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy}
-        outputs |= {
-            "temperature": temperature,
-            "q_value": tf.reduce_mean(q) * params.value_scale[0],
-        }
+        outputs["temperature"] = temperature
+        outputs["q_value"] = tf.reduce_mean(q) * params.value_scale[0]
         outputs |= diagnostics.of_critic(targets, q[0], batch.sample_weights)
         return value_loss + policy_loss + log_temperature * surplus, outputs | {"targets": targets}
 

@@ -52,16 +52,14 @@ class SelfPlay(Runner):
             name: np.array([[row[name] for row in rows] for rows in zip(*pieces, strict=True)])
             for name in pieces[0][0]
         }
-        for name in ("actions", "log_probs", *OUTCOMES):  # The last row is only to bootstrap from.
-            arrays[name] = arrays[name][:-1].astype(
-                np.float32 if name in OUTCOMES else arrays[name].dtype
-            )
+        # The last row is only to bootstrap from.
+        arrays |= {name: arrays[name][:-1] for name in ("actions", "log_probs")}
+        arrays |= {name: arrays[name][:-1].astype(np.float32) for name in OUTCOMES}
         # The next piece in a column is of another stream, so no return may run on into it.
         arrays |= {"state": arrays["state"][0], "after_gap": np.ones(len(pieces), np.float32)}
         measure = getattr(self._algorithm.distribution, "saturation", lambda _: None)
-        saturation = (
-            measure(arrays["policy"][:-1][arrays["valid"] > 0]) if arrays["valid"].any() else None
-        )
+        policies = arrays["policy"][:-1][arrays["valid"] > 0]
+        saturation = measure(policies) if len(policies) else None
         episodes, self._episodes = self._episodes, []
         unlearned, self._opponents_steps = self._opponents_steps, 0
         version = int(arrays["version"].min())
@@ -94,10 +92,8 @@ class SelfPlay(Runner):
                 self._opponents_steps += not turn.has_ended
 
         outcome = self._envs.step(actions)
-        self._rewards, ended = (
-            outcome.rewards,
-            np.flatnonzero(outcome.terminated + outcome.truncated),
-        )
+        self._rewards = outcome.rewards
+        ended = np.flatnonzero(outcome.terminated + outcome.truncated)
         for game, episode in zip(ended.tolist(), self._envs.take_episodes(), strict=True):
             table, match = self._tables[game], self._matches[game]
             # Against itself, a competitive game would always score 0.
@@ -107,11 +103,10 @@ class SelfPlay(Runner):
                 self._episodes.append(episode._replace(score=score, length=table.length))
 
     def _decide(self, params: Params, now: Arrays, movers: Any) -> tuple[Floats, Floats, Floats]:
-        policy, values, state = self._forward(params, now["observations"], now["state"])
+        inputs = now["observations"], now["state"]
+        policy, values, state = self._forward(params, *inputs)
         if self._opponent and (is_earlier := movers == "earlier").any():
-            theirs, _, their_state = self._forward(
-                self._opponent, now["observations"], now["state"]
-            )
+            theirs, _, their_state = self._forward(self._opponent, *inputs)
             policy = np.where(is_earlier, theirs, policy)
             state = np.where(is_earlier, their_state, state)
         if (is_random := movers == "random").any():

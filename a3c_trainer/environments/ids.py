@@ -48,11 +48,7 @@ def find_spec(settings: Environment) -> EnvSpec:
     elif spec := _old_atari_spec(env_id):
         return spec
     if env_id not in gym.registry:
-        for suite in (
-            m for start, each in SUITES.items() if env_id.startswith(start) for m in each
-        ):
-            imports.require_extra(suite, env_id)
-            importlib.import_module(suite)
+        _import_suite(env_id)
     versions = [spec for spec in gym.registry.values() if env_id in (spec.id, _unversioned(spec))]
     if versions:
         return max(versions, key=lambda spec: spec.version or 0)
@@ -67,15 +63,20 @@ def find_spec(settings: Environment) -> EnvSpec:
             f"Gymnasium has no environment {env_id!r}, and {module} uses the old gym package. "
             f"{OLD_API_ADVICE}"
         )
-    known = (
-        [*_game_specs()]
-        if module == "pettingzoo"
-        else [*gym.registry, *_old_atari_ids(), *_game_specs()]
-    )
+    known = [*_game_specs()]
+    if module != "pettingzoo":
+        known += [*gym.registry, *_old_atari_ids()]
     if module:
         known += [name for name, value in vars(imported).items() if inspect.isfunction(value)]
     hint = ". If a package registers it, name that too, as in package:Id" * (not module)
     raise UsageError(f"there is no environment {env_id!r}{suggest(env_id, known) or hint}")
+
+
+def _import_suite(env_id: str) -> None:
+    for start, modules in SUITES.items():
+        for module in modules if env_id.startswith(start) else []:
+            imports.require_extra(module, env_id)
+            importlib.import_module(module)
 
 
 def _game_specs() -> dict[str, Any]:

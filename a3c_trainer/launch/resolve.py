@@ -33,8 +33,8 @@ MASK_SOURCES = {
     "method": "action_masks()",
 }
 SCORES = {
-    True: " Its agents compete, so the score is the return against random moves.",
-    False: " The score is the mean of its agents' returns; if they are rivals, add --competitive.",
+    True: "Its agents compete, so the score is the return against random moves.",
+    False: "The score is the mean of its agents' returns; if they are rivals, add --competitive.",
 }
 
 
@@ -106,16 +106,7 @@ def resolve(request: Request, on_stage: Callable[[str], None] = lambda _: None) 
         module, colon, _ = settings.env.env_id.rpartition(":")
         found["env_id"] = f"{module}{colon}{spec.id}"  # With its version.
         description = ids.describe(env.spec if env.spec and env.spec.id == spec.id else spec)
-        description += f" It has {found['spaces']}." * (not kind.game)
-        description += (
-            f" Its action masks come from {MASK_SOURCES[source]}." if seen.layout.mask else ""
-        )
-        if kind.has_several_agents:
-            description += SCORES[settings.env.competitive]
-        if kind.is_continuous and not kind.has_images and algo == "a3c" and request.is_new:
-            description += " With continuous actions, --algo sac needs fewer steps."
-        each = "one copy" if (count := real.run.num_envs) == 1 else f"{count} copies"
-        description += f" Each worker's process plays {each}."
+        description = " ".join([description, *_facts(real, seen, found["spaces"], request.is_new)])
     fields = FIELDS | fields_of(algorithm.Settings)
     return Resolution(
         values=settings.flat() | msgspec.to_builtins(own.settings) | found,
@@ -127,6 +118,19 @@ def resolve(request: Request, on_stage: Callable[[str], None] = lambda _: None) 
         remarks=remarks,
         shapes=shapes,
     )
+
+
+def _facts(settings: Settings, seen: envs.Preprocessed, spaces: str, is_new: bool) -> Iterator[str]:
+    kind, count = seen.kind, settings.run.num_envs
+    if not kind.game:
+        yield f"It has {spaces}."
+    if seen.layout.mask:
+        yield f"Its action masks come from {MASK_SOURCES[settings.env.mask_source]}."
+    if kind.has_several_agents:
+        yield SCORES[settings.env.competitive]
+    if kind.is_continuous and not kind.has_images and settings.run.algo == "a3c" and is_new:
+        yield "With continuous actions, --algo sac needs fewer steps."
+    yield f"Each worker's process plays {'one copy' if count == 1 else f'{count} copies'}."
 
 
 def _notes(settings: Settings, seen: envs.Preprocessed) -> Iterator[str | None]:
@@ -147,11 +151,8 @@ def _trouble_with_copies(
 ) -> str | None:
     run, env_id = settings.run, settings.env.env_id
     count = (run.envs_per_worker or run.total_envs) if run.mode == "serial" else run.num_envs
-    if (
-        count == 1
-        or not seen.env.spec
-        or (ids.is_built_in(seen.env.spec) and not settings.env.wrapper)
-    ):
+    spec = seen.env.spec
+    if count == 1 or not spec or (ids.is_built_in(spec) and not settings.env.wrapper):
         return None
     try:
         other = envs.Preprocessed(make(settings), settings.env)
