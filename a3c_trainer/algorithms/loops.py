@@ -12,7 +12,8 @@ import contextlib
 import queue
 import re
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NoReturn
 
 import numpy as np
@@ -37,6 +38,7 @@ class Optimiser:
     def __init__(self, algorithm: Algorithm, server: Client) -> None:
         self._algorithm, self._server = algorithm, server
         self._gradient, self._has_pulled = Compiled(self._differentiate), False
+        self._threads = ThreadPoolExecutor()  # It starts none until they are needed.
         self.params = server.join(
             algorithm.network.weights.initial(), algorithm.network.layout.shape
         )
@@ -49,12 +51,27 @@ class Optimiser:
 
     def step(self, *batch: Any) -> Arrays:
         """Push the gradient of the algorithm's loss. Returns the loss's named outputs."""
+        return self.step_in_parts([batch])[0]
+
+    def step_in_parts(self, parts: Sequence[tuple[Any, ...]]) -> list[Arrays]:
+        """One step, on the mean gradient of batches that have the same shapes, a thread for each.
+
+        With a small network, that keeps several CPUs busier than TensorFlow's own threads do.
+        """
         if not self._has_pulled:  # As late as can be: a gradient is worth less with each update.
             self.pull()
         self._has_pulled = False
-        gradient, outputs = self._gradient(self.params, batch)
-        self._server.push(gradient, {_tag(n): float(x) for n, x in outputs.items() if not x.ndim})
-        return dict(outputs)
+        self._gradient.prepare(self.params, parts[0])
+        others = [self._threads.submit(self._gradient, self.params, part) for part in parts[1:]]
+        gradient, outputs = self._gradient(self.params, parts[0])
+        results = [dict(outputs)]
+        for more, outputs in (other.result() for other in others):
+            gradient = gradient + more
+            results.append(dict(outputs))
+        names = [name for name, x in outputs.items() if not x.ndim]
+        means = {_tag(n): sum(float(each[n]) for each in results) / len(parts) for n in names}
+        self._server.push(gradient / len(parts) if others else gradient, means)
+        return results
 
     def keep(self, **arrays: Any) -> None:
         """Put arrays in `state`. They go to the server with the next step, for its checkpoints."""

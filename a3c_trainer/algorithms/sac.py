@@ -94,23 +94,26 @@ class SAC(Algorithm):
         self.replay.add(trajectory, *sums, errors=np.ones_like(discounts))
 
     def learn(self, trajectory: Trajectory, optimiser: Optimiser) -> None:
-        settings, rng = self.settings, self.context.rng
+        settings = self.settings
         self.remember(trajectory)
         if self.replay.added >= min(settings.replay_start, settings.replay_steps):
             self._owed += settings.reuse * trajectory.valid.sum() / settings.batch_size
         while self._owed >= 1:
             self._owed -= 1
-            _, batch = self.replay.draw(settings.batch_size)  # While the server applies the last.
-            # The policy needs fewer steps than the critics, and each costs it as much.
-            counts = math.ceil(settings.batch_size / 2), settings.batch_size
-            noise = Noise(*(rng.standard_normal((n, self._size), np.float32) for n in counts))
-            params = optimiser.pull()
+            halves = [self._draw(math.ceil(settings.batch_size / 2)) for _ in range(2)]
+            params = optimiser.pull()  # The server has applied the last step meanwhile.
             if self._target is None:
                 self._target = optimiser.state.get("target", params.flat).copy()
             self._target += np.float32(settings.target_rate) * (params.flat - self._target)
             if params.version % KEEP_UPDATES == 0:
                 optimiser.keep(target=self._target)
-            optimiser.step(batch, self._target, noise)
+            optimiser.step_in_parts([(batch, self._target, noise) for batch, noise in halves])
+
+    def _draw(self, steps: int) -> tuple[Transitions, Noise]:
+        """The policy needs fewer steps than the critics, and each costs it as much."""
+        shapes = [(count, self._size) for count in (math.ceil(steps / 2), steps)]
+        noise = Noise(*(self.context.rng.standard_normal(shape, np.float32) for shape in shapes))
+        return self.replay.draw(steps)[1], noise
 
     def loss(self, params: Params, batch: Transitions, target: Tensor, noise: Noise) -> Loss:
         network, distribution = self.network, self.distribution

@@ -21,9 +21,13 @@ class Compiled:
         self._function = function
         self._shapes: list[tuple[int, ...]] | None = None
 
-    def __call__(self, *arguments: Any) -> Any:
+    def prepare(self, *arguments: Any) -> None:
+        """After this, several threads may call it at once."""
         if self._shapes is None:
             self._trace(arguments)
+
+    def __call__(self, *arguments: Any) -> Any:
+        self.prepare(*arguments)
         arrays = [_as_array(value) for value in self._flatten(arguments)]
         if (given := [array.shape for array in arrays]) != self._shapes:
             raise ValueError(

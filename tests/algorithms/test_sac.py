@@ -75,6 +75,21 @@ def test_the_temperature_moves_the_entropy_towards_its_target(target_entropy, di
     assert np.sign(agent.store.weights[-1] - before[-1]) == direction
 
 
+def test_a_step_in_parts_pushes_the_gradient_of_the_whole_batch():
+    whole, _, (_, batch), _ = small_agent()
+    halved, target = small_agent()[0], whole.store.weights
+    draws = np.random.default_rng(2).standard_normal((2, len(batch.actions), 1), np.float32)
+    noise = Noise(*draws)
+    outputs = whole.optimiser.step(batch, target, noise)
+    halves = [tf.nest.map_structure(lambda x, i=i: x[i::2], (batch, noise)) for i in (0, 1)]
+    results = halved.optimiser.step_in_parts([(half, target, drawn) for half, drawn in halves])
+
+    [(expected, logged)], [(gradient, means)] = whole.server.pushed, halved.server.pushed
+    np.testing.assert_allclose(gradient, expected, rtol=1e-3, atol=1e-4)
+    assert means["model/value_loss"] == pytest.approx(logged["model/value_loss"], rel=1e-4)
+    np.testing.assert_allclose(results[1]["targets"], outputs["targets"][1::2], rtol=1e-4)
+
+
 def test_the_policys_loss_moves_no_critic():
     agent, _, (_, batch), noise = small_agent()
     flat = tf.constant(agent.store.weights)
