@@ -97,7 +97,8 @@ def attempt(
         if inherited:
             checkpoint.save(run, inherited)
         if mode in ("tmux", "nohup"):
-            print(f"Starting the parameter server and {settings.run.num_workers} workers...")
+            workers = settings.run.num_workers
+            print(f"Starting the parameter server and {workers} worker{'s' * (workers > 1)}...")
             explain(run, lifecycle.detach(run, launch, mode, since))
             return 0
         lock = run.lock("run")

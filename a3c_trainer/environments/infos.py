@@ -32,6 +32,8 @@ class GameReturn(gym.Wrapper[Any, Any, Any, Any]):
 def of_episode(env: Env, last_info: Any, score: float) -> dict[str, float]:
     """The first numbers and booleans in `last_info`, and the game's own return if it has one."""
     entries = dict(last_info) if isinstance(last_info, dict) else {}
+    for key in env.unwrapped.metadata.get("diagnostics_in_info", ()):
+        entries.pop(key, None)
     if env.has_wrapper_attr("game_return"):
         own = env.get_wrapper_attr("game_return")
         if isinstance(own, GameReturn):

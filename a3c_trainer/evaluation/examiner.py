@@ -40,6 +40,7 @@ class Examiner:
                 opponent=self._opponent,
             )
             result = evaluate(policy, how, lambda *_: self._on_progress())
+            print(f"evaluation at step {policy.steps:,}: a mean return of {result.mean:.4g}")
             played = Played(policy.steps, result.returns, result.info)
         on_played()
 

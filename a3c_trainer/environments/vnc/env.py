@@ -73,6 +73,7 @@ class RemoteEnv(gym.Env[Pixels, Any]):
         with self._naming_failures():
             picture, news, diagnostics = self._session.step(self._presses[action])
         self._steps += 1
+        self.metadata["diagnostics_in_info"] = tuple(diagnostics)  # They are no episode's metrics.
         truncated = news.is_truncated or self._steps >= self.game.max_steps
         return picture, news.reward, news.is_over and not news.is_truncated, truncated, diagnostics
 

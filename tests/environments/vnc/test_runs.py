@@ -104,7 +104,9 @@ def test_a_launch_with_no_working_remote_fails_with_the_cause(run):
 def test_a_run_in_lock_step_trains_serially_and_is_evaluated(run):
     flags = ["-e", "arcade:gym-core.DotsSync-v0", "-m", "serial", "--max-steps", 100]
     assert run.call(command(run, *flags)).returncode == 0
-    assert json.loads(run.a3c("evaluate", "--episodes", 2, "--json").stdout)["returns"] == [210] * 2
+    result = json.loads(run.a3c("evaluate", "--episodes", 2, "--json").stdout)
+    assert result["returns"] == [210] * 2
+    assert not result["info"]  # The connection's diagnostics are no metrics of an episode.
     run.assert_nothing_left()
 
 
