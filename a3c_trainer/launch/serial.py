@@ -56,6 +56,7 @@ class Serial:
         self._timeout = self._settings.run.hang_timeout
         self._watchdog = Watchdog(self._timeout + START_SECONDS, self._give_up)
         self._close_envs: Callable[[], None] = lambda: None
+        self._lines: list[Client] = []  # The worker's and the learner's, to the server.
         self._failure: BaseException | None = None  # The worker's.
 
     def train(self) -> None:
@@ -82,15 +83,17 @@ class Serial:
         envs, client, rng = worker.equip(settings, launch, "w-0", 0, self._on_progress)
         self._close_envs = lambda: envs.close(self._watchdog.tick, self._desk.warn)
         closing.callback(client.close)
+        self._lines.append(client)
         if settings.run.evaluate_every:
             with seeded(0):  # One more environment must not move the global generators.
-                self._examiner = Examiner(settings, launch, self._on_any_progress)
+                self._examiner = Examiner(settings, launch, self._on_examiners_progress)
             closing.callback(self._examiner.server.close)
         if not settings.run.has_learner:
             algorithm = registry.build(settings, envs, rng.spawn(1)[0], worker=0)
             loops.train(algorithm, envs, client, rng, in_turn=lambda: None)
         line = Client(launch.server_address, launch.run_id, "learner", self._on_progress)
         closing.callback(line.close)
+        self._lines.append(line)
         learner = loops.Learner(
             registry.build(settings, envs, rng.spawn(1)[0]), line, self._run, settings.run
         )
@@ -105,12 +108,16 @@ class Serial:
 
     def _on_progress(self) -> None:
         """The worker's. With no other process, an evaluation must interrupt it."""
-        self._on_any_progress()
+        self._on_any_progress(any(line.is_unanswered for line in self._lines))
         if self._examiner and self._server.evaluations.are_pending:
             self._examiner.play_what_is_due()
 
-    def _on_any_progress(self) -> None:
-        self._watchdog.tick()
+    def _on_examiners_progress(self) -> None:
+        self._on_any_progress(bool(self._examiner and self._examiner.server.is_unanswered))
+
+    def _on_any_progress(self, is_waiting: bool) -> None:
+        if not is_waiting:  # Nothing would restart this server, so a wait for it can be a hang.
+            self._watchdog.tick()
         if self._serving.done():
             raise _Ended
         if self._watcher.is_due:

@@ -82,6 +82,7 @@ class Uplink:
 
     def close(self) -> None:
         """It waits a moment for the last report to leave."""
+        self._socket.disable_monitor()
         self._failures.close(0)
         self._socket.close()
         self._socket.context.term()

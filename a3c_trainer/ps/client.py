@@ -68,6 +68,7 @@ class Client:
         self._image_due = 0.0
         self._fresh_at = time.monotonic()
         self.state: Arrays = {}  # The algorithm's own, which the server puts in checkpoints.
+        self.is_unanswered = False  # Whether the current request has had to be tried again.
         self.has_contributed = False  # Whether the server has taken a push of ours.
 
     @property
@@ -206,13 +207,14 @@ class Client:
         self._serial += 1
         while True:
             self.on_progress()  # Waiting for the server is no hang of ours.
+            self.is_unanswered = True
             if not self._socket.poll(100, zmq.POLLOUT):
                 continue
             self._send(request, arrays)
             while self._socket.poll(int(self._retry_seconds * 1000)):
                 header, contents = messages.decode(self._socket.recv_multipart(copy=False))
                 if header["serial"] == self._serial:  # Else it answers a repeat of an old request.
-                    self._has_mailed = False
+                    self._has_mailed = self.is_unanswered = False
                     return messages.read(header, Reply), contents
 
     def _send(self, request: Request, arrays: Arrays | None) -> None:

@@ -12,6 +12,7 @@ from a3c_trainer import RunError
 from a3c_trainer.launch import lifecycle, serial
 from a3c_trainer.logdir import checkpoint
 from a3c_trainer.logdir.rundir import RunDir
+from a3c_trainer.ps.router import Router
 from a3c_trainer.supervisor import status
 from a3c_trainer.system.watchdog import Stuck, Watchdog
 from tests.support.harness import PATIENCE, wait_for
@@ -40,6 +41,12 @@ def test_a_step_that_blocks_fails_the_run_after_a_save(run, fit):
     with pytest.raises(RunError, match=r"hung: .* in _commit\(\), at .*faulty.py.*--hang-timeout"):
         fit(lambda: run.order("w-0", "sleep"), hang_timeout=3)
     assert run.status().state == "failed" and run.saved().state["steps"] == run.status().steps
+
+
+def test_a_server_that_cannot_be_heard_fails_the_run(run, fit, monkeypatch):
+    with pytest.raises(RunError, match="hung"):
+        fit(lambda: monkeypatch.setattr(Router, "send", lambda *_: None), hang_timeout=3)
+    assert run.status().state == "failed"
 
 
 def test_stop_ends_a_run_whose_step_and_close_both_block(run, fit):

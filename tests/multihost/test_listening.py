@@ -54,6 +54,7 @@ def test_without_its_authenticator_the_gate_lets_nobody_in(tmp_path):
     if opened._outside.poll(2000):  # This build of ZeroMQ lets it through.
         opened._from_outside(*opened._outside.recv_multipart(copy=False))
     assert not replies
+    stranger.disable_monitor()  # An event with no reader would block every socket of this process.
     for each in (monitor, stranger, opened._outside):
         each.close(0)
     theirs.close()

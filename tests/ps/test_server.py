@@ -301,6 +301,7 @@ def test_an_oversized_message_costs_its_sender_the_connection(rig, monkeypatch):
     rig.sockets.append(monitor := socket.get_monitor_socket(zmq.EVENT_DISCONNECTED))
     socket.send_multipart(messages.encode(push, {"gradient": np.ones(10_000, np.float32)}))
     assert monitor.poll(60_000)
+    socket.disable_monitor()  # An event with no reader would block every socket of this process.
     assert rig.client().pull().version == 0
 
 
