@@ -44,7 +44,8 @@ def load(quietly: bool = False, threads: int | None = 1) -> None:
         os.environ.setdefault(name, value)
     os.environ["KERAS_BACKEND"] = "tensorflow"
 
-    hidden = [name for name in _OPTIONAL if name not in sys.modules]
+    # Once one is in use, Keras loads more of it, and that may trip over a hidden one.
+    hidden = () if sys.modules.keys() & _OPTIONAL else _OPTIONAL
     sys.modules.update(dict.fromkeys(hidden))  # type: ignore[arg-type]
     gc.disable()  # The import makes a million objects, and no garbage.
     try:
