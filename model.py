@@ -43,7 +43,7 @@ def classic_body(x: tf.Tensor, settings: Model) -> tf.Tensor:
 
 def vector_body(x: tf.Tensor, settings: Model) -> tf.Tensor:
     for _ in range(2):
-        x = layers.Dense(settings.hidden_size, activation="tanh", **orthogonal())(x)
+        x = layers.Dense(settings.hidden_size, activation=settings.activation, **orthogonal())(x)
     return x
 
 

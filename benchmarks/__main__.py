@@ -20,6 +20,7 @@ BENCHMARKS: dict[str, Callable[[list[int]], None]] = {
     "qbert": partial(learning.game, "Qbert", 4000),
     **{name: partial(learning.ablation, name) for name in learning.ABLATIONS},
     **{name: partial(tasks.measure, name) for name in tasks.TASKS},
+    "sac-peer": peers.sac,
     "cores-check": cores.check,
     "server": server.capacity,
     "gate": server.capacity_through_gate,
@@ -34,6 +35,7 @@ BENCHMARKS: dict[str, Callable[[list[int]], None]] = {
     "chaos": faults.chaos,
     "recovery": faults.recovery,
     "soak": faults.soak,
+    "sac-soak": faults.sac_soak,
 }
 for algo in ("impala", "apex"):
     BENCHMARKS[f"pong-{algo}"] = partial(learning.pong_with, algo)

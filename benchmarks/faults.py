@@ -81,17 +81,33 @@ def _recovery_time(trial: Trial, name: str, signum: int) -> float:
 
 
 def soak(seeds: list[int]) -> None:
-    """2M steps of Breakout, whose episodes vary in length, under Python's debug allocator."""
+    """2M steps of Breakout, whose episodes vary in length."""
     flags = ["-e", "BreakoutNoFrameskip-v4", "-w", "2", "--max-steps", "2000000"]
     flags += ["--envs-per-worker", "16", "--reuse", "1.25"]  # Cheap steps, through all the code.
-    env = {**os.environ, "PYTHONMALLOC": "malloc_debug"}
-    with recorded("soak", seed=seeds[0], flags=flags) as record:
-        with launched([*flags, "--seed", str(seeds[0])], env) as trial:
-            samples = []
-            for _ in trial.watch(60):
+    _soak("soak", flags, seeds[0])
+
+
+def sac_soak(seeds: list[int]) -> None:
+    """The cheetah that has crashed other trainers near 1.5M steps. Its replay is full at 1M."""
+    flags = ["-e", "dm_control/cheetah-run-v0", "--algo=sac", "-w", "2", "--max-steps=1600000"]
+    flags += ["--total-envs=16", "--reuse=4"]
+    _soak("sac-soak", flags, seeds[0], kills={700_000: "learner", 1_200_000: "learner"})
+
+
+def _soak(name: str, flags: list[str], seed: int, kills: dict[int, str] | None = None) -> None:
+    """Under Python's debug allocator. `kills` has a process to kill after each count of steps."""
+    env, due = {**os.environ, "PYTHONMALLOC": "malloc_debug"}, sorted((kills or {}).items())
+    with recorded(name, seed=seed, flags=flags) as record:
+        with launched([*flags, "--seed", str(seed)], env) as trial:
+            samples, faults = [], []
+            for now in trial.watch(60):
                 with contextlib.suppress(psutil.Error):  # The run may end as we look.
                     samples.append(_vital_signs(trial))
-            record |= {**trial.outcome(), "samples": samples}
+                if due and now.steps >= due[0][0]:
+                    victim = due.pop(0)[1]
+                    os.kill(next(p.pid for p in now.processes if p.name == victim), signal.SIGKILL)
+                    faults.append([now.steps, victim])
+            record |= {**trial.outcome(), "samples": samples, "faults": faults}
 
 
 def _vital_signs(trial: Trial) -> dict[str, Any]:
@@ -102,6 +118,7 @@ def _vital_signs(trial: Trial) -> dict[str, Any]:
     everyone = [root, *root.children(recursive=True)]
     return {
         "steps": now.steps,
+        "score": now.score,
         "cpu_seconds": round(sum(sum(process.cpu_times()[:2]) for process in everyone), 1),
         "status_ms": round(1000 * (answered - started)),
         "mb": round(trial.memory() / 1e6),

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import json
+import statistics
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -37,6 +38,17 @@ def control(name: str, seeds: list[int]) -> None:
     limits = {"target": target, "seconds": seconds, "threads": 1}
     for seed in seeds:
         _measure(f"{name}-sb3", ALGORITHMS, {"env_id": env_id, "seed": seed, **limits})
+
+
+def sac(seeds: list[int]) -> None:
+    """It gets three times as long as our median seed took to a score of 5,000."""
+    ours = [
+        next(t for t, _, score in r["curve"] if score >= 5000) for r in latest("sac-halfcheetah")
+    ]
+    limits = {"target": 5000, "seconds": 3 * statistics.median(ours)}
+    limits["threads"] = machine.usable_cpus()
+    for seed in seeds:
+        _measure("halfcheetah-sb3", ["SAC"], {"env_id": "HalfCheetah-v5", "seed": seed, **limits})
 
 
 def _measure(name: str, algorithms: list[str], task: dict[str, Any]) -> None:

@@ -54,8 +54,9 @@ class Task(NamedTuple):
     scaled_seconds: float | None = None
 
 
-def sac(env_id: str, steps: int = 300_000) -> Task:
-    return Task(["-e", env_id, "--algo=sac", f"--max-steps={steps}"], greedy(10), 1500)
+def sac(env_id: str, target: int, steps: int = 300_000) -> Task:
+    limits = [f"--target-score={target}", f"--max-steps={steps}"]
+    return Task(["-e", env_id, "--algo=sac", *limits], greedy(10), 1500)
 
 
 HANABI = ["-e", "pettingzoo:classic/hanabi-v5"]
@@ -66,10 +67,10 @@ TASKS = {
         ["-e", "MiniGrid-MemoryS7-v0", "--lstm", "--max-steps=400000"],
         greedy(100),
     ),
-    "sac-pendulum": sac("Pendulum-v1", 10_000),
-    "sac-halfcheetah": sac("HalfCheetah-v5"),
-    "sac-hopper": sac("Hopper-v5"),
-    "sac-cheetah-run": sac("dm_control/cheetah-run-v0"),
+    "sac-pendulum": sac("Pendulum-v1", 0, 10_000),
+    "sac-halfcheetah": sac("HalfCheetah-v5", 8600),
+    "sac-hopper": sac("Hopper-v5", 2500),
+    "sac-cheetah-run": sac("dm_control/cheetah-run-v0", 600),
     "tictactoe": Task(["-e", "pettingzoo:classic/tictactoe-v3"], tictactoe, 120),
     "spread": Task(["-e", "mpe2:mpe/simple_spread-v4"], greedy(100), 300),
     "small-hanabi": Task([*HANABI, f"--env-kwargs={json.dumps(SMALL_HANABI)}"], greedy(500), 1200),

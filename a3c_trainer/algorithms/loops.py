@@ -12,8 +12,8 @@ import contextlib
 import queue
 import re
 import threading
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NoReturn
 
 import numpy as np
@@ -27,7 +27,7 @@ from a3c_trainer.logdir.rundir import RunDir
 from a3c_trainer.nn.compiled import Compiled
 from a3c_trainer.ps.client import Client
 from a3c_trainer.ps.messages import MAX_SCALARS, TAG
-from a3c_trainer.rl.trajectory import Arrays, Params, Rollout, Trajectory
+from a3c_trainer.rl.trajectory import Arrays, Floats, Params, Rollout, Trajectory
 from a3c_trainer.settings.groups import Run
 from a3c_trainer.system.tensorflow_setup import Tensor, tf
 
@@ -38,7 +38,8 @@ class Optimiser:
     def __init__(self, algorithm: Algorithm, server: Client) -> None:
         self._algorithm, self._server = algorithm, server
         self._gradient, self._has_pulled = Compiled(self._differentiate), False
-        self._threads = ThreadPoolExecutor()  # It starts none until they are needed.
+        self._threads = ThreadPoolExecutor(2)  # It starts none until they are needed.
+        self._started: Future[tuple[Floats, Arrays]] | None = None
         self.params = server.join(
             algorithm.network.weights.initial(), algorithm.network.layout.shape
         )
@@ -51,31 +52,33 @@ class Optimiser:
 
     def step(self, *batch: Any) -> Arrays:
         """Push the gradient of the algorithm's loss. Returns the loss's named outputs."""
-        return self.step_in_parts([batch])[0]
+        return self._push(*self._gradient(self._take_params(), batch))
 
-    def step_in_parts(self, parts: Sequence[tuple[Any, ...]]) -> list[Arrays]:
-        """One step, on the mean gradient of batches that have the same shapes, a thread for each.
+    def start_step(self, *batch: Any) -> None:
+        """Compute a gradient on another thread, and push that of the call before.
 
-        With a small network, that keeps several CPUs busier than TensorFlow's own threads do.
+        So two are computed at once, and each is one update late. With a small network, that keeps
+        two CPUs far busier than TensorFlow's own threads do. Do not change `batch` afterwards.
         """
-        if not self._has_pulled:  # As late as can be: a gradient is worth less with each update.
-            self.pull()
-        self._has_pulled = False
-        self._gradient.prepare(self.params, parts[0])
-        others = [self._threads.submit(self._gradient, self.params, part) for part in parts[1:]]
-        gradient, outputs = self._gradient(self.params, parts[0])
-        results = [dict(outputs)]
-        for more, outputs in (other.result() for other in others):
-            gradient = gradient + more
-            results.append(dict(outputs))
-        names = [name for name, x in outputs.items() if not x.ndim]
-        means = {_tag(n): sum(float(each[n]) for each in results) / len(parts) for n in names}
-        self._server.push(gradient / len(parts) if others else gradient, means)
-        return results
+        params = self._take_params()
+        self._gradient.prepare(params, batch)
+        earlier, self._started = self._started, self._threads.submit(self._gradient, params, batch)
+        if earlier:
+            self._push(*earlier.result())
 
     def keep(self, **arrays: Any) -> None:
         """Put arrays in `state`. They go to the server with the next step, for its checkpoints."""
         self._server.keep({name: np.array(array) for name, array in arrays.items()})
+
+    def _take_params(self) -> Params:
+        if not self._has_pulled:  # As late as can be: a gradient is worth less with each update.
+            self.pull()
+        self._has_pulled = False
+        return self.params
+
+    def _push(self, gradient: Floats, outputs: Arrays) -> Arrays:
+        self._server.push(gradient, {_tag(n): float(x) for n, x in outputs.items() if not x.ndim})
+        return dict(outputs)
 
     def _differentiate(self, params: Params, batch: Any) -> tuple[Tensor, dict[str, Tensor]]:
         with tf.GradientTape() as tape:

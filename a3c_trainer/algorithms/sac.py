@@ -2,11 +2,12 @@
 draws from it.
 
 Two critics learn the return of an action, plus the policy's entropy from then on. The policy moves
-towards the actions that the lower of the two rates best. A temperature weighs the entropy, and is
-learned so as to hold that near a target.
+towards the actions that they rate best. A temperature weighs the entropy, and is learned so as to
+hold that near a target.
 """
 
 import math
+from collections.abc import Iterator
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
@@ -18,7 +19,7 @@ from a3c_trainer.algorithms.loops import Optimiser
 from a3c_trainer.errors import UsageError
 from a3c_trainer.nn import diagnostics
 from a3c_trainer.nn.distributions import Gaussian
-from a3c_trainer.rl.replay import PrioritisedReplay, Transitions
+from a3c_trainer.rl.replay import PrioritisedReplay
 from a3c_trainer.rl.returns import n_step_returns
 from a3c_trainer.rl.trajectory import Floats, Params, Trajectory
 from a3c_trainer.settings.fields import setting
@@ -26,6 +27,17 @@ from a3c_trainer.system.tensorflow_setup import Tensor, tf
 
 FIRST_TEMPERATURE = 0.01  # In the units of the values.
 KEEP_UPDATES = 200  # Between the copies of the target network that go into checkpoints.
+DRAWN_TOGETHER = 16  # Batches. One large draw costs little more than a small one.
+
+
+class Batch(NamedTuple):
+    """Steps from the replay. Its `Transitions` says what each is."""
+
+    observations: Floats
+    actions: Floats
+    rewards: Floats
+    discounts: Floats
+    next_observations: Floats
 
 
 class Noise(NamedTuple):
@@ -52,6 +64,7 @@ class SAC(Algorithm):
             "total_envs": 4,
             "rollout_length": 16,
             "hidden_size": 128,
+            "activation": "relu",
             "learning_rate": 1e-3,
             "warmup_updates": 20,
             "halving_updates": 50_000,
@@ -78,6 +91,7 @@ class SAC(Algorithm):
         self.replay_bytes = self.replay.size_for(context.observation_shape, settings.rollout_length)
         self.saved_steps, self._owed = settings.replay_steps, 0.0
         self._target: Floats | None = None
+        self.is_wary = False  # Whether any step has ended in a terminal state: see `verdict`.
 
     def heads(self) -> dict[str, Any]:
         from a3c_trainer.nn.critics import Scalar, TwinCritics
@@ -92,30 +106,39 @@ class SAC(Algorithm):
         discounts, n = self.settings.gamma * (1 - trajectory.terminated), self.settings.n_step
         sums = n_step_returns(trajectory.rewards, discounts, trajectory.valid, n)
         self.replay.add(trajectory, *sums, errors=np.ones_like(discounts))
+        self.is_wary |= bool(trajectory.terminated.any())
 
     def learn(self, trajectory: Trajectory, optimiser: Optimiser) -> None:
         settings = self.settings
         self.remember(trajectory)
         if self.replay.added >= min(settings.replay_start, settings.replay_steps):
             self._owed += settings.reuse * trajectory.valid.sum() / settings.batch_size
-        while self._owed >= 1:
-            self._owed -= 1
-            halves = [self._draw(math.ceil(settings.batch_size / 2)) for _ in range(2)]
-            params = optimiser.pull()  # The server has applied the last step meanwhile.
-            if self._target is None:
-                self._target = optimiser.state.get("target", params.flat).copy()
-            self._target += np.float32(settings.target_rate) * (params.flat - self._target)
-            if params.version % KEEP_UPDATES == 0:
-                optimiser.keep(target=self._target)
-            optimiser.step_in_parts([(batch, self._target, noise) for batch, noise in halves])
+        while count := min(int(self._owed), DRAWN_TOGETHER):
+            self._owed -= count
+            for batch, noise in self._draw(count):
+                target = self._follow(optimiser.pull(), optimiser)
+                optimiser.start_step(batch, noise, target, self.is_wary)
 
-    def _draw(self, steps: int) -> tuple[Transitions, Noise]:
-        """The policy needs fewer steps than the critics, and each costs it as much."""
-        shapes = [(count, self._size) for count in (math.ceil(steps / 2), steps)]
-        noise = Noise(*(self.context.rng.standard_normal(shape, np.float32) for shape in shapes))
-        return self.replay.draw(steps)[1], noise
+    def _follow(self, params: Params, optimiser: Optimiser) -> Floats:
+        """Move the target network. It is a new array, since a gradient may be using the old."""
+        old = optimiser.state.get("target", params.flat) if self._target is None else self._target
+        self._target = old + np.float32(self.settings.target_rate) * (params.flat - old)
+        if params.version % KEEP_UPDATES == 0:
+            optimiser.keep(target=self._target)
+        return self._target
 
-    def loss(self, params: Params, batch: Transitions, target: Tensor, noise: Noise) -> Loss:
+    def _draw(self, batches: int) -> Iterator[tuple[Batch, Noise]]:
+        size, rng = self.settings.batch_size, self.context.rng
+        drawn = self.replay.draw(batches * size)[1]
+        for first in range(batches):
+            # The policy needs fewer steps than the critics, and each costs it as much.
+            shapes = [(count, self._size) for count in (math.ceil(size / 2), size)]
+            noise = Noise(*(rng.standard_normal(shape, np.float32) for shape in shapes))
+            yield Batch(*(getattr(drawn, name)[first::batches] for name in Batch._fields)), noise
+
+    def loss(
+        self, params: Params, batch: Batch, noise: Noise, target: Tensor, is_wary: Tensor
+    ) -> Loss:
         network, distribution = self.network, self.distribution
         frozen = params._replace(flat=tf.stop_gradient(params.flat))
         log_temperature = network.head(params, "heat", tf.zeros([1]))
@@ -125,7 +148,7 @@ class SAC(Algorithm):
         later = network(frozen, batch.next_observations[None])
         actions, log_probs = distribution.reparameterised(later.policy[0], noise.later)
         next_q = self.q_values(params._replace(flat=target), later.inputs[0], actions)
-        soft_values = tf.reduce_min(next_q, axis=0) - temperature * log_probs
+        soft_values = verdict(next_q, is_wary) - temperature * log_probs
         rewards = tf.math.divide_no_nan(batch.rewards, params.value_scale)
         targets = tf.stop_gradient(rewards + batch.discounts * soft_values)
         inputs = network(frozen, batch.observations[None]).inputs[0]
@@ -136,7 +159,7 @@ class SAC(Algorithm):
         step = batch.observations.shape[0] // noise.now.shape[0]
         now = network(params, batch.observations[None, ::step][:, : noise.now.shape[0]])
         actions, log_probs = distribution.reparameterised(now.policy[0], noise.now)
-        worth = tf.reduce_min(self.q_values(frozen, now.inputs[0], actions), axis=0)
+        worth = verdict(self.q_values(frozen, now.inputs[0], actions), is_wary)
         policy_loss = tf.reduce_mean(temperature * log_probs - worth)
 
         # The temperature falls while the entropy is above its target, and rises while it is below.
@@ -145,12 +168,19 @@ class SAC(Algorithm):
         outputs = {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy}
         outputs["temperature"] = temperature
         outputs["q_value"] = tf.reduce_mean(q) * params.value_scale[0]
-        outputs |= diagnostics.of_critic(targets, q[0], batch.sample_weights)
+        outputs |= diagnostics.of_critic(targets, q[0], tf.ones_like(targets))
         return value_loss + policy_loss + log_temperature * surplus, outputs | {"targets": targets}
 
     def q_values(self, params: Params, inputs: Tensor, actions: Tensor) -> Tensor:
         """[2, N], in units of `value_scale`."""
         return self.network.head(params, "critics", tf.concat([inputs, actions], axis=1))
+
+
+def verdict(q: Tensor, is_wary: Tensor) -> Tensor:
+    """Of the two critics. The lower one guards against a fall that ends the episode, but where
+    there is none it only slows learning. SimbaV2 (Lee et al., 2025) draws the same line.
+    """
+    return tf.where(is_wary, tf.reduce_min(q, axis=0), tf.reduce_mean(q, axis=0))
 
 
 class SquashedGaussian:

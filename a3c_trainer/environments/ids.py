@@ -203,6 +203,8 @@ def atari_options(spec: EnvSpec) -> dict[str, Any]:
 def describe(spec: EnvSpec) -> str:
     """What the id means, since the same game goes by many."""
     limit = f"{spec.max_episode_steps:,} steps" if spec.max_episode_steps else "none"
+    if spec.namespace == "dm_control":  # Its tasks end their own episodes.
+        return f"{spec.id}: DeepMind Control, with no action repeat."
     if not game_of(spec):
         return f"{spec.id}: time limit {limit}."
     options = atari_options(spec)

@@ -170,6 +170,7 @@ class Model(Group, frozen=True):
     lstm: Annotated[bool, fixed("add an LSTM; the classic preset always has one")] = False
     convolutions: Annotated[str, declared.CONVOLUTIONS] = "16:6:4"
     hidden_size: Annotated[int, fixed("units of each dense layer, and of --lstm", 1, 8192)] = 128
+    activation: Annotated[Literal["tanh", "relu"], fixed("of the layers for a vector")] = "tanh"
     normalise: Annotated[bool, fixed("observations, by their running mean and variance")] = True
     frame_differences: Annotated[bool, fixed("show older frames as the change since then")] = True
     variance_floor: Annotated[float, derived("of a vector's elements", fixed=True)] = 1e-30

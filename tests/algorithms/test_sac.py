@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import a3c_trainer
-from a3c_trainer.algorithms.sac import Noise, SquashedGaussian
+from a3c_trainer.algorithms.sac import Batch, Noise, SquashedGaussian
 from a3c_trainer.logdir.archive import Archive
 from tests.support.agent import Agent
 from tests.support.made import trajectory_of
@@ -39,14 +39,17 @@ def small_agent(**options):
     steps = agent.trajectory()
     agent.algorithm.remember(steps)
     noise = np.random.default_rng(0).standard_normal((8, 1), np.float32)
-    return agent, steps, agent.algorithm.replay.draw(8), Noise(noise[:4], noise)
+    places, drawn = agent.algorithm.replay.draw(8)
+    batch = Batch(*(getattr(drawn, name) for name in Batch._fields))
+    return agent, steps, (places, batch), Noise(noise[:4], noise)
 
 
-def test_the_targets_are_the_naive_ones_and_bootstrap_a_time_limit():
+@pytest.mark.parametrize(("is_wary", "combine"), [(True, np.min), (False, np.mean)])
+def test_the_targets_are_the_naive_ones_and_bootstrap_a_time_limit(is_wary, combine):
     agent, steps, ((envs, times), batch), noise = small_agent(n_step=3)
     params, rng = agent.params(), np.random.default_rng(1)
     target = rng.normal(size=params.flat.shape).astype(np.float32)
-    _, outputs = agent.algorithm.loss(params, batch, target, noise)
+    _, outputs = agent.algorithm.loss(params, batch, noise, target, is_wary)
 
     shapes = agent.network.weights.shapes
     pieces = np.split(target, np.cumsum([np.prod(shape) for shape in shapes]))
@@ -62,7 +65,7 @@ def test_the_targets_are_the_naive_ones_and_bootstrap_a_time_limit():
         density = scipy.stats.norm.pdf(raw, mean, np.exp(log_std)) / (1 - np.tanh(raw) ** 2)
         x = np.append(seen, np.tanh(raw))
         q = np.maximum(np.maximum(x[None, None] @ w1 + b1, 0) @ w2 + b2, 0) @ w3 + b3
-        expected = rewards + 0.9 ** (end - start) * (q.min() - 0.01 * np.log(density))
+        expected = rewards + 0.9 ** (end - start) * (combine(q) - 0.01 * np.log(density))
         assert float(outputs["targets"][number]) == pytest.approx(expected, rel=1e-4, abs=1e-4)
 
 
@@ -71,23 +74,29 @@ def test_the_temperature_moves_the_entropy_towards_its_target(target_entropy, di
     agent, _, (_, batch), noise = small_agent(target_entropy=target_entropy)
     noise = noise._replace(now=np.full((4, 1), 1.5, np.float32))  # The estimate is 0.33.
     before = agent.store.weights
-    agent.optimiser.step(batch, before, noise)
+    agent.optimiser.step(batch, noise, before, True)
     assert np.sign(agent.store.weights[-1] - before[-1]) == direction
 
 
-def test_a_step_in_parts_pushes_the_gradient_of_the_whole_batch():
-    whole, _, (_, batch), _ = small_agent()
-    halved, target = small_agent()[0], whole.store.weights
-    draws = np.random.default_rng(2).standard_normal((2, len(batch.actions), 1), np.float32)
-    noise = Noise(*draws)
-    outputs = whole.optimiser.step(batch, target, noise)
-    halves = [tf.nest.map_structure(lambda x, i=i: x[i::2], (batch, noise)) for i in (0, 1)]
-    results = halved.optimiser.step_in_parts([(half, target, drawn) for half, drawn in halves])
+def test_a_started_step_pushes_the_same_gradient_one_call_later():
+    plain, _, (_, batch), noise = small_agent()
+    started, target = small_agent()[0], plain.store.weights
+    plain.optimiser.step(batch, noise, target, True)
+    started.optimiser.start_step(batch, noise, target, True)
+    assert not started.server.pushed
+    started.optimiser.start_step(batch, noise, -target, False)
 
-    [(expected, logged)], [(gradient, means)] = whole.server.pushed, halved.server.pushed
-    np.testing.assert_allclose(gradient, expected, rtol=1e-3, atol=1e-4)
-    assert means["model/value_loss"] == pytest.approx(logged["model/value_loss"], rel=1e-4)
-    np.testing.assert_allclose(results[1]["targets"], outputs["targets"][1::2], rtol=1e-4)
+    [(expected, logged)], [(gradient, scalars)] = plain.server.pushed, started.server.pushed
+    np.testing.assert_array_equal(gradient, expected)
+    assert scalars == logged
+
+
+def test_only_a_terminal_state_makes_it_wary():
+    agent, steps, *_ = small_agent()
+    assert steps.truncated.any() and not agent.algorithm.is_wary
+    for trajectory in (steps._replace(terminated=steps.truncated), steps):
+        agent.algorithm.remember(trajectory)
+        assert agent.algorithm.is_wary
 
 
 def test_the_policys_loss_moves_no_critic():
@@ -95,7 +104,8 @@ def test_the_policys_loss_moves_no_critic():
     flat = tf.constant(agent.store.weights)
     with tf.GradientTape(persistent=True) as tape:
         tape.watch(flat)
-        _, outputs = agent.algorithm.loss(agent.params()._replace(flat=flat), batch, flat, noise)
+        params = agent.params()._replace(flat=flat)
+        _, outputs = agent.algorithm.loss(params, batch, noise, flat, True)
     shapes = agent.network.weights.shapes
     is_critic = np.repeat([len(shape) == 3 for shape in shapes], [np.prod(s) for s in shapes])
     of_policy, of_value = (
