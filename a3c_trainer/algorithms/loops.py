@@ -8,6 +8,7 @@ If the algorithm has a learner, workers send their trajectories there instead, t
 That holds them back while the learner is busy, so every step is learned from equally often.
 """
 
+import collections
 import contextlib
 import queue
 import re
@@ -31,6 +32,8 @@ from a3c_trainer.rl.trajectory import Arrays, Floats, Params, Rollout, Trajector
 from a3c_trainer.settings.groups import Run
 from a3c_trainer.system.tensorflow_setup import Tensor, tf
 
+LATE = 2  # So many gradients go on while we wait for the server.
+
 
 class Optimiser:
     """An algorithm's side of the parameter server. This is public: see docs/extending.md."""
@@ -38,8 +41,8 @@ class Optimiser:
     def __init__(self, algorithm: Algorithm, server: Client) -> None:
         self._algorithm, self._server = algorithm, server
         self._gradient, self._has_pulled = Compiled(self._differentiate), False
-        self._threads = ThreadPoolExecutor(2)  # It starts none until they are needed.
-        self._started: Future[tuple[Floats, Arrays]] | None = None
+        self._threads = ThreadPoolExecutor(LATE + 1)  # It starts none until they are needed.
+        self._started = collections.deque[Future[tuple[Floats, Arrays]]]()
         self.params = server.join(
             algorithm.network.weights.initial(), algorithm.network.layout.shape
         )
@@ -55,16 +58,16 @@ class Optimiser:
         return self._push(*self._gradient(self._take_params(), batch))
 
     def start_step(self, *batch: Any) -> None:
-        """Compute a gradient on another thread, and push that of the call before.
+        """Compute a gradient on another thread. A later call pushes it, `LATE` updates late.
 
-        So two are computed at once, and each is one update late. With a small network, that keeps
-        two CPUs far busier than TensorFlow's own threads do. Do not change `batch` afterwards.
+        With a small network, that keeps several CPUs far busier than TensorFlow's own threads do.
+        Do not change `batch` afterwards.
         """
         params = self._take_params()
         self._gradient.prepare(params, batch)
-        earlier, self._started = self._started, self._threads.submit(self._gradient, params, batch)
-        if earlier:
-            self._push(*earlier.result())
+        self._started.append(self._threads.submit(self._gradient, params, batch))
+        if len(self._started) > LATE:
+            self._push(*self._started.popleft().result())
 
     def keep(self, **arrays: Any) -> None:
         """Put arrays in `state`. They go to the server with the next step, for its checkpoints."""

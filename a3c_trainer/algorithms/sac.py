@@ -50,13 +50,13 @@ class Noise(NamedTuple):
 class SAC(Algorithm):
     class Settings(Algorithm.Settings, frozen=True):
         n_step: Annotated[int, setting("rewards in a target, before it bootstraps", 1, 10**4)] = 2
-        critic_size: Annotated[int, setting("of a critic's layers", 1, 4096, fixed=True)] = 256
+        critic_size: Annotated[int, setting("of a critic's layers", 1, 4096, fixed=True)] = 128
         target_rate: Annotated[float, setting("at which the target critics follow", 1e-6, 1)] = 0.01
-        target_entropy: Annotated[float, setting("of each element of an action", -20, 0.69)] = -0.5
+        target_entropy: Annotated[float, setting("of each element of an action", -20, 0.69)] = -1.0
         replay_start: Annotated[int, setting("steps in the replay before learning", 1)] = 1000
-        reuse: Annotated[float, setting("how often a step is learned from", 1, 4096)] = 128.0
+        reuse: Annotated[float, setting("how often a step is learned from", 1, 4096)] = 96.0
         replay_steps: Annotated[int, setting("steps kept", 1, 10**6)] = 10**6
-        batch_size: Annotated[int, setting("steps in a gradient", 1, 10**6)] = 256
+        batch_size: Annotated[int, setting("steps in a gradient", 1, 10**6)] = 128
 
     has_learner = True
     defaults = {
@@ -65,9 +65,9 @@ class SAC(Algorithm):
             "rollout_length": 16,
             "hidden_size": 128,
             "activation": "relu",
-            "learning_rate": 1e-3,
+            "learning_rate": 3e-3,
             "warmup_updates": 20,
-            "halving_updates": 50_000,
+            "halving_updates": 10_000,
             "adam_beta2": 0.999,
             "max_grad_norm": 1e6,
         }

@@ -4,6 +4,11 @@ import keras
 import tensorflow as tf
 
 
+def rms_norm(x: tf.Tensor) -> tf.Tensor:
+    """Zhang and Sennrich (2019). With it, a narrow critic learns sooner and bears a larger rate."""
+    return x * tf.math.rsqrt(tf.reduce_mean(tf.square(x), -1, keepdims=True) + 1e-6)
+
+
 class TwinCritics(keras.Layer):  # type: ignore[misc]
     """Two networks of two hidden layers, from [N, inputs] to [2, N]. A layer is one product."""
 
@@ -19,7 +24,7 @@ class TwinCritics(keras.Layer):  # type: ignore[misc]
     def call(self, x: tf.Tensor) -> tf.Tensor:
         x = tf.stack([x, x])
         for number, (kernel, bias) in enumerate(self._layers_of_both):
-            x = tf.matmul(tf.nn.relu(x) if number else x, kernel.value) + bias.value
+            x = tf.matmul(tf.nn.relu(rms_norm(x)) if number else x, kernel.value) + bias.value
         return x[..., 0]
 
 

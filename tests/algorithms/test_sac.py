@@ -32,6 +32,10 @@ def test_acting_and_the_loss_agree_on_log_probabilities_even_far_out():
         np.testing.assert_allclose(ours, theirs, rtol=1e-4)
 
 
+def activated(x):
+    return np.maximum(x / np.sqrt(np.mean(x**2, -1, keepdims=True)), 0)
+
+
 def small_agent(**options):
     sizes = {"hidden_size": 4, "critic_size": 4, "rollout_length": 6, "batch_size": 8}
     plain = {"algo": "sac", "normalise": False, "clip_rewards": False, "gamma": 0.9}
@@ -64,7 +68,7 @@ def test_the_targets_are_the_naive_ones_and_bootstrap_a_time_limit(is_wary, comb
         raw = mean + np.exp(log_std) * noise.later[number, 0]
         density = scipy.stats.norm.pdf(raw, mean, np.exp(log_std)) / (1 - np.tanh(raw) ** 2)
         x = np.append(seen, np.tanh(raw))
-        q = np.maximum(np.maximum(x[None, None] @ w1 + b1, 0) @ w2 + b2, 0) @ w3 + b3
+        q = activated(activated(x[None, None] @ w1 + b1) @ w2 + b2) @ w3 + b3
         expected = rewards + 0.9 ** (end - start) * (combine(q) - 0.01 * np.log(density))
         assert float(outputs["targets"][number]) == pytest.approx(expected, rel=1e-4, abs=1e-4)
 
@@ -78,11 +82,12 @@ def test_the_temperature_moves_the_entropy_towards_its_target(target_entropy, di
     assert np.sign(agent.store.weights[-1] - before[-1]) == direction
 
 
-def test_a_started_step_pushes_the_same_gradient_one_call_later():
+def test_a_started_step_pushes_the_same_gradient_two_calls_later():
     plain, _, (_, batch), noise = small_agent()
     started, target = small_agent()[0], plain.store.weights
     plain.optimiser.step(batch, noise, target, True)
     started.optimiser.start_step(batch, noise, target, True)
+    started.optimiser.start_step(batch, noise, -target, False)
     assert not started.server.pushed
     started.optimiser.start_step(batch, noise, -target, False)
 
