@@ -54,9 +54,8 @@ class Task(NamedTuple):
     scaled_seconds: float | None = None
 
 
-def sac(env_id: str, target: int, steps: int = 300_000) -> Task:
-    limits = [f"--target-score={target}", f"--max-steps={steps}"]
-    return Task(["-e", env_id, "--algo=sac", *limits], greedy(10), 1500)
+def sac(env_id: str, steps: int, *flags: str) -> Task:
+    return Task(["-e", env_id, "--algo=sac", f"--max-steps={steps}", *flags], greedy(10), 1500)
 
 
 HANABI = ["-e", "pettingzoo:classic/hanabi-v5"]
@@ -67,10 +66,10 @@ TASKS = {
         ["-e", "MiniGrid-MemoryS7-v0", "--lstm", "--max-steps=400000"],
         greedy(100),
     ),
-    "sac-pendulum": sac("Pendulum-v1", 0, 10_000),
-    "sac-halfcheetah": sac("HalfCheetah-v5", 8600),
-    "sac-hopper": sac("Hopper-v5", 2500),
-    "sac-cheetah-run": sac("dm_control/cheetah-run-v0", 600),
+    "sac-pendulum": sac("Pendulum-v1", 10_000),
+    "sac-halfcheetah": sac("HalfCheetah-v5", 300_000, "--target-score=8600"),
+    "sac-hopper": sac("Hopper-v5", 150_000),
+    "sac-cheetah-run": sac("dm_control/cheetah-run-v0", 300_000, "--target-score=600"),
     "tictactoe": Task(["-e", "pettingzoo:classic/tictactoe-v3"], tictactoe, 120),
     "spread": Task(["-e", "mpe2:mpe/simple_spread-v4"], greedy(100), 300),
     "small-hanabi": Task([*HANABI, f"--env-kwargs={json.dumps(SMALL_HANABI)}"], greedy(500), 1200),
