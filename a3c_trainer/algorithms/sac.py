@@ -54,9 +54,9 @@ class SAC(Algorithm):
         target_rate: Annotated[float, setting("at which the target critics follow", 1e-6, 1)] = 0.01
         target_entropy: Annotated[float, setting("of each element of an action", -20, 0.69)] = -1.0
         replay_start: Annotated[int, setting("steps in the replay before learning", 1)] = 1000
-        reuse: Annotated[float, setting("how often a step is learned from", 1, 4096)] = 192.0
+        reuse: Annotated[float, setting("how often a step is learned from", 1, 4096)] = 96.0
         replay_steps: Annotated[int, setting("steps kept", 1, 10**6)] = 10**6
-        batch_size: Annotated[int, setting("steps in a gradient", 1, 10**6)] = 256
+        batch_size: Annotated[int, setting("steps in a gradient", 1, 10**6)] = 128
 
     has_learner = True
     defaults = {
