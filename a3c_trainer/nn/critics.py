@@ -5,7 +5,7 @@ import tensorflow as tf
 
 
 def rms_norm(x: tf.Tensor) -> tf.Tensor:
-    """Zhang and Sennrich (2019). With it, a narrow critic learns sooner and bears a larger rate."""
+    """Zhang and Sennrich (2019). With it, a narrow critic learns sooner."""
     return x * tf.math.rsqrt(tf.reduce_mean(tf.square(x), -1, keepdims=True) + 1e-6)
 
 
