@@ -43,7 +43,8 @@ def control(name: str, seeds: list[int]) -> None:
 def sac(seeds: list[int]) -> None:
     """It gets three times as long as our median seed took to a score of 5,000."""
     ours = [
-        next(t for t, _, score in r["curve"] if score >= 5000) for r in latest("sac-halfcheetah")
+        next((t for t, _, score in record["curve"] if score >= 5000), record["seconds"])
+        for record in latest("sac-halfcheetah")
     ]
     limits = {"target": 5000, "seconds": 3 * statistics.median(ours)}
     limits["threads"] = machine.usable_cpus()

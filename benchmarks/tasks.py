@@ -58,6 +58,7 @@ def sac(env_id: str, steps: int, *flags: str) -> Task:
     return Task(["-e", env_id, "--algo=sac", f"--max-steps={steps}", *flags], greedy(10), 1500)
 
 
+EVALUATED = "--evaluate-every=10000"
 HANABI = ["-e", "pettingzoo:classic/hanabi-v5"]
 TASKS = {
     "taxi": Task(["-e", "Taxi", "--max-steps=100000"], greedy(200)),
@@ -67,9 +68,9 @@ TASKS = {
         greedy(100),
     ),
     "sac-pendulum": sac("Pendulum-v1", 10_000),
-    "sac-halfcheetah": sac("HalfCheetah-v5", 300_000, "--target-score=8600"),
-    "sac-hopper": sac("Hopper-v5", 150_000),
-    "sac-cheetah-run": sac("dm_control/cheetah-run-v0", 300_000, "--target-score=600"),
+    "sac-halfcheetah": sac("HalfCheetah-v5", 300_000),
+    "sac-hopper": sac("Hopper-v5", 200_000, EVALUATED),
+    "sac-cheetah-run": sac("dm_control/cheetah-run-v0", 300_000),
     "tictactoe": Task(["-e", "pettingzoo:classic/tictactoe-v3"], tictactoe, 120),
     "spread": Task(["-e", "mpe2:mpe/simple_spread-v4"], greedy(100), 300),
     "small-hanabi": Task([*HANABI, f"--env-kwargs={json.dumps(SMALL_HANABI)}"], greedy(500), 1200),
@@ -88,3 +89,5 @@ def measure(name: str, seeds: list[int]) -> None:
             with launched(flags) as trial:
                 trial.process.wait()
                 record |= trial.outcome() | task.play(a3c_trainer.load(trial.run.path))
+                if EVALUATED in flags:  # Fresh episodes, since those that chose it flatter it.
+                    record["best"] = task.play(a3c_trainer.load(trial.run.path, "best"))

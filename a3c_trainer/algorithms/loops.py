@@ -41,6 +41,7 @@ class Optimiser:
     def __init__(self, algorithm: Algorithm, server: Client) -> None:
         self._algorithm, self._server = algorithm, server
         self._gradient, self._has_pulled = Compiled(self._differentiate), False
+        self._fused = Compiled(tf.function(self._differentiate, jit_compile=True, autograph=False))
         self._threads = ThreadPoolExecutor(LATE + 1)  # It starts none until they are needed.
         self._started = collections.deque[Future[tuple[Floats, Arrays]]]()
         self.params = server.join(
@@ -61,11 +62,11 @@ class Optimiser:
         """Compute a gradient on another thread. A later call pushes it, `LATE` updates late.
 
         With a small network, that keeps several CPUs far busier than TensorFlow's own threads do.
-        Do not change `batch` afterwards.
+        XLA compiles the loss, to fuse its many small operations. Do not change `batch` afterwards.
         """
         params = self._take_params()
-        self._gradient.prepare(params, batch)
-        self._started.append(self._threads.submit(self._gradient, params, batch))
+        self._fused.prepare(params, batch)
+        self._started.append(self._threads.submit(self._fused, params, batch))
         if len(self._started) > LATE:
             self._push(*self._started.popleft().result())
 

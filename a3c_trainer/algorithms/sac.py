@@ -4,6 +4,8 @@ draws from it.
 Two critics learn the return of an action, plus the policy's entropy from then on. The policy moves
 towards the actions that they rate best. A temperature weighs the entropy, and is learned so as to
 hold that near a target.
+
+As in CrossQ (Bhatt et al., 2024), batch normalisation takes the place of target networks.
 """
 
 import math
@@ -26,7 +28,6 @@ from a3c_trainer.settings.fields import setting
 from a3c_trainer.system.tensorflow_setup import Tensor, tf
 
 FIRST_TEMPERATURE = 0.01  # In the units of the values.
-KEEP_UPDATES = 200  # Between the copies of the target network that go into checkpoints.
 DRAWN_TOGETHER = 16  # Batches. One large draw costs little more than a small one.
 
 
@@ -51,7 +52,6 @@ class SAC(Algorithm):
     class Settings(Algorithm.Settings, frozen=True):
         n_step: Annotated[int, setting("rewards in a target, before it bootstraps", 1, 10**4)] = 2
         critic_size: Annotated[int, setting("of a critic's layers", 1, 4096, fixed=True)] = 128
-        target_rate: Annotated[float, setting("at which the target critics follow", 1e-6, 1)] = 0.01
         target_entropy: Annotated[float, setting("of each element of an action", -20, 0.69)] = -1.0
         replay_start: Annotated[int, setting("steps in the replay before learning", 1)] = 1000
         reuse: Annotated[float, setting("how often a step is learned from", 1, 4096)] = 96.0
@@ -65,9 +65,11 @@ class SAC(Algorithm):
             "rollout_length": 16,
             "hidden_size": 128,
             "activation": "relu",
-            "learning_rate": 3e-3,
+            "learning_rate": 1e-3,
             "warmup_updates": 20,
-            "halving_updates": 10_000,
+            "halving_updates": 100_000,
+            "optimism": 0,
+            "adam_beta1": 0.5,
             "adam_beta2": 0.999,
             "max_grad_norm": 1e6,
         }
@@ -90,7 +92,6 @@ class SAC(Algorithm):
         self.replay = PrioritisedReplay(settings.replay_steps, 0, 1, context.rng)
         self.replay_bytes = self.replay.size_for(context.observation_shape, settings.rollout_length)
         self.saved_steps, self._owed = settings.replay_steps, 0.0
-        self._target: Floats | None = None
         self.is_wary = False  # Whether any step has ended in a terminal state: see `verdict`.
 
     def heads(self) -> dict[str, Any]:
@@ -116,16 +117,7 @@ class SAC(Algorithm):
         while count := min(int(self._owed), DRAWN_TOGETHER):
             self._owed -= count
             for batch, noise in self._draw(count):
-                target = self._follow(optimiser.pull(), optimiser)
-                optimiser.start_step(batch, noise, target, self.is_wary)
-
-    def _follow(self, params: Params, optimiser: Optimiser) -> Floats:
-        """Move the target network. It is a new array, since a gradient may be using the old."""
-        old = optimiser.state.get("target", params.flat) if self._target is None else self._target
-        self._target = old + np.float32(self.settings.target_rate) * (params.flat - old)
-        if params.version % KEEP_UPDATES == 0:
-            optimiser.keep(target=self._target)
-        return self._target
+                optimiser.start_step(batch, noise, self.is_wary)
 
     def _draw(self, batches: int) -> Iterator[tuple[Batch, Noise]]:
         size, rng = self.settings.batch_size, self.context.rng
@@ -136,9 +128,7 @@ class SAC(Algorithm):
             noise = Noise(*(rng.standard_normal(shape, np.float32) for shape in shapes))
             yield Batch(*(getattr(drawn, name)[first::batches] for name in Batch._fields)), noise
 
-    def loss(
-        self, params: Params, batch: Batch, noise: Noise, target: Tensor, is_wary: Tensor
-    ) -> Loss:
+    def loss(self, params: Params, batch: Batch, noise: Noise, is_wary: Tensor) -> Loss:
         network, distribution = self.network, self.distribution
         frozen = params._replace(flat=tf.stop_gradient(params.flat))
         log_temperature = network.head(params, "heat", tf.zeros([1]))
@@ -147,33 +137,36 @@ class SAC(Algorithm):
         # The critics move towards the rewards, plus the soft value of where those led.
         later = network(frozen, batch.next_observations[None])
         actions, log_probs = distribution.reparameterised(later.policy[0], noise.later)
-        next_q = self.q_values(params._replace(flat=target), later.inputs[0], actions)
-        soft_values = verdict(next_q, is_wary) - temperature * log_probs
-        rewards = tf.math.divide_no_nan(batch.rewards, params.value_scale)
-        targets = tf.stop_gradient(rewards + batch.discounts * soft_values)
         inputs = network(frozen, batch.observations[None]).inputs[0]
-        q = self.q_values(params, inputs, batch.actions)
+        # One batch holds both, so that a value and its target are normalised alike.
+        pairs = tf.concat([inputs, later.inputs[0]], 0), tf.concat([batch.actions, actions], 0)
+        both, *moments = self.q_values(params, *pairs)
+        q, next_q = tf.split(both, 2, axis=1)
+        soft_values = verdict(next_q, is_wary) - temperature * log_probs
+        rewards = batch.rewards - (1 - batch.discounts) * params.value_offset
+        rewards = tf.math.divide_no_nan(rewards, params.value_scale)
+        targets = tf.stop_gradient(rewards + batch.discounts * soft_values)
         value_loss = tf.reduce_mean(tf.square(targets - q))
 
         # The policy climbs the critics' slope, which must not move the critics.
         step = batch.observations.shape[0] // noise.now.shape[0]
         now = network(params, batch.observations[None, ::step][:, : noise.now.shape[0]])
         actions, log_probs = distribution.reparameterised(now.policy[0], noise.now)
-        worth = verdict(self.q_values(frozen, now.inputs[0], actions), is_wary)
-        policy_loss = tf.reduce_mean(temperature * log_probs - worth)
+        rated = self.q_values(frozen, now.inputs[0], actions, *map(tf.stop_gradient, moments))[0]
+        policy_loss = tf.reduce_mean(temperature * log_probs - verdict(rated, is_wary))
 
         # The temperature falls while the entropy is above its target, and rises while it is below.
         entropy = -tf.reduce_mean(log_probs)
         surplus = tf.stop_gradient(entropy) - self.settings.target_entropy * self._size
         outputs = {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy}
         outputs["temperature"] = temperature
-        outputs["q_value"] = tf.reduce_mean(q) * params.value_scale[0]
+        outputs["q_value"] = params.value_offset[0] + params.value_scale[0] * tf.reduce_mean(q)
         outputs |= diagnostics.of_critic(targets, q[0], tf.ones_like(targets))
         return value_loss + policy_loss + log_temperature * surplus, outputs | {"targets": targets}
 
-    def q_values(self, params: Params, inputs: Tensor, actions: Tensor) -> Tensor:
-        """[2, N], in units of `value_scale`."""
-        return self.network.head(params, "critics", tf.concat([inputs, actions], axis=1))
+    def q_values(self, params: Params, inputs: Tensor, actions: Tensor, *moments: Tensor) -> Any:
+        """[2, N], in the units of the value normalisation, and then the critics' moments."""
+        return self.network.head(params, "critics", [tf.concat([inputs, actions], 1), *moments])
 
 
 def verdict(q: Tensor, is_wary: Tensor) -> Tensor:

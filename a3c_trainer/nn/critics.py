@@ -4,28 +4,37 @@ import keras
 import tensorflow as tf
 
 
-def rms_norm(x: tf.Tensor) -> tf.Tensor:
-    """Zhang and Sennrich (2019). With it, a narrow critic learns sooner."""
-    return x * tf.math.rsqrt(tf.reduce_mean(tf.square(x), -1, keepdims=True) + 1e-6)
-
-
 class TwinCritics(keras.Layer):  # type: ignore[misc]
-    """Two networks of two hidden layers, from [N, inputs] to [2, N]. A layer is one product."""
+    """Two networks of two hidden layers, with batch normalisation. A layer is one product.
+
+    They serve only in a loss, so they keep no running statistics.
+    """
 
     def __init__(self, inputs: int, width: int) -> None:
         super().__init__()
-        self._layers_of_both = []
+        self._kernels, self._shifts = [], []
         for before, after in ((inputs, width), (width, width), (width, 1)):
             uniform = keras.initializers.RandomUniform(-(before**-0.5), before**-0.5)
-            kernel = self.add_weight((2, before, after), uniform)
-            self._layers_of_both.append([kernel, self.add_weight((2, 1, after), "zeros")])
+            self._kernels.append(self.add_weight((2, before, after), uniform))
+            self._shifts.append(self.add_weight((2, 1, after), "zeros"))
+        self._gains = [self.add_weight((2, 1, width), "ones") for _ in range(2)]
         self.built = True
 
-    def call(self, x: tf.Tensor) -> tf.Tensor:
+    def call(self, inputs: list[tf.Tensor]) -> list[tf.Tensor]:
+        """From [N, inputs] to [2, N]. After it come the moments that each layer was normalised by.
+
+        Those are the batch's own, unless an earlier call's come after the input.
+        """
+        x, *moments = inputs
         x = tf.stack([x, x])
-        for number, (kernel, bias) in enumerate(self._layers_of_both):
-            x = tf.matmul(tf.nn.relu(rms_norm(x)) if number else x, kernel.value) + bias.value
-        return x[..., 0]
+        for layer, gain in enumerate(self._gains):
+            x = tf.matmul(x, self._kernels[layer].value)
+            if len(moments) == layer:
+                moments.append(tf.stack(tf.nn.moments(x, [1], keepdims=True)))
+            mean, variance = tf.unstack(moments[layer])
+            x = (x - mean) * (gain.value * tf.math.rsqrt(variance + 1e-5))
+            x = tf.nn.relu(x + self._shifts[layer].value)
+        return [(tf.matmul(x, self._kernels[-1].value) + self._shifts[-1].value)[..., 0], *moments]
 
 
 class Scalar(keras.Layer):  # type: ignore[misc]

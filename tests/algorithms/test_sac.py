@@ -32,8 +32,29 @@ def test_acting_and_the_loss_agree_on_log_probabilities_even_far_out():
         np.testing.assert_allclose(ours, theirs, rtol=1e-4)
 
 
-def activated(x):
-    return np.maximum(x / np.sqrt(np.mean(x**2, -1, keepdims=True)), 0)
+def naive_critics(agent, flat, x, reference):
+    """[2, N]. Each layer is normalised by what it gives for `reference`."""
+    shapes = agent.network.weights.shapes
+    pieces = np.split(flat, np.cumsum([np.prod(shape) for shape in shapes]))
+    w1, b1, w2, b2, w3, b3, g1, g2 = [
+        piece.reshape(s) for piece, s in zip(pieces, shapes, strict=False) if len(s) == 3
+    ]
+    for kernel, gain, shift in ((w1, g1, b1), (w2, g2, b2)):
+        x, reference = x @ kernel, reference @ kernel
+        mean, variance = reference.mean(1, keepdims=True), reference.var(1, keepdims=True)
+        x, reference = (
+            np.maximum(gain * (y - mean) / np.sqrt(variance + 1e-5) + shift, 0)
+            for y in (x, reference)
+        )
+    return (x @ w3 + b3)[..., 0]
+
+
+def naive_draw(agent, params, observations, noise):
+    """Each observation with its action, and the logarithm of that action's density."""
+    mean, log_std = agent.network(params, observations[None]).policy[0].numpy().T
+    raw = mean + np.exp(log_std) * noise[:, 0]
+    density = scipy.stats.norm.pdf(raw, mean, np.exp(log_std)) / (1 - np.tanh(raw) ** 2)
+    return np.column_stack([observations, np.tanh(raw)]), np.log(density)
 
 
 def small_agent(**options):
@@ -49,28 +70,29 @@ def small_agent(**options):
 
 
 @pytest.mark.parametrize(("is_wary", "combine"), [(True, np.min), (False, np.mean)])
-def test_the_targets_are_the_naive_ones_and_bootstrap_a_time_limit(is_wary, combine):
+def test_the_losses_are_the_naive_ones_and_bootstrap_a_time_limit(is_wary, combine):
     agent, steps, ((envs, times), batch), noise = small_agent(n_step=3)
-    params, rng = agent.params(), np.random.default_rng(1)
-    target = rng.normal(size=params.flat.shape).astype(np.float32)
-    _, outputs = agent.algorithm.loss(params, batch, noise, target, is_wary)
+    flat = agent.params().flat
+    flat = flat + np.random.default_rng(1).normal(0, 0.1, flat.shape).astype(np.float32)
+    units = {"value_offset": np.float32([-7]), "value_scale": np.float32([3])}
+    params, temperature = agent.params()._replace(flat=flat, **units), np.exp(flat[-1])
+    _, outputs = agent.algorithm.loss(params, batch, noise, is_wary)
 
-    shapes = agent.network.weights.shapes
-    pieces = np.split(target, np.cumsum([np.prod(shape) for shape in shapes]))
-    w1, b1, w2, b2, w3, b3 = [
-        x.reshape(s) for x, s in zip(pieces, shapes, strict=False) if len(s) == 3
+    ends = np.minimum(times + 3, np.where(times < 4, 4, 6))  # The limit comes after four steps.
+    rewards = [
+        sum(0.9 ** (t - start) * steps.rewards[t, env] for t in range(start, end))
+        for env, start, end in zip(envs, times, ends, strict=True)
     ]
-    for number, (env, start) in enumerate(zip(envs, times, strict=True)):
-        end = min(start + 3, 4 if start < 4 else 6)  # The limit comes after four steps.
-        rewards = sum(0.9 ** (t - start) * steps.rewards[t, env] for t in range(start, end))
-        seen = steps.observations[end, env]
-        mean, log_std = agent.network(params, seen[None, None]).policy[0, 0].numpy()
-        raw = mean + np.exp(log_std) * noise.later[number, 0]
-        density = scipy.stats.norm.pdf(raw, mean, np.exp(log_std)) / (1 - np.tanh(raw) ** 2)
-        x = np.append(seen, np.tanh(raw))
-        q = activated(activated(x[None, None] @ w1 + b1) @ w2 + b2) @ w3 + b3
-        expected = rewards + 0.9 ** (end - start) * (combine(q) - 0.01 * np.log(density))
-        assert float(outputs["targets"][number]) == pytest.approx(expected, rel=1e-4, abs=1e-4)
+    later, log_probs = naive_draw(agent, params, steps.observations[ends, envs], noise.later)
+    both = np.vstack([np.hstack([batch.observations, batch.actions]), later])
+    soft = combine(naive_critics(agent, flat, later, both), axis=0) - temperature * log_probs
+    returns = rewards + 0.9 ** (ends - times) * (3 * soft - 7)
+    np.testing.assert_allclose(3 * outputs["targets"] - 7, returns, rtol=1e-4)
+
+    now, log_probs = naive_draw(agent, params, batch.observations[::2], noise.now)
+    worth = combine(naive_critics(agent, flat, now, both), axis=0)
+    expected = np.mean(temperature * log_probs - worth)
+    assert float(outputs["policy_loss"]) == pytest.approx(expected, abs=1e-4)
 
 
 @pytest.mark.parametrize(("target_entropy", "direction"), [(-5, -1), (0.5, 1)])
@@ -78,22 +100,22 @@ def test_the_temperature_moves_the_entropy_towards_its_target(target_entropy, di
     agent, _, (_, batch), noise = small_agent(target_entropy=target_entropy)
     noise = noise._replace(now=np.full((4, 1), 1.5, np.float32))  # The estimate is 0.33.
     before = agent.store.weights
-    agent.optimiser.step(batch, noise, before, True)
+    agent.optimiser.step(batch, noise, True)
     assert np.sign(agent.store.weights[-1] - before[-1]) == direction
 
 
 def test_a_started_step_pushes_the_same_gradient_two_calls_later():
     plain, _, (_, batch), noise = small_agent()
-    started, target = small_agent()[0], plain.store.weights
-    plain.optimiser.step(batch, noise, target, True)
-    started.optimiser.start_step(batch, noise, target, True)
-    started.optimiser.start_step(batch, noise, -target, False)
+    started = small_agent()[0]
+    plain.optimiser.step(batch, noise, True)
+    started.optimiser.start_step(batch, noise, True)
+    started.optimiser.start_step(batch, noise, False)
     assert not started.server.pushed
-    started.optimiser.start_step(batch, noise, -target, False)
+    started.optimiser.start_step(batch, noise, False)
 
     [(expected, logged)], [(gradient, scalars)] = plain.server.pushed, started.server.pushed
-    np.testing.assert_array_equal(gradient, expected)
-    assert scalars == logged
+    np.testing.assert_allclose(gradient, expected, rtol=1e-3, atol=1e-4)
+    assert scalars == pytest.approx(logged, rel=1e-3, abs=1e-5)
 
 
 def test_only_a_terminal_state_makes_it_wary():
@@ -110,7 +132,7 @@ def test_the_policys_loss_moves_no_critic():
     with tf.GradientTape(persistent=True) as tape:
         tape.watch(flat)
         params = agent.params()._replace(flat=flat)
-        _, outputs = agent.algorithm.loss(params, batch, noise, flat, True)
+        _, outputs = agent.algorithm.loss(params, batch, noise, True)
     shapes = agent.network.weights.shapes
     is_critic = np.repeat([len(shape) == 3 for shape in shapes], [np.prod(s) for s in shapes])
     of_policy, of_value = (
