@@ -61,8 +61,8 @@ class Optimiser:
     def start_step(self, *batch: Any) -> None:
         """Compute a gradient on another thread. A later call pushes it, `LATE` updates late.
 
-        With a small network, that keeps several CPUs far busier than TensorFlow's own threads do.
-        XLA compiles the loss, to fuse its many small operations. Do not change `batch` afterwards.
+        Meanwhile this thread draws batches, and the server applies earlier gradients. XLA compiles
+        the loss, to fuse its many small operations. Do not change `batch` afterwards.
         """
         params = self._take_params()
         self._fused.prepare(params, batch)
