@@ -59,6 +59,7 @@ class A3C(Algorithm):
         "image": {"priority": 0},
         "vector": {"priority": 0, "entropy_weight": 0.01, "ratio_clip": 0.2},
         "grid": {"entropy_weight": 0.1},  # Rewards tend to be rare there.
+        "competitive": {"entropy_weight": 0.5},  # A rival may lead it to any position.
         # A Gaussian's entropy has no ceiling, so a bonus would widen it for ever.
         "continuous": {"entropy_weight": 0},
         "classic": {

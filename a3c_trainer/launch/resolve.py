@@ -44,7 +44,7 @@ def resolve(request: Request, on_stage: Callable[[str], None] = lambda _: None) 
     algo, paths = settings.run.algo, settings.env.import_paths
     own_flags = flags.parse_own(request.own_flags, algo, paths)
     algorithm = registry.load(algo, paths)
-    chosen = request.values | own_flags | {"has_learner": algorithm.has_learner}
+    chosen = given = request.values | own_flags | {"has_learner": algorithm.has_learner}
     remarks: list[str] = []
 
     def warn(text: str) -> None:
@@ -77,6 +77,10 @@ def resolve(request: Request, on_stage: Callable[[str], None] = lambda _: None) 
             settings = settings.replace(competitive=is_competitive)
         elif not kind.has_several_agents:
             settings = settings.replace(competitive=False)
+        if request.is_new and settings.env.competitive and settings.model.preset != "classic":
+            usual = _defaults(algorithm, algo, [*kind.rows(settings.model.preset), "competitive"])
+            names = algorithm.defaults.get("competitive", {}).keys() - given
+            settings = settings.replace(**{name: usual[name] for name in names})
         if trouble := _trouble_with_copies(settings, seen, make, lambda: on_stage("its step()")):
             if request.is_new and not request.values.get("envs_per_worker"):
                 settings = settings.replace(envs_per_worker=1)

@@ -56,7 +56,7 @@ DEFAULTS: Defaults = {
     },
     "classic atari": {"crop": "34:194"},
 }
-ROWS = ("atari", "continuous", *DEFAULTS)
+ROWS = ("atari", "continuous", "competitive", *DEFAULTS)
 
 
 def chosen(table: Defaults, rows: Collection[str]) -> dict[str, Any]:

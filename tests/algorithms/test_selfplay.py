@@ -99,6 +99,20 @@ def test_the_pool_is_bounded_and_spread_over_the_run():
 def test_rivals_are_told_from_partners(env_id, competes):
     found = resolve(Request({"env_id": env_id, "total_envs": 1}, is_new=True))
     assert found.values["competitive"] == competes and not found.remarks
+    assert found.values["entropy_weight"] == (0.5 if competes else 0.01)
+
+
+@pytest.mark.parametrize(
+    ("values", "weight"),
+    [
+        ({"entropy_weight": 0.03}, 0.03),
+        ({"competitive": False}, 0.01),
+        ({"preset": "classic"}, 0.01),
+    ],
+)
+def test_the_defaults_for_rivals_give_way_to_the_users_choices(values, weight):
+    values |= {"env_id": "pettingzoo:classic/tictactoe-v3", "total_envs": 1}
+    assert resolve(Request(values, is_new=True)).values["entropy_weight"] == weight
 
 
 @pytest.mark.parametrize(
