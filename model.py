@@ -43,7 +43,10 @@ def classic_body(x: tf.Tensor, settings: Model) -> tf.Tensor:
 
 def vector_body(x: tf.Tensor, settings: Model) -> tf.Tensor:
     for _ in range(2):
-        x = layers.Dense(settings.hidden_size, activation=settings.activation, **orthogonal())(x)
+        x = layers.Dense(settings.hidden_size, **orthogonal())(x)
+        if settings.layer_norm:
+            x = layers.LayerNormalization(epsilon=1e-5)(x)
+        x = layers.Activation(settings.activation)(x)
     return x
 
 

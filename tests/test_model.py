@@ -80,3 +80,14 @@ def test_another_head_takes_any_input_and_reads_its_weights_from_the_parameters(
         q.numpy().tolist() == [[2 * (0 + 1 + 2 + 3) + 10 * 4 + 5]]
         and not outputs.values.numpy().any()
     )
+
+
+@pytest.mark.parametrize("layer_norm", [False, True])
+def test_layer_norm_hides_the_size_of_the_first_layers_sums(layer_norm):
+    settings = Model(hidden_size=8, normalise=False, activation="relu", layer_norm=layer_norm)
+    network = model.Network(Layout([], 4, 1), settings, lambda: {"policy": 2}, seed=0)
+    flat = np.concatenate([w.ravel() for w in network.weights.initial()])
+    params = Params(tf.constant(flat), None, None, None, None, 0)
+    small, large = (network(params, tf.fill([1, 1, 4], x)).features for x in (1.0, 3.0))
+    assert np.any(small)
+    np.testing.assert_allclose(large, small if layer_norm else 3 * small, atol=1e-3)

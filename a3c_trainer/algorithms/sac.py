@@ -5,7 +5,8 @@ Two critics learn the return of an action, plus the policy's entropy from then o
 towards the actions that they rate best. A temperature weighs the entropy, and is learned so as to
 hold that near a target.
 
-As in CrossQ (Bhatt et al., 2024), batch normalisation takes the place of target networks.
+As in CrossQ (Bhatt et al., 2024), batch normalisation takes the place of target networks. The
+critics also predict how the observation changes, which teaches them far more than a reward does.
 """
 
 import math
@@ -32,13 +33,14 @@ DRAWN_TOGETHER = 16  # Batches. One large draw costs little more than a small on
 
 
 class Batch(NamedTuple):
-    """Steps from the replay. Its `Transitions` says what each is."""
+    """Steps from the replay. Its `Transitions` says what the first five are."""
 
     observations: Floats
     actions: Floats
     rewards: Floats
     discounts: Floats
     next_observations: Floats
+    changes: Floats  # Of the observation in one step, standardised.
 
 
 class Noise(NamedTuple):
@@ -57,6 +59,8 @@ class SAC(Algorithm):
         reuse: Annotated[float, setting("how often a step is learned from", 1, 4096)] = 96.0
         replay_steps: Annotated[int, setting("steps kept", 1, 10**6)] = 10**6
         batch_size: Annotated[int, setting("steps in a gradient", 1, 10**6)] = 128
+        recency: Annotated[float, setting("above 1, new steps are drawn more often", 1, 100)] = 3.0
+        dynamics_weight: Annotated[float, setting("of the critics' predictions", 0, 1000)] = 1.0
 
     has_learner = True
     defaults = {
@@ -65,6 +69,7 @@ class SAC(Algorithm):
             "rollout_length": 16,
             "hidden_size": 128,
             "activation": "relu",
+            "layer_norm": True,
             "learning_rate": 1e-3,
             "warmup_updates": 20,
             "halving_updates": 100_000,
@@ -97,8 +102,8 @@ class SAC(Algorithm):
     def heads(self) -> dict[str, Any]:
         from a3c_trainer.nn.critics import Scalar, TwinCritics
 
-        inputs = self.context.observation_shape[0] + self._size
-        critics = TwinCritics(inputs, self.settings.critic_size)
+        observed = self.context.observation_shape[0]
+        critics = TwinCritics(observed, self._size, self.settings.critic_size)
         log_temperature = Scalar(math.log(FIRST_TEMPERATURE))
         return {"critics": critics, "policy": self.distribution.size, "heat": log_temperature}
 
@@ -116,17 +121,20 @@ class SAC(Algorithm):
             self._owed += settings.reuse * trajectory.valid.sum() / settings.batch_size
         while count := min(int(self._owed), DRAWN_TOGETHER):
             self._owed -= count
-            for batch, noise in self._draw(count):
+            for batch, noise in self.draw(count):
                 optimiser.start_step(batch, noise, self.is_wary)
 
-    def _draw(self, batches: int) -> Iterator[tuple[Batch, Noise]]:
+    def draw(self, batches: int) -> Iterator[tuple[Batch, Noise]]:
         size, rng = self.settings.batch_size, self.context.rng
-        drawn = self.replay.draw(batches * size)[1]
+        (slots, times), drawn = self.replay.draw(batches * size, self.settings.recency)
+        changes = self.replay.observations(slots, times + 1) - drawn.observations
+        changes = (changes - changes.mean(axis=0)) / (changes.std(axis=0) + 1e-6)
+        columns = [*(getattr(drawn, name) for name in Batch._fields[:-1]), changes]
         for first in range(batches):
             # The policy needs fewer steps than the critics, and each costs it as much.
             shapes = [(count, self._size) for count in (math.ceil(size / 2), size)]
             noise = Noise(*(rng.standard_normal(shape, np.float32) for shape in shapes))
-            yield Batch(*(getattr(drawn, name)[first::batches] for name in Batch._fields)), noise
+            yield Batch(*(column[first::batches] for column in columns)), noise
 
     def loss(self, params: Params, batch: Batch, noise: Noise, is_wary: Tensor) -> Loss:
         network, distribution = self.network, self.distribution
@@ -140,13 +148,15 @@ class SAC(Algorithm):
         inputs = network(frozen, batch.observations[None]).inputs[0]
         # One batch holds both, so that a value and its target are normalised alike.
         pairs = tf.concat([inputs, later.inputs[0]], 0), tf.concat([batch.actions, actions], 0)
-        both, *moments = self.q_values(params, *pairs)
+        both, predicted, *moments = self.q_values(params, *pairs)
         q, next_q = tf.split(both, 2, axis=1)
         soft_values = verdict(next_q, is_wary) - temperature * log_probs
         rewards = batch.rewards - (1 - batch.discounts) * params.value_offset
         rewards = tf.math.divide_no_nan(rewards, params.value_scale)
         targets = tf.stop_gradient(rewards + batch.discounts * soft_values)
         value_loss = tf.reduce_mean(tf.square(targets - q))
+        dynamics_loss = tf.reduce_mean(tf.square(tf.split(predicted, 2, axis=1)[0] - batch.changes))
+        critic_loss = value_loss + self.settings.dynamics_weight * dynamics_loss
 
         # The policy climbs the critics' slope, which must not move the critics.
         step = batch.observations.shape[0] // noise.now.shape[0]
@@ -159,13 +169,13 @@ class SAC(Algorithm):
         entropy = -tf.reduce_mean(log_probs)
         surplus = tf.stop_gradient(entropy) - self.settings.target_entropy * self._size
         outputs = {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy}
-        outputs["temperature"] = temperature
+        outputs |= {"dynamics_loss": dynamics_loss, "temperature": temperature}
         outputs["q_value"] = params.value_offset[0] + params.value_scale[0] * tf.reduce_mean(q)
         outputs |= diagnostics.of_critic(targets, q[0], tf.ones_like(targets))
-        return value_loss + policy_loss + log_temperature * surplus, outputs | {"targets": targets}
+        return critic_loss + policy_loss + log_temperature * surplus, outputs | {"targets": targets}
 
     def q_values(self, params: Params, inputs: Tensor, actions: Tensor, *moments: Tensor) -> Any:
-        """[2, N], in the units of the value normalisation, and then the critics' moments."""
+        """[2, N], in the units of the value normalisation, then predictions and moments."""
         return self.network.head(params, "critics", [tf.concat([inputs, actions], 1), *moments])
 
 

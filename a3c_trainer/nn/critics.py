@@ -7,13 +7,14 @@ import tensorflow as tf
 class TwinCritics(keras.Layer):  # type: ignore[misc]
     """Two networks of two hidden layers, with batch normalisation. A layer is one product.
 
-    They serve only in a loss, so they keep no running statistics.
+    Each gives a value, and predicts a number for each element of the observation. They serve only
+    in a loss, so they keep no running statistics.
     """
 
-    def __init__(self, inputs: int, width: int) -> None:
+    def __init__(self, observed: int, actions: int, width: int) -> None:
         super().__init__()
         self._kernels, self._shifts = [], []
-        for before, after in ((inputs, width), (width, width), (width, 1)):
+        for before, after in ((observed + actions, width), (width, width), (width, 1 + observed)):
             uniform = keras.initializers.RandomUniform(-(before**-0.5), before**-0.5)
             self._kernels.append(self.add_weight((2, before, after), uniform))
             self._shifts.append(self.add_weight((2, 1, after), "zeros"))
@@ -21,9 +22,9 @@ class TwinCritics(keras.Layer):  # type: ignore[misc]
         self.built = True
 
     def call(self, inputs: list[tf.Tensor]) -> list[tf.Tensor]:
-        """From [N, inputs] to [2, N]. After it come the moments that each layer was normalised by.
+        """From [N, inputs] to values [2, N], predictions [2, N, observed] and the moments.
 
-        Those are the batch's own, unless an earlier call's come after the input.
+        Each layer is normalised by its batch's moments, unless earlier ones come after the input.
         """
         x, *moments = inputs
         x = tf.stack([x, x])
@@ -34,7 +35,8 @@ class TwinCritics(keras.Layer):  # type: ignore[misc]
             mean, variance = tf.unstack(moments[layer])
             x = (x - mean) * (gain.value * tf.math.rsqrt(variance + 1e-5))
             x = tf.nn.relu(x + self._shifts[layer].value)
-        return [(tf.matmul(x, self._kernels[-1].value) + self._shifts[-1].value)[..., 0], *moments]
+        x = tf.matmul(x, self._kernels[-1].value) + self._shifts[-1].value
+        return [x[..., 0], x[..., 1:], *moments]
 
 
 class Scalar(keras.Layer):  # type: ignore[misc]

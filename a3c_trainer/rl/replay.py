@@ -65,18 +65,22 @@ class PrioritisedReplay:
         self._priorities[slots] = (self._priority_of(errors) * trajectory.valid).T
         self._totals[slots] = self._priorities[slots].sum(axis=1)
 
-    def draw(self, count: int) -> tuple[Places, Transitions]:
+    def draw(self, count: int, recency: float = 1) -> tuple[Places, Transitions]:
+        """The oldest share x of the summed priorities gets the share x ** `recency` of draws."""
         marks = (np.arange(count) + self._rng.random(count)) / count  # Spread over all of it.
+        if recency != 1:
+            oldest = self.added // self._priorities.shape[1] % len(self._totals)
+            marks = (self._totals[:oldest].sum() / self._totals.sum() + marks ** (1 / recency)) % 1
         slots, times = places = self.find(marks)
         ring, weights = self._ring, np.maximum(self._priorities[places], 1e-30) ** -CORRECTION
         ends, extras = ring["ends"][places], unprefixed("extras/", ring)
         return places, Transitions(
-            observations=self._observations(slots, times),
+            observations=self.observations(slots, times),
             extras={name: kept[places] for name, kept in extras.items()},
             actions=ring["actions"][places],
             rewards=ring["rewards"][places],
             discounts=ring["discounts"][places],
-            next_observations=self._observations(slots, ends),
+            next_observations=self.observations(slots, ends),
             next_extras={name: kept[slots, ends] for name, kept in extras.items()},
             sample_weights=(weights / weights.mean()).astype(np.float32),
         )
@@ -110,7 +114,7 @@ class PrioritisedReplay:
         numbers = np.maximum(times[:, None] + np.arange(depth), oldest[..., None]).astype(np.int32)
         return {"frames": frames, "numbers": numbers}
 
-    def _observations(self, slots: NDArray[np.intp], times: NDArray[Any]) -> NDArray[Any]:
+    def observations(self, slots: NDArray[np.intp], times: NDArray[Any]) -> NDArray[Any]:
         frames, numbers = self._ring["frames"], self._ring["numbers"][slots, times]
         stacks = np.stack([frames[slots, number] for number in numbers.T], axis=-1)
         return stacks.reshape(*stacks.shape[:-2], -1)

@@ -171,6 +171,7 @@ class Model(Group, frozen=True):
     convolutions: Annotated[str, declared.CONVOLUTIONS] = "16:6:4"
     hidden_size: Annotated[int, fixed("units of each dense layer, and of --lstm", 1, 8192)] = 128
     activation: Annotated[Literal["tanh", "relu"], fixed("of the layers for a vector")] = "tanh"
+    layer_norm: Annotated[bool, fixed("in the layers for a vector")] = False
     normalise: Annotated[bool, fixed("observations, by their running mean and variance")] = True
     frame_differences: Annotated[bool, fixed("show older frames as the change since then")] = True
     variance_floor: Annotated[float, derived("of a vector's elements", fixed=True)] = 1e-30

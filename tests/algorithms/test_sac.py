@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import a3c_trainer
-from a3c_trainer.algorithms.sac import Batch, Noise, SquashedGaussian
+from a3c_trainer.algorithms.sac import Noise, SquashedGaussian
 from a3c_trainer.logdir.archive import Archive
 from tests.support.agent import Agent
 from tests.support.made import trajectory_of
@@ -33,7 +33,7 @@ def test_acting_and_the_loss_agree_on_log_probabilities_even_far_out():
 
 
 def naive_critics(agent, flat, x, reference):
-    """[2, N]. Each layer is normalised by what it gives for `reference`."""
+    """[2, N, 1 + observed]. Each layer is normalised by what it gives for `reference`."""
     shapes = agent.network.weights.shapes
     pieces = np.split(flat, np.cumsum([np.prod(shape) for shape in shapes]))
     w1, b1, w2, b2, w3, b3, g1, g2 = [
@@ -46,7 +46,7 @@ def naive_critics(agent, flat, x, reference):
             np.maximum(gain * (y - mean) / np.sqrt(variance + 1e-5) + shift, 0)
             for y in (x, reference)
         )
-    return (x @ w3 + b3)[..., 0]
+    return x @ w3 + b3
 
 
 def naive_draw(agent, params, observations, noise):
@@ -64,9 +64,10 @@ def small_agent(**options):
     steps = agent.trajectory()
     agent.algorithm.remember(steps)
     noise = np.random.default_rng(0).standard_normal((8, 1), np.float32)
-    places, drawn = agent.algorithm.replay.draw(8)
-    batch = Batch(*(getattr(drawn, name) for name in Batch._fields))
-    return agent, steps, (places, batch), Noise(noise[:4], noise)
+    [(batch, _)] = agent.algorithm.draw(1)
+    found = [np.argwhere((steps.observations == x).all(axis=-1))[0] for x in batch.observations]
+    times, envs = np.transpose(found)
+    return agent, steps, ((envs, times), batch), Noise(noise[:4], noise)
 
 
 @pytest.mark.parametrize(("is_wary", "combine"), [(True, np.min), (False, np.mean)])
@@ -85,14 +86,18 @@ def test_the_losses_are_the_naive_ones_and_bootstrap_a_time_limit(is_wary, combi
     ]
     later, log_probs = naive_draw(agent, params, steps.observations[ends, envs], noise.later)
     both = np.vstack([np.hstack([batch.observations, batch.actions]), later])
-    soft = combine(naive_critics(agent, flat, later, both), axis=0) - temperature * log_probs
+    soft = combine(naive_critics(agent, flat, later, both)[..., 0], 0) - temperature * log_probs
     returns = rewards + 0.9 ** (ends - times) * (3 * soft - 7)
     np.testing.assert_allclose(3 * outputs["targets"] - 7, returns, rtol=1e-4)
 
     now, log_probs = naive_draw(agent, params, batch.observations[::2], noise.now)
-    worth = combine(naive_critics(agent, flat, now, both), axis=0)
+    worth = combine(naive_critics(agent, flat, now, both)[..., 0], 0)
     expected = np.mean(temperature * log_probs - worth)
     assert float(outputs["policy_loss"]) == pytest.approx(expected, abs=1e-4)
+
+    changes = scipy.stats.zscore(steps.observations[times + 1, envs] - batch.observations)
+    errors = naive_critics(agent, flat, both[:8], both)[..., 1:] - changes
+    assert float(outputs["dynamics_loss"]) == pytest.approx(np.mean(errors**2), rel=1e-3)
 
 
 @pytest.mark.parametrize(("target_entropy", "direction"), [(-5, -1), (0.5, 1)])

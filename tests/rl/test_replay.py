@@ -52,3 +52,13 @@ def test_draws_follow_the_priorities_their_weights_undo_it_and_the_oldest_go():
     assert counts == pytest.approx([1000, 2000, 3000, 4000], abs=3)
     weights = batch.sample_weights[first]
     assert weights / weights[0] == pytest.approx(np.arange(1, 5) ** -0.4, abs=1e-3)
+
+
+@given(st.integers(1, 12), st.floats(1.1, 5))
+def test_recency_favours_the_newest_wherever_the_ring_stands(added, recency):
+    replay = PrioritisedReplay(10, 0, 1, np.random.default_rng(0))
+    for number in range(added):
+        replay.add(*rows(np.ones((2, 1)), 2 * number))
+    drawn, kept = replay.draw(1000, recency)[1].observations, np.arange(2 * added)[-10:]
+    shares = [np.mean(drawn <= step) for step in kept]
+    assert shares == pytest.approx((np.arange(1, len(kept) + 1) / len(kept)) ** recency, abs=2e-3)
