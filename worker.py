@@ -95,8 +95,9 @@ def work(run: RunDir, launch: Launch, name: str, heartbeat: Heartbeat) -> None:
     # A thread for acting pays if a CPU is spare, or if the worker waits on a network. Otherwise the
     # two threads only wait for the GIL, and each wait makes a gradient later.
     has_spare_cpu = machine.usable_cpus() >= 2 * settings.run.num_workers
-    waits = settings.env.is_remote or launch.gate or settings.run.has_learner
-    loops.train(algorithm, envs, server, rng, None if has_spare_cpu or waits else lambda: None)
+    waits = launch.gate or settings.run.has_learner
+    acts_ahead = settings.env.is_remote or (algorithm.acts_ahead and (has_spare_cpu or waits))
+    loops.train(algorithm, envs, server, rng, None if acts_ahead else lambda: None)
 
 
 def learn(run: RunDir, launch: Launch, heartbeat: Heartbeat) -> None:

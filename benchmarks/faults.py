@@ -90,7 +90,7 @@ def soak(seeds: list[int]) -> None:
 def sac_soak(seeds: list[int]) -> None:
     """The cheetah that has crashed other trainers near 1.5M steps. Its replay is full at 1M."""
     flags = ["-e", "dm_control/cheetah-run-v0", "--algo=sac", "-w", "2", "--max-steps=1600000"]
-    flags += ["--total-envs=16", "--reuse=4"]
+    flags += ["--total-envs=16", "--rollout-length=16", "--reuse=4"]
     _soak("sac-soak", flags, seeds[0], kills={700_000: "learner", 1_200_000: "learner"})
 
 

@@ -47,6 +47,7 @@ class Algorithm:
 
     defaults: ClassVar[Defaults] = {}  # Of any setting, by kind of environment.
     has_learner: ClassVar[bool] = False  # If so, workers only act, and one process calls `learn`.
+    acts_ahead: ClassVar[bool] = True  # A worker may fill its next rollouts while it waits.
     extras: ClassVar[dict[str, Any]] = {}  # Entries of `info` to keep, with their defaults.
     network: "Network"  # It is there once `heads` has been called.
 

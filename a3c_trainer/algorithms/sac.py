@@ -63,10 +63,11 @@ class SAC(Algorithm):
         dynamics_weight: Annotated[float, setting("of the critics' predictions", 0, 1000)] = 1.0
 
     has_learner = True
+    acts_ahead = False  # The learner sets the pace, so that would only make the policy staler.
     defaults = {
         "any": {
             "total_envs": 4,
-            "rollout_length": 16,
+            "rollout_length": 8,
             "hidden_size": 128,
             "activation": "relu",
             "layer_norm": True,
