@@ -1,5 +1,9 @@
 """Soft actor-critic, and the saved replay."""
 
+import json
+import threading
+
+import gymnasium
 import numpy as np
 import pytest
 import scipy.stats
@@ -157,6 +161,20 @@ def test_it_learns_exports_and_resumes_with_its_replay(tmp_path):
     # With an empty replay, it would take no step before --replay-start.
     a3c_trainer.fit("toys:Cue-v0", tmp_path / "log", max_steps=policy.steps + 100, **options)
     assert a3c_trainer.load(tmp_path / "log").params.version > policy.params.version
+
+
+class TellsItsThread(gymnasium.Wrapper):
+    def step(self, action):
+        *outcome, _ = self.env.step(action)
+        return *outcome, {"is_ahead": threading.current_thread().name == "runner"}
+
+
+@pytest.mark.parametrize(("algo", "is_ahead"), [("sac", False), ("impala", True)])
+def test_only_sacs_workers_wait_for_the_learner_before_they_act(tmp_path, algo, is_ahead):
+    options = {"wrapper": [f"{__name__}:TellsItsThread"], "num_workers": 1, "total_envs": 1}
+    a3c_trainer.fit("Pendulum-v1", tmp_path, algo=algo, max_steps=600, **options)
+    lines = (tmp_path / "episodes.jsonl").read_text().splitlines()
+    assert {json.loads(line)["info"]["is_ahead"] for line in lines} == {is_ahead}
 
 
 @pytest.mark.parametrize("does", ["discrete", "unbounded", "part_bounded", "choice_and_amount"])
