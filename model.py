@@ -43,10 +43,11 @@ def classic_body(x: tf.Tensor, settings: Model) -> tf.Tensor:
 
 def vector_body(x: tf.Tensor, settings: Model) -> tf.Tensor:
     for _ in range(2):
-        x = layers.Dense(settings.hidden_size, **orthogonal())(x)
         if settings.layer_norm:
-            x = layers.LayerNormalization(epsilon=1e-5)(x)
-        x = layers.Activation(settings.activation)(x)
+            x = layers.Dense(settings.hidden_size, **orthogonal())(x)
+            x = layers.Activation(settings.activation)(layers.LayerNormalization(epsilon=1e-5)(x))
+        else:  # As one layer, since Keras orders a checkpoint's weights by their depth.
+            x = layers.Dense(settings.hidden_size, settings.activation, **orthogonal())(x)
     return x
 
 
