@@ -70,7 +70,7 @@ TASKS = {
     "sac-pendulum": sac("Pendulum-v1", 10_000),
     "sac-halfcheetah": sac("HalfCheetah-v5", 300_000),
     "sac-hopper": sac("Hopper-v5", 120_000, EVALUATED),
-    "sac-cheetah-run": sac("dm_control/cheetah-run-v0", 300_000),
+    "sac-cheetah-run": sac("dm_control/cheetah-run-v0", 200_000),
     "tictactoe": Task(["-e", "pettingzoo:classic/tictactoe-v3"], tictactoe, 120),
     "spread": Task(["-e", "mpe2:mpe/simple_spread-v4"], greedy(100), 300),
     "small-hanabi": Task([*HANABI, f"--env-kwargs={json.dumps(SMALL_HANABI)}"], greedy(500), 1200),
