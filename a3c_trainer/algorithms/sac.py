@@ -6,7 +6,7 @@ towards the actions that they rate best. A temperature weighs the entropy, and i
 hold that near a target.
 
 As in CrossQ (Bhatt et al., 2024), batch normalisation takes the place of target networks. The
-critics also predict how the observation changes, which teaches them far more than a reward does.
+critics also predict how the observation changes, which gives them more to learn from a step.
 """
 
 import math
