@@ -125,15 +125,15 @@ class Masks:
         except (ValueError, TypeError):
             flat = np.zeros(0)
         is_sound = len(flat) == self.length and flat.dtype.kind in "biuf"
-        if not (is_sound and (flat == (flat > 0)).all()):
+        if not is_sound or np.count_nonzero(flat != flat.astype(bool)):
             raise EnvError(
                 f"the action mask is {mask!r:.80}, but {self._space} needs {self.length} entries, "
                 "each 0 or 1. To ignore it, train with --no-action-masks"
             )
-        allowed = np.zeros_like(self.places)
+        allowed = np.zeros(self.places.shape, bool)
         allowed[self.places] = flat
-        if not (has_any := allowed.any(axis=1)).all():
-            which = f" for choice {has_any.argmin()}" * (len(allowed) > 1)
+        if not all(has_any := [*map(any, allowed.tolist())]):  # NumPy is slow on so few.
+            which = f" for choice {has_any.index(False)}" * (len(allowed) > 1)
             raise EnvError(f"the action mask allows no action{which}, but the episode goes on")
         return allowed
 

@@ -24,8 +24,10 @@ class Hanabi:
 
     def __init__(self, config: dict[str, Any], agents: list[str]) -> None:
         import pyspiel
+        from open_spiel.python.observation import make_observation
 
         self._game, self._all = pyspiel.load_game("hanabi", config), agents
+        self._view, self._sample = make_observation(self._game), pyspiel.sample_action
         self._rng = np.random.default_rng()
 
     def reset(self, seed: int | None = None) -> None:
@@ -44,19 +46,17 @@ class Hanabi:
 
     def last(self) -> tuple[dict[str, Any], float, bool, bool, dict[str, Any]]:
         state, seat = self._state, self._all.index(self.agent_selection)
-        mask = np.zeros(self._game.num_distinct_actions(), np.int8)
-        mask[state.legal_actions(seat)] = 1
-        numbers = state.observation_tensor(seat)
-        seen = {"observation": np.fromiter(numbers, np.float32, len(numbers)), "action_mask": mask}
+        self._view.set_from(state, seat)
+        mask = np.array(state.legal_actions_mask(seat), np.int8)
+        seen = {"observation": self._view.tensor.copy(), "action_mask": mask}
         reward = state.returns()[0] - self._paid[self.agent_selection]
         return seen, reward, state.is_terminal(), False, {}
 
     def _deal(self) -> None:
         state = self._state
         while state.is_chance_node():
-            cards, chances = zip(*state.chance_outcomes(), strict=True)
-            sums = np.cumsum(chances)
-            state.apply_action(cards[sums.searchsorted(self._rng.random() * sums[-1], "right")])
+            card, _ = self._sample(state.chance_outcomes(), self._rng.random())
+            state.apply_action(card)
         if self.agents:
             is_over = state.is_terminal()
             self.agent_selection: str = self.agents[0 if is_over else state.current_player()]
