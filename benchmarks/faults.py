@@ -10,7 +10,6 @@ from typing import Any
 
 import psutil
 
-from a3c_trainer.supervisor import status
 from a3c_trainer.supervisor.status import ProcessStatus
 from benchmarks.learning import PONG
 from benchmarks.runs import Trial, launched, recorded
@@ -49,6 +48,19 @@ def kills(algo: str, seeds: list[int]) -> None:
                         os.kill(victim.pid, signal.SIGKILL)
                         faults.append(name)
                 record |= {**trial.outcome(), "faults": faults}
+
+
+def freezing(trial: Trial, every_minutes: int) -> dict[str, Any]:
+    """Freeze each worker in turn until the run ends, and take its vital signs once a minute."""
+    victims, samples, faults = itertools.cycle(["w-0", "w-1"]), [], []
+    for minute, now in enumerate(trial.watch(60), 1):
+        with contextlib.suppress(psutil.Error):  # The run may end as we look.
+            samples.append(trial.vital_signs())
+        if minute % every_minutes == 0 and not now.has_ended:
+            name = next(victims)
+            os.kill(next(p.pid for p in now.processes if p.name == name), signal.SIGSTOP)
+            faults.append([now.steps, name])
+    return {"samples": samples, "faults": faults}
 
 
 def recovery(_: list[int]) -> None:
@@ -102,25 +114,9 @@ def _soak(name: str, flags: list[str], seed: int, kills: dict[int, str] | None =
             samples, faults = [], []
             for now in trial.watch(60):
                 with contextlib.suppress(psutil.Error):  # The run may end as we look.
-                    samples.append(_vital_signs(trial))
+                    samples.append(trial.vital_signs())
                 if due and now.steps >= due[0][0]:
                     victim = due.pop(0)[1]
                     os.kill(next(p.pid for p in now.processes if p.name == victim), signal.SIGKILL)
                     faults.append([now.steps, victim])
             record |= {**trial.outcome(), "samples": samples, "faults": faults}
-
-
-def _vital_signs(trial: Trial) -> dict[str, Any]:
-    started = time.monotonic()
-    now = status.current(trial.run)
-    answered = time.monotonic()
-    root = psutil.Process(trial.process.pid)
-    everyone = [root, *root.children(recursive=True)]
-    return {
-        "steps": now.steps,
-        "score": now.score,
-        "cpu_seconds": round(sum(sum(process.cpu_times()[:2]) for process in everyone), 1),
-        "status_ms": round(1000 * (answered - started)),
-        "mb": round(trial.memory() / 1e6),
-        "descriptors": sum(process.num_fds() for process in everyone),
-    }

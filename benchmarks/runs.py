@@ -49,6 +49,24 @@ class Trial:
         self.peak_bytes = max(self.peak_bytes, total)
         return total
 
+    def vital_signs(self) -> dict[str, Any]:
+        """What would drift if a long run wore out."""
+        started = time.monotonic()
+        now = status.current(self.run)
+        answered = time.monotonic()
+        root = psutil.Process(self.process.pid)
+        everyone = [root, *root.children(recursive=True)]
+        return {
+            "steps": now.steps,
+            "score": now.score,
+            "cpu_seconds": round(sum(sum(process.cpu_times()[:4]) for process in everyone), 1),
+            "status_ms": round(1000 * (answered - started)),
+            "mb": round(self.memory() / 1e6),
+            # Unlike the proportional size, this does not move when other runs share the libraries.
+            "resident_mb": round(sum(process.memory_info().rss for process in everyone) / 1e6),
+            "descriptors": sum(process.num_fds() for process in everyone),
+        }
+
     def outcome(self) -> dict[str, Any]:
         end = status.current(self.run)
         lines = self.run.episodes.read_text().splitlines() if self.run.episodes.exists() else []

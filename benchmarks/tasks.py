@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import a3c_trainer
-from benchmarks import emulator
+from benchmarks import emulator, faults
 from benchmarks.runs import launched, recorded
 
 SMALL_HANABI = {"colors": 2, "hand_size": 2, "max_information_tokens": 3, "max_life_tokens": 1}
@@ -52,6 +52,7 @@ class Task(NamedTuple):
     flags: list[str]
     play: Callable[[Any], dict[str, Any]]
     scaled_seconds: float | None = None
+    minutes_between_freezes: int | None = None
 
 
 def sac(env_id: str, steps: int, *flags: str) -> Task:
@@ -70,11 +71,11 @@ TASKS = {
     "sac-pendulum": sac("Pendulum-v1", 10_000),
     "sac-halfcheetah": sac("HalfCheetah-v5", 300_000),
     "sac-hopper": sac("Hopper-v5", 120_000, EVALUATED),
-    "sac-cheetah-run": sac("dm_control/cheetah-run-v0", 200_000),
+    "sac-cheetah-run": sac("dm_control/cheetah-run-v0", 300_000),
     "tictactoe": Task(["-e", "pettingzoo:classic/tictactoe-v3"], tictactoe, 120),
     "spread": Task(["-e", "mpe2:mpe/simple_spread-v4"], greedy(100), 300),
     "small-hanabi": Task([*HANABI, f"--env-kwargs={json.dumps(SMALL_HANABI)}"], greedy(500), 1200),
-    "hanabi": Task(HANABI, greedy(200), 7200),
+    "hanabi": Task(HANABI, greedy(1000), 7200, minutes_between_freezes=10),
 }
 
 
@@ -87,6 +88,8 @@ def measure(name: str, seeds: list[int]) -> None:
                 slowness = emulator.REFERENCE_RATE / record["emulator_rate"]
                 flags.append(f"--max-seconds={task.scaled_seconds * slowness}")
             with launched(flags) as trial:
+                if task.minutes_between_freezes:
+                    record |= faults.freezing(trial, task.minutes_between_freezes)
                 trial.process.wait()
                 record |= trial.outcome() | task.play(a3c_trainer.load(trial.run.path))
                 if EVALUATED in flags:  # Fresh episodes, since those that chose it flatter it.
