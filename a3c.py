@@ -46,6 +46,7 @@ class A3C(Algorithm):
     class Settings(Algorithm.Settings, frozen=True):
         gae_lambda: Annotated[float, setting("1 gives plain n-step returns", 0, 1)] = 0.92
         entropy_weight: Annotated[float, setting("of the entropy bonus", 0)] = 0.02
+        log_barrier: Annotated[float, setting("its weight over the entropy's", 0)] = 0.0
         value_weight: Annotated[float, setting("of the squared value error", 0)] = 0.5
         ratio_clip: Annotated[float, setting("PPO's clip range; 0 is no clip", 0)] = 0.5
         normalise_advantages: Annotated[bool, setting("standardise them in each batch")] = True
@@ -59,7 +60,22 @@ class A3C(Algorithm):
         "image": {"priority": 0},
         "vector": {"priority": 0, "entropy_weight": 0.01, "ratio_clip": 0.2},
         "grid": {"entropy_weight": 0.1},  # Rewards tend to be rare there.
-        "competitive": {"entropy_weight": 0.5},  # A rival may lead it to any position.
+        # A partner's moves and what it hides make returns noisy, and good habits take long to form.
+        "several agents": {
+            "gae_lambda": 0.5,
+            "log_barrier": 1,
+            "reuse": 2,
+            "batch_size": 1024,
+            "optimism": 0,
+            "activation": "relu",
+            "shared_body": True,
+            "muon": True,
+            "adam_beta1": 0.8,
+            "learning_rate": 1e-2,
+            "halving_updates": 3000,
+            "weight_decay": 0.1,
+        },
+        "competitive": {"entropy_weight": 0.5, "log_barrier": 0},  # A rival may lead it anywhere.
         # A Gaussian's entropy has no ceiling, so a bonus would widen it for ever.
         "continuous": {"entropy_weight": 0},
         "classic": {
@@ -111,11 +127,15 @@ class A3C(Algorithm):
             policy_loss = -log_probs * advantages
 
         # The entropy bonus keeps it exploring.
-        entropy = distribution.entropy(outputs.policy)
+        bonus = entropy = distribution.entropy(outputs.policy)
+        if settings.log_barrier:
+            # Entropy cannot bring back an action whose probability is near 0. This can, and must
+            # if the action pays only once a partner has learned to answer it.
+            bonus -= settings.log_barrier * distribution.barrier(outputs.policy)
 
         # In the actor's units, the critic's gradient cannot drown it when rewards are rich.
         critic = settings.value_weight * value_loss / deviation
-        total = policy_loss + critic - scheduled.entropy_weight * entropy
+        total = policy_loss + critic - scheduled.entropy_weight * bonus
         logged = {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy}
         means = {name: tf.reduce_mean(batch.sample_weights * x) for name, x in logged.items()}
         loss = tf.reduce_mean(batch.sample_weights * total)

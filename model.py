@@ -154,7 +154,8 @@ class Network:
         """One tensor for all heads, or the policy's and the value's."""
         preset, settings = self._preset, self._settings
         bodies = [preset.image_body if len(x.shape) == 4 else vector_body for x in inputs]
-        if bodies == [vector_body] and preset.value_has_own_body and "value" in self._heads:
+        wants_two = preset.value_has_own_body and not settings.shared_body
+        if bodies == [vector_body] and wants_two and "value" in self._heads:
             return [vector_body(inputs[0], settings) for _ in range(2)]
         features = [body(x, settings) for body, x in zip(bodies, inputs, strict=True)]
         return features if len(features) == 1 else [layers.Concatenate()(features)]

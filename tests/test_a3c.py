@@ -71,6 +71,8 @@ def test_the_total_rewards_entropy():
     assert gradients("entropy")[0] == pytest.approx(entropy)
     expected = gradients("policy_loss")[0] + 0.25 * 5 - 0.1 * entropy
     assert gradients("total")[0] == pytest.approx(expected, abs=1e-6)
+    expected -= 0.1 * 3 * (math.log(0.75) + math.log(0.25))
+    assert gradients("total", log_barrier=3)[0] == pytest.approx(expected, abs=1e-6)
 
 
 def test_the_clip_stops_a_policy_that_has_moved_far_enough_but_lets_it_come_back():

@@ -263,6 +263,9 @@ def _unused(settings: Settings, env: envs.Preprocessed) -> dict[str, str]:
         (is_serial or not run.tensorboard, "tensorboard_port", "it starts no TensorBoard"),
         (not (run.listen or run.ray_address), "max_push_rate", "no other machine can join"),
         (not settings.optimiser.halving_updates, "final_rate", "--halving-updates is none"),
+        (not no_images or is_classic, "shared_body", "its policy and value share a body anyway"),
+        (model.model, "shared_body", "--model makes the network"),
+        (run.algo == "a3c" and not own.get("entropy_weight"), "log_barrier", "it has no bonus"),
         (run.algo == "a3c" and own.get("reuse") == 1, "replay_steps priority", "--reuse is 1"),
     ]
     return {name: why for holds, names, why in reversed(rules) if holds for name in names.split()}

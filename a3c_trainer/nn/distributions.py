@@ -49,6 +49,12 @@ class Categorical:
         log_probs = tf.nn.log_softmax(outputs)
         return -tf.reduce_sum(tf.exp(log_probs) * log_probs, -1)
 
+    def barrier(self, outputs: Tensor) -> Tensor:
+        """The mean of -log p over the allowed actions. It has no ceiling as any p nears 0."""
+        allowed = tf.cast(outputs > FORBIDDEN / 2, tf.float32)
+        total = tf.reduce_sum(allowed * tf.nn.log_softmax(outputs), -1)
+        return -total / tf.maximum(tf.reduce_sum(allowed, -1), 1)
+
 
 class MultiCategorical:
     """Independent choices. Each has as many logits as the widest, and its spare ones are masked."""
@@ -76,6 +82,9 @@ class MultiCategorical:
 
     def entropy(self, outputs: Tensor) -> Tensor:
         return tf.reduce_sum(self._one.entropy(self._logits(outputs)), -1)
+
+    def barrier(self, outputs: Tensor) -> Tensor:
+        return tf.reduce_sum(self._one.barrier(self._logits(outputs)), -1)
 
     def _logits(self, outputs: Tensor) -> Tensor:
         return tf.reshape(outputs, [*outputs.shape[:-1], *self._mask.shape]) + self._mask
@@ -110,6 +119,10 @@ class Gaussian:
 
     def entropy(self, outputs: Tensor) -> Tensor:
         return tf.reduce_sum(0.5 + self.split(outputs)[1] + _HALF_LOG_TWO_PI, -1)
+
+    def barrier(self, outputs: Tensor) -> Tensor:
+        """Only choices have one."""
+        return tf.zeros(outputs.shape[:-1])
 
     def split(self, outputs: Tensor) -> tuple[Tensor, Tensor]:
         mean, log_std = tf.split(outputs, 2, axis=-1)
@@ -150,6 +163,9 @@ class Joint:
         """Of the choices, if there are any: a bonus would widen a Gaussian for ever."""
         each = [(isinstance(part, Gaussian), part.entropy(x)) for part, x in self._with(outputs)]
         return tf.add_n([x for is_gaussian, x in each if not is_gaussian] or [x for _, x in each])
+
+    def barrier(self, outputs: Tensor) -> Tensor:
+        return tf.add_n([part.barrier(x) for part, x in self._with(outputs)])
 
     def _with(self, outputs: Any) -> list[tuple[Any, Any]]:
         ends = np.cumsum(self._sizes)

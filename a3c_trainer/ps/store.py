@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from a3c_trainer.logdir.checkpoint import Checkpoint
+from a3c_trainer.ps.optimisers import Adam, Muon
 from a3c_trainer.ps.shared import arrays_of
 from a3c_trainer.rl.normaliser import Normaliser
 from a3c_trainer.rl.returns import value_units
@@ -14,9 +15,7 @@ from a3c_trainer.settings.groups import Learning, Optimiser
 
 Shapes = dict[str, Any]  # "weights": a list of shapes; "observation": one shape.
 LATENESS_RATE = 0.02
-_FLUSH_EVERY, _TINY = 50, 1e-30
 OPPONENTS, FIRST_OPPONENT = 8, 50  # At most so many, and at least so many updates apart.
-_BLOCK = 2**15
 MISFIT = (
     "the model does not fit the run's weights: if model.py, the --model, the algorithm's heads or "
     "the environment has changed, change it back"
@@ -42,7 +41,9 @@ class Store:
         self.state: Arrays = {}  # The algorithm's own.
         self.opponents: dict[int, Params] = {}  # Earlier parameters, by version.
         self._settings, self._learning = settings, learning
-        self._adam = Adam(weights.size, settings)
+        self._adam = (
+            Muon(shapes["weights"], settings) if settings.muon else Adam(weights.size, settings)
+        )
         self._sum = np.zeros_like(weights)
         self._summed = 0
         self._lateness = 0.0
@@ -80,7 +81,10 @@ class Store:
         self.version += 1
         # The mean of k gradients has 1 / sqrt(k) of the noise, so it teaches as much more.
         self.age += math.sqrt(self._summed) if self._settings.ages_by_batch else 1
-        self.weights = self._adam.step(self.weights, total, scale, self.version, self.learning_rate)
+        weights, rate = self.weights, self.learning_rate
+        if decay := self._settings.weight_decay:  # A frozen weight has had no gradient.
+            weights = weights - rate * decay * weights * (self._adam.second_moment > 0)
+        self.weights = self._adam.step(weights, total, scale, self.version, rate)
         self._summed = 0
         self._publish()
         return norm
@@ -158,43 +162,3 @@ class Store:
         (reward, endings), (variance, _) = self.rewards.mean, self.rewards.variance
         endings, learning = min(max(endings, 0), 1), self._learning
         return value_units(reward, variance, endings, learning.gamma, learning.optimism)
-
-
-class Adam:
-    """Kingma and Ba (2015), algorithm 1, on one flat array."""
-
-    def __init__(self, size: int, settings: Optimiser) -> None:
-        self.first_moment = np.zeros(size, np.float32)
-        self.second_moment = np.zeros(size, np.float32)
-        self._settings = settings
-
-    def step(
-        self, weights: Floats, gradient: Floats, scale: float, number: int, rate: float
-    ) -> Floats:
-        """The weights after update `number`, from 1, whose gradient is `gradient` times `scale`.
-
-        They are a new array, since replies in flight point into the old one.
-        """
-        beta1, beta2 = self._settings.adam_beta1, self._settings.adam_beta2
-        correction, updated = (1 - beta2**number) ** 0.5, np.empty_like(weights)
-        # In place, and a block at a time, so that the dozen passes stay in the processor's cache.
-        for start in range(0, len(weights), _BLOCK):
-            part = slice(start, start + _BLOCK)
-            first, second, x = self.first_moment[part], self.second_moment[part], updated[part]
-            np.multiply(gradient[part], scale * (1 - beta1), out=x)
-            first *= beta1
-            first += x
-            np.square(x, out=x)
-            x *= (1 - beta2) / (1 - beta1) ** 2
-            second *= beta2
-            second += x
-            if number % _FLUSH_EVERY == 0:
-                # A dead unit's moments decay to subnormal numbers, on which processors are slow.
-                first[np.abs(first) < _TINY] = 0
-                second[second < _TINY] = 0
-            np.sqrt(second, out=x)
-            x += self._settings.adam_epsilon * correction
-            np.divide(first, x, out=x)
-            x *= rate * correction / (1 - beta1**number)
-            np.subtract(weights[part], x, out=x)
-        return updated

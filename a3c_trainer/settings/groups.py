@@ -172,6 +172,7 @@ class Model(Group, frozen=True):
     hidden_size: Annotated[int, fixed("units of each dense layer, and of --lstm", 1, 8192)] = 128
     activation: Annotated[Literal["tanh", "relu"], fixed("of the layers for a vector")] = "tanh"
     layer_norm: Annotated[bool, fixed("in the layers for a vector")] = False
+    shared_body: Annotated[bool, fixed("the policy and the value share those layers")] = False
     normalise: Annotated[bool, fixed("observations, by their running mean and variance")] = True
     frame_differences: Annotated[bool, fixed("show older frames as the change since then")] = True
     variance_floor: Annotated[float, derived("of a vector's elements", fixed=True)] = 1e-30
@@ -183,7 +184,7 @@ class Model(Group, frozen=True):
 
 
 class Optimiser(Group, frozen=True):
-    """The parameter server's Adam, and its schedule."""
+    """The parameter server's optimiser, and its schedule."""
 
     learning_rate: Annotated[float, setting("Adam's, before it decays", 1e-12)] = 3e-3
     warmup_updates: Annotated[int, setting("the learning rate rises from 0 over these", 0)] = 100
@@ -191,6 +192,8 @@ class Optimiser(Group, frozen=True):
         Annotated[int, setting("the learning rate and entropy weight halve over these", 1)] | None
     ) = 1500
     final_rate: Annotated[float, setting("the share of both that stays", 1e-6, 1)] = 0.1
+    muon: Annotated[bool, setting("move the hidden layers with Muon, and not Adam")] = False
+    weight_decay: Annotated[float, setting("as in AdamW; in learning rates", 0, 10)] = 0.0
     adam_beta1: Annotated[float, setting("decay of Adam's first moment", 0, 0.999999)] = 0.9
     adam_beta2: Annotated[float, setting("decay of Adam's second moment", 0, 0.999999)] = 0.99
     adam_epsilon: Annotated[float, setting("added to Adam's denominator", 1e-12)] = 1e-6

@@ -1,8 +1,9 @@
 import numpy as np
 import scipy.stats
 import tensorflow as tf
+from gymnasium.spaces import Box, MultiDiscrete
 
-from a3c_trainer.nn.distributions import Categorical, Gaussian, MultiCategorical
+from a3c_trainer.nn.distributions import FORBIDDEN, Categorical, Gaussian, Joint, MultiCategorical
 
 
 def test_distributions_agree_with_scipy():
@@ -34,3 +35,16 @@ def test_independent_choices_agree_with_scipy():
         np.testing.assert_allclose(ours, np.log(joint[*actions.T]), atol=1e-5)
     entropy = scipy.stats.entropy(joint.ravel())
     np.testing.assert_allclose(distribution.entropy(logits), entropy, atol=1e-5)
+
+
+def test_the_barrier_counts_each_allowed_action_alike_however_rare():
+    logits = tf.Variable([[30.0, 0.0, FORBIDDEN]])
+    with tf.GradientTape() as tape:
+        barrier = Categorical(3).barrier(logits)
+    np.testing.assert_allclose(barrier, [15])
+    np.testing.assert_allclose(tape.gradient(barrier, logits), [[0.5, -0.5, 0]], atol=1e-6)
+
+    parts = Joint([MultiDiscrete([2, 3]), Box(-1, 1)])
+    outputs = np.log(np.float32([[0.2, 0.8, 99, 0.5, 0.3, 0.2, 7, 7]]))
+    expected = -np.log([0.2, 0.8]).mean() - np.log([0.5, 0.3, 0.2]).mean()
+    np.testing.assert_allclose(parts.barrier(outputs), [expected], rtol=1e-5)

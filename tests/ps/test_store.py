@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from a3c_trainer.logdir import checkpoint
 from a3c_trainer.logdir.rundir import RunDir
+from a3c_trainer.ps.optimisers import orthogonalised
 from a3c_trainer.ps.store import Store
 from a3c_trainer.rl.normaliser import Normaliser, moments_of
 from a3c_trainer.settings.groups import Learning, Optimiser
@@ -101,3 +102,38 @@ def test_a_resumed_store_goes_on_exactly_as_if_never_stopped(tmp_path):
             one.normaliser.add(moments_of(gradient.reshape(3, 2)), 3)
             one.add_gradient(gradient, 0)
     np.testing.assert_equal(resumed.checkpoint({}), store.checkpoint({}))
+
+
+@given(st.integers(0, 2**32), st.integers(1, 12), st.integers(1, 12), st.integers(-25, 12))
+def test_orthogonalising_damps_the_singular_values_as_its_formula_says(seed, rows, columns, power):
+    matrix = np.random.default_rng(seed).normal(size=(rows, columns)) * 10.0**power
+    left, values, right = np.linalg.svd(matrix, full_matrices=False)
+    expected = left * (values / np.sqrt(values**2 + 1e-5 * np.sum(values**2))) @ right
+    expected /= np.sqrt(np.mean(expected**2))
+    np.testing.assert_allclose(orthogonalised(matrix.astype(np.float32)), expected, atol=0.02)
+
+
+def test_muon_moves_hidden_layers_alike_in_every_direction_and_leaves_the_rest_to_adam():
+    shapes = {"weights": [[5], [4, 4, 4, 32], [32, 3], [32, 32]], "observation": [1]}
+    gradient = np.random.default_rng(0).normal(size=5 + 2048 + 96 + 1024).astype(np.float32)
+    gradient[-1024:] = 0  # It is frozen.
+    settings = Optimiser(learning_rate=0.1, warmup_updates=0, halving_updates=None, muon=True)
+    store = Store(shapes, np.zeros_like(gradient), settings, Learning())
+    store.add_gradient(gradient, 0)
+    hidden = np.arange(5, 5 + 2048)
+    moved = store.weights[hidden].reshape(64, 32)
+    np.testing.assert_allclose(np.linalg.svd(moved)[1], 0.3 * 0.1 * 64**0.5, rtol=0.01)
+    assert moved.ravel() @ gradient[hidden] < 0
+    expected = -0.1 * np.sign(np.delete(gradient, hidden))
+    np.testing.assert_allclose(np.delete(store.weights, hidden), expected, rtol=0.01)
+
+
+def test_weight_decay_is_that_of_keras_and_spares_frozen_weights():
+    store = new_store(learning_rate=0.1, weight_decay=0.5, adam_epsilon=1e-9)
+    weights = keras.Variable(np.ones(5, np.float32))
+    adam = keras.optimizers.AdamW(0.1, 0.5, beta_2=0.99, epsilon=1e-9)
+    weights.assign(weights / (1 - 0.1 * 0.5))  # Ours starts only once a weight has had a gradient.
+    for gradient in GRADIENTS:
+        store.add_gradient(np.append(gradient[:5], np.float32(0)), 0)
+        adam.apply([gradient[:5]], [weights])
+    np.testing.assert_allclose(store.weights, [*weights.numpy(), 1], atol=1e-5)
