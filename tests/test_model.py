@@ -91,3 +91,9 @@ def test_layer_norm_hides_the_size_of_the_first_layers_sums(layer_norm):
     small, large = (network(params, tf.fill([1, 1, 4], x)).features for x in (1.0, 3.0))
     assert np.any(small)
     np.testing.assert_allclose(large, small if layer_norm else 3 * small, atol=1e-3)
+
+
+@pytest.mark.parametrize(("shared_body", "bodies"), [(False, 2), (True, 1)])
+def test_a_vectors_policy_and_value_share_a_body_only_if_asked(shared_body, bodies):
+    agent = Agent("CartPole-v1", hidden_size=8, shared_body=shared_body)
+    assert agent.store.weights.size == bodies * (5 * 8 + 9 * 8) + 9 * 2 + 9
