@@ -61,7 +61,8 @@ class A3C(Algorithm):
         "vector": {"priority": 0, "entropy_weight": 0.01, "ratio_clip": 0.2},
         "grid": {"entropy_weight": 0.1},  # Rewards tend to be rare there.
         # A partner's moves and what it hides make returns noisy, and good habits take long to form.
-        "several agents": {
+        "cooperative": {
+            "total_envs": 64,
             "gae_lambda": 0.5,
             "log_barrier": 1,
             "reuse": 2,
@@ -75,7 +76,7 @@ class A3C(Algorithm):
             "halving_updates": 3000,
             "weight_decay": 0.1,
         },
-        "competitive": {"entropy_weight": 0.5, "log_barrier": 0},  # A rival may lead it anywhere.
+        "competitive": {"entropy_weight": 0.5},  # A rival may lead it to any position.
         # A Gaussian's entropy has no ceiling, so a bonus would widen it for ever.
         "continuous": {"entropy_weight": 0},
         "classic": {

@@ -77,9 +77,10 @@ def resolve(request: Request, on_stage: Callable[[str], None] = lambda _: None) 
             settings = settings.replace(competitive=is_competitive)
         elif not kind.has_several_agents:
             settings = settings.replace(competitive=False)
-        if request.is_new and settings.env.competitive and settings.model.preset != "classic":
-            usual = _defaults(algorithm, algo, [*kind.rows(settings.model.preset), "competitive"])
-            names = algorithm.defaults.get("competitive", {}).keys() - given
+        if request.is_new and kind.has_several_agents and settings.model.preset != "classic":
+            row = "competitive" if settings.env.competitive else "cooperative"
+            usual = _defaults(algorithm, algo, [*kind.rows(settings.model.preset), row])
+            names = algorithm.defaults.get(row, {}).keys() - given
             settings = settings.replace(**{name: usual[name] for name in names})
         if trouble := _trouble_with_copies(settings, seen, make, lambda: on_stage("its step()")):
             if request.is_new and not request.values.get("envs_per_worker"):

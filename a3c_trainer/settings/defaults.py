@@ -32,7 +32,7 @@ DEFAULTS: Defaults = {
     },
     "grid": {"learning_rate": 1e-3, "optimism": 1},
     "stacked": {"colour": True, "frame_stack": 1},  # The environment stacks frames itself.
-    "several agents": {"total_envs": 64, "hidden_size": 128, "rollout_length": 16},
+    "several agents": {"total_envs": 32, "hidden_size": 128, "rollout_length": 16},
     "remote": {"envs_per_worker": 1},
     "classic": {
         "envs_per_worker": 1,
@@ -56,7 +56,7 @@ DEFAULTS: Defaults = {
     },
     "classic atari": {"crop": "34:194"},
 }
-ROWS = ("atari", "continuous", "competitive", *DEFAULTS)
+ROWS = ("atari", "continuous", "competitive", "cooperative", *DEFAULTS)
 
 
 def chosen(table: Defaults, rows: Collection[str]) -> dict[str, Any]:

@@ -100,6 +100,7 @@ def test_rivals_are_told_from_partners(env_id, competes):
     found = resolve(Request({"env_id": env_id, "total_envs": 1}, is_new=True))
     assert found.values["competitive"] == competes and not found.remarks
     assert found.values["entropy_weight"] == (0.5 if competes else 0.01)
+    assert found.values["muon"] == found.values["shared_body"] == (not competes)
 
 
 @pytest.mark.parametrize(
