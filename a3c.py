@@ -63,6 +63,7 @@ class A3C(Algorithm):
         # A partner's moves and what it hides make returns noisy, and good habits take long to form.
         "cooperative": {
             "total_envs": 64,
+            "gamma": 0.95,  # With 0.99, learning was unstable on a game of short time limits.
             "gae_lambda": 0.5,
             "log_barrier": 1,
             "reuse": 2,
