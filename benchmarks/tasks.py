@@ -75,7 +75,8 @@ TASKS = {
     "tictactoe": Task(["-e", "pettingzoo:classic/tictactoe-v3"], tictactoe, 120),
     "spread": Task(["-e", "mpe2:mpe/simple_spread-v4"], greedy(100), 300),
     "small-hanabi": Task([*HANABI, f"--env-kwargs={json.dumps(SMALL_HANABI)}"], greedy(500), 1200),
-    "hanabi": Task(HANABI, greedy(1000), 7200, minutes_between_freezes=10),
+    # A test of endurance, so its hours are the clock's and are not scaled.
+    "hanabi": Task([*HANABI, "--max-seconds=7200"], greedy(1000), minutes_between_freezes=10),
 }
 
 
