@@ -39,7 +39,7 @@ class LateServer:
 
     def join(self, initial: list[Floats], observation_shape: tuple[int, ...]) -> Params:
         flat, settings = np.concatenate([w.ravel() for w in initial]), self._settings
-        shapes = {"observation": observation_shape}
+        shapes = {"observation": observation_shape, "weights": [w.shape for w in initial]}
         self.store = Store(shapes, flat, settings.optimiser, settings.learning)
         return self.pull()
 
