@@ -7,6 +7,11 @@ optimiser gets each gradient `--late` pushes after its weights were pulled. All 
 one batch, which is what makes it quick. It knows nothing of time, and is for A3C alone.
 """
 
+# ruff: noqa: E402
+from a3c_trainer.system import machine
+
+machine.limit_blas_threads()  # Before NumPy loads. Beside other runs, Muon would take far longer.
+
 import argparse
 import collections
 import json
@@ -24,7 +29,7 @@ from a3c_trainer.ps.client import GradientAccumulator
 from a3c_trainer.ps.store import Store
 from a3c_trainer.rl.trajectory import Arrays, Floats, Params, Rollout, Trajectory
 from a3c_trainer.settings.groups import SCORE_EPISODES, Settings
-from a3c_trainer.system import machine, tensorflow_setup
+from a3c_trainer.system import tensorflow_setup
 
 REPORT_STEPS = 20_000
 
