@@ -42,7 +42,7 @@ def find_spec(settings: Environment) -> EnvSpec:
     if module and not all(part.isidentifier() for part in module.split(".")):
         raise UsageError(f"{module!r} is not a module's name: write module:Id, as in myenv:Maze-v0")
     if module:
-        if module == "pettingzoo":
+        if module in ("pettingzoo", "mpe2"):
             imports.require_extra(module, settings.env_id)
         imported = imports.users_module(module, settings.import_paths)
     elif spec := _old_atari_spec(env_id):

@@ -13,9 +13,11 @@ from typing import Any
 
 from a3c_trainer.errors import UsageError, suggest
 
+_GAMES = ["pettingzoo>=1.28", "mpe2", "open-spiel", "pygame-ce", "shimmy"]
 _PACKAGES = {  # What to install for a module, where that is not just its name.
     "pygame": ["pygame-ce"],
     "dm_control": ["shimmy[dm-control]"],
+    **dict.fromkeys(("pettingzoo", "mpe2"), _GAMES),
     **{module: ["onnxruntime", "tf2onnx"] for module in ("onnxruntime", "tf2onnx")},
 }
 _sources: dict[str, bytes] = {}

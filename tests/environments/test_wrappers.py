@@ -1,7 +1,10 @@
 """A user's wrappers and factories, other suites, and what is done at the emulator."""
 
 import json
+import shlex
 import sys
+import tomllib
+from pathlib import Path
 
 import gymnasium as gym
 import masked
@@ -126,6 +129,16 @@ def test_a_suite_that_is_not_installed_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "dm_control", None)
     with pytest.raises(UsageError, match=r"pip install 'shimmy\[dm-control\]"):
         resolved(env_id="dm_control/no-such-v0")
+
+
+@pytest.mark.parametrize("env_id", ["pettingzoo:classic/hanabi-v5", "mpe2:mpe/simple_spread-v4"])
+def test_one_command_installs_all_that_a_game_needs(monkeypatch, env_id):
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    monkeypatch.setitem(sys.modules, env_id.partition(":")[0], None)
+    with pytest.raises(UsageError) as refusal:
+        resolved(env_id=env_id)
+    advised = shlex.split(str(refusal.value).partition("pip install")[2])
+    assert advised == project["optional-dependencies"]["pettingzoo"]
 
 
 VALUES = st.none() | st.booleans() | st.floats() | st.integers() | st.text(max_size=2)
