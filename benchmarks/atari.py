@@ -74,6 +74,8 @@ def score_of(name: str, seed: int, given: argparse.Namespace, flags: list[str]) 
         with subprocess.Popen(command, stdout=sys.stderr) as process:
             if process.wait():
                 sys.exit(process.returncode)
+        if status.current(run).state != "finished":
+            sys.exit(f"{name} was stopped before its limit: the same command goes on with it")
         record |= Trial(run, process).outcome()
         if record["held"] is None:
             sys.exit(f"no game of {name} ended in the run's last tenth: it is too short")

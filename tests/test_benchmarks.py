@@ -1,8 +1,15 @@
-"""The arithmetic behind the published figures."""
+"""The arithmetic behind the published figures, and which runs may count in them."""
+
+import argparse
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from benchmarks import atari, runs, tasks
+from a3c_trainer.commands import control
+from a3c_trainer.logdir.rundir import RunDir
+from a3c_trainer.supervisor import status
+from benchmarks import atari, emulator, runs, tasks
+from tests.support.harness import wait_for
 
 
 def test_atari_5_gives_the_summary_that_the_formula_does_by_hand():
@@ -12,6 +19,22 @@ def test_atari_5_gives_the_summary_that_the_formula_does_by_hand():
     by_hand = 53.47**0.382 * 632.8**0.0679 * 29.42**0.3108 * 36.31**0.1241 * 30.01**0.0805 - 1
     assert atari.summary(suite, scores) == pytest.approx(by_hand, rel=1e-3)
     assert atari.summary(suite, dict.fromkeys(suite, -100)) == 0
+
+
+def test_a_game_that_is_stopped_early_gets_no_score(tmp_path, monkeypatch):
+    monkeypatch.setattr(runs, "RESULTS", tmp_path / "results.jsonl")
+    monkeypatch.setattr(emulator, "steps_per_second", lambda: 6000)
+    given = argparse.Namespace(dir=tmp_path, steps=10**6, seconds=None)
+    run, flags = RunDir(tmp_path / "Pong-1"), ['--env-kwargs={"max_num_frames_per_episode": 40}']
+    with ThreadPoolExecutor() as pool:
+        scoring = pool.submit(atari.score_of, "Pong", 1, given, flags)
+        try:
+            wait_for(lambda: run.launch.exists() and status.current(run).episodes)
+        finally:
+            control.stop([str(run)])
+        with pytest.raises(SystemExit, match="same command goes on"):
+            scoring.result()
+    assert not runs.RESULTS.exists() and "score" not in (tmp_path / "Pong-1.json").read_text()
 
 
 def test_a_held_score_is_of_the_last_tenth():
