@@ -5,6 +5,7 @@ import statistics
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from benchmarks.atari import SUITES
 from benchmarks.runs import ROOT, latest
 
 TRAINERS = {
@@ -25,6 +26,14 @@ def draw_all(_: list[int]) -> None:
     for axes, column in zip(figure.subplots(1, 2), (STEPS, SECONDS), strict=True):
         _draw(axes, "Pong, two workers", ALGORITHMS, column, {"solved": 18})
     figure.savefig(ROOT / "docs" / "algorithms.png", dpi=100)
+
+    figure = Figure(figsize=(12, 3.4), layout="constrained")
+    for axes, (name, game) in zip(figure.subplots(1, 5), SUITES["atari-5"].items(), strict=True):
+        levels = {"random": game.random, "human": game.human}
+        _draw(axes, name, {f"atari-{name.lower()}": "A3C"}, STEPS, levels)
+        axes.legend().remove()  # It would hide the curve, so they share one.
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=3)
+    figure.savefig(ROOT / "docs" / "atari-5.png", dpi=90)
 
     figure = Figure(figsize=(9, 3.6), layout="constrained")
     left, right = figure.subplots(1, 2)
