@@ -10,6 +10,7 @@ BENCHMARKS: dict[str, Callable[[list[int]], None]] = {
     "pong": learning.pong,
     **{f"pong-{n}": partial(learning.pong, workers=n) for n in (1, 4, 8, 32)},
     "peers": peers.pong,
+    **{f"{game.lower()}-peers": partial(peers.atari, game) for game in peers.GAMES},
     "plot": plot.draw_all,
     "classic": learning.classic,
     **{name: partial(learning.control, name) for name in learning.CONTROL},
@@ -56,6 +57,7 @@ GROUPS = {
     "workers": ["pong-1", "pong-4", "pong-8"],
     "games": ["breakout", "spaceinvaders", "qbert"],
     "control": [*learning.CONTROL, *(f"{name}-peers" for name in learning.CONTROL)],
+    "atari-peers": [f"{game.lower()}-peers" for game in peers.GAMES],
     "ablations": list(learning.ABLATIONS),
 }
 

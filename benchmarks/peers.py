@@ -1,23 +1,38 @@
-"""Stable-Baselines3 on the same cores, from a virtual environment of its own."""
+"""Other trainers on the same cores, each from a virtual environment of its own."""
 
 import contextlib
 import functools
 import json
+import math
 import statistics
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, NamedTuple
 
 from a3c_trainer.system import machine
-from benchmarks import learning
-from benchmarks.runs import ROOT, curve, latest, recorded
+from benchmarks import emulator, learning
+from benchmarks.runs import ROOT, curve, held, latest, recorded
 
-ENVIRONMENT = ROOT / ".venv-peers"
-PACKAGES = [
-    *("torch==2.13.0", "stable-baselines3==2.9.*"),
-    *("ale-py", "opencv-python-headless", "gymnasium[box2d,mujoco]"),
-]
+
+class Peer(NamedTuple):
+    script: str
+    environment: str
+    packages: str
+
+
+SB3 = Peer(
+    "sb3.py",
+    ".venv-peers",
+    "torch==2.13.0 stable-baselines3==2.9.* ale-py opencv-python-headless gymnasium[box2d,mujoco]",
+)
+SAMPLE_FACTORY = Peer(  # It needs a Gymnasium before 1.0, which a later ale-py does not support.
+    "sample_factory_ppo.py",
+    ".venv-sample-factory",
+    "torch==2.13.0 sample-factory==2.1.1 ale-py==0.10.1",
+)
+GAMES = ["BattleZone", "NameThisGame", "Phoenix"]  # Those that weigh most in Atari-5.
+GAME_SECONDS = 600  # Scaled.
 ALGORITHMS = ["A2C", "PPO"]
 PONG_SECONDS = 100  # They would need hours to solve it, so we time them for about as long as ours.
 
@@ -27,7 +42,22 @@ def pong(seeds: list[int]) -> None:
     limits = {"target": 18, "seconds": PONG_SECONDS, "threads": machine.usable_cpus()}
     for seed in seeds:
         for algorithm in ALGORITHMS:
-            _measure("sb3", [algorithm], {"env_id": "Pong", "seed": seed, **limits})
+            _measure("sb3", [algorithm], {"env_id": "PongNoFrameskip-v4", "seed": seed, **limits})
+
+
+def atari(game: str, seeds: list[int]) -> None:
+    """One after the other, so that each has every core."""
+    peers = {
+        "sb3-ppo": (SB3, {"algorithm": "PPO", "target": math.inf}),
+        "sample-factory": (SAMPLE_FACTORY, {}),
+    }
+    for seed in seeds:
+        for name, (peer, own) in peers.items():
+            _command(peer)  # Installing must not overlap the timing.
+            with recorded(f"atari-{game.lower()}-{name}", seed=seed) as record:
+                seconds = GAME_SECONDS * emulator.REFERENCE_RATE / record["emulator_rate"]
+                task = {"env_id": f"ALE/{game}-v5", "seed": seed, "seconds": seconds, **own}
+                record |= _train(peer, {**task, "threads": machine.usable_cpus()})
 
 
 def control(name: str, seeds: list[int]) -> None:
@@ -53,23 +83,28 @@ def sac(seeds: list[int]) -> None:
 
 
 def _measure(name: str, algorithms: list[str], task: dict[str, Any]) -> None:
-    command = [_python(), "-P", str(ROOT / "benchmarks" / "sb3.py")]
-
-    def train(algorithm: str) -> dict[str, Any]:
-        argument = json.dumps({"algorithm": algorithm, **task})
-        return json.loads(subprocess.check_output([*command, argument]))
-
+    _command(SB3)
     with contextlib.ExitStack() as stack, ThreadPoolExecutor() as pool:
         names = [f"{name}-{algorithm.lower()}" for algorithm in algorithms]
         records = [stack.enter_context(recorded(one, seed=task["seed"])) for one in names]
-        for record, outcome in zip(records, pool.map(train, algorithms), strict=True):
-            points = curve(outcome.pop("episodes"))
-            record |= {**outcome, "curve": points, "score": points[-1][2] if points else None}
+        outcomes = pool.map(lambda one: _train(SB3, {"algorithm": one, **task}), algorithms)
+        for record, outcome in zip(records, outcomes, strict=True):
+            record |= outcome
+
+
+def _train(peer: Peer, task: dict[str, Any]) -> dict[str, Any]:
+    printed = subprocess.check_output([*_command(peer), json.dumps(task)])
+    outcome = json.loads(printed.splitlines()[-1])
+    points = curve(episodes := outcome.pop("episodes"))
+    ended = [{"step": step, "return": score} for _, step, score in episodes]
+    outcome |= {"score": points[-1][2] if points else None, "held": held(ended, outcome["steps"])}
+    return {**outcome, "curve": points}
 
 
 @functools.cache
-def _python() -> str:
-    python = str(ENVIRONMENT / "bin" / "python")
-    subprocess.run([sys.executable, "-m", "venv", ENVIRONMENT], check=True)
-    subprocess.run([python, "-m", "pip", "install", "-q", *PACKAGES], check=True)
-    return python
+def _command(peer: Peer) -> list[str]:
+    """The first call installs it."""
+    python = str(ROOT / peer.environment / "bin" / "python")
+    subprocess.run([sys.executable, "-m", "venv", ROOT / peer.environment], check=True)
+    subprocess.run([python, "-m", "pip", "install", "-q", *peer.packages.split()], check=True)
+    return [python, "-P", str(ROOT / "benchmarks" / peer.script)]

@@ -1,6 +1,6 @@
 """Train Stable-Baselines3 until a score or a time.
 
-On Pong it has RL Baselines3 Zoo's Atari settings, and elsewhere its defaults, as we do.
+On Atari it has RL Baselines3 Zoo's Atari settings, and elsewhere its defaults, as we do.
 """
 
 import json
@@ -10,16 +10,16 @@ import time
 STARTED = time.monotonic()  # Imports count, as they do for us.
 
 
-def for_pong(algorithm: str, seed: int):
+def for_atari(algorithm: str, env_id: str, seed: int):
     import ale_py  # noqa: F401  (It registers the environments.)
     from stable_baselines3 import A2C, PPO
     from stable_baselines3.common.env_util import make_atari_env
     from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
     from stable_baselines3.common.vec_env import VecFrameStack
 
-    env = VecFrameStack(
-        make_atari_env("PongNoFrameskip-v4", 16 if algorithm == "A2C" else 8, seed), 4
-    )
+    as_it_is = {"frame_skip": 1, "noop_max": 0} if env_id.endswith("-v5") else {}
+    count = 16 if algorithm == "A2C" else 8
+    env = VecFrameStack(make_atari_env(env_id, count, seed, wrapper_kwargs=as_it_is), 4)
     if algorithm == "A2C":
         optimiser = {"optimizer_class": RMSpropTFLike, "optimizer_kwargs": {"eps": 1e-5}}
         return A2C(
@@ -43,8 +43,8 @@ def main(algorithm: str, env_id: str, seed: int, target: float, seconds: float, 
     import torch
 
     torch.set_num_threads(threads)
-    if env_id == "Pong":
-        model = for_pong(algorithm, seed)
+    if env_id.startswith("ALE/") or "NoFrameskip" in env_id:
+        model = for_atari(algorithm, env_id, seed)
     else:
         model = getattr(stable_baselines3, algorithm)("MlpPolicy", env_id, seed=seed)
     episodes = []
