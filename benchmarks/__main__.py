@@ -4,7 +4,19 @@ import argparse
 from collections.abc import Callable
 from functools import partial
 
-from benchmarks import cores, faults, learning, network, peers, plot, profile, remote, server, tasks
+from benchmarks import (
+    cores,
+    factorial,
+    faults,
+    learning,
+    network,
+    peers,
+    plot,
+    profile,
+    remote,
+    server,
+    tasks,
+)
 
 BENCHMARKS: dict[str, Callable[[list[int]], None]] = {
     "pong": learning.pong,
@@ -20,6 +32,7 @@ BENCHMARKS: dict[str, Callable[[list[int]], None]] = {
     "spaceinvaders": partial(learning.game, "SpaceInvaders", 600),
     "qbert": partial(learning.game, "Qbert", 4000),
     **{name: partial(learning.ablation, name) for name in learning.ABLATIONS},
+    "factorial": factorial.measure,
     **{name: partial(tasks.measure, name) for name in tasks.TASKS},
     "sac-peer": peers.sac,
     "cores-check": cores.check,

@@ -65,7 +65,7 @@ def control(name: str, seeds: list[int], algo: str | None = None) -> None:
 
 
 def sticky_pong(seeds: list[int]) -> None:
-    limits = ["--target-score", "15", "--max-steps", "2000000"]
+    limits = ["--target-score", "18", "--max-steps", "2000000"]
     measure("sticky", seeds, ["-e", "ALE/Pong-v5", "-w", "2", *limits])
 
 

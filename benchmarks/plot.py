@@ -2,10 +2,12 @@
 
 import statistics
 
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from benchmarks.atari import SUITES
+from benchmarks.emulator import REFERENCE_RATE
 from benchmarks.runs import ROOT, latest
 
 TRAINERS = {
@@ -14,6 +16,11 @@ TRAINERS = {
     "sb3-ppo": "Stable-Baselines3 PPO",
 }
 ALGORITHMS = {"pong": "A3C", "pong-impala": "IMPALA", "pong-apex": "Ape-X"}
+ATARI_TRAINERS = {
+    "": "a3c-trainer",
+    "-sb3-ppo": "Stable-Baselines3 PPO",
+    "-sample-factory": "Sample Factory",
+}
 SECONDS, STEPS = 0, 1  # The columns of a curve.
 
 
@@ -27,13 +34,7 @@ def draw_all(_: list[int]) -> None:
         _draw(axes, "Pong, two workers", ALGORITHMS, column, {"solved": 18})
     figure.savefig(ROOT / "docs" / "algorithms.png", dpi=100)
 
-    figure = Figure(figsize=(12, 3.4), layout="constrained")
-    for axes, (name, game) in zip(figure.subplots(1, 5), SUITES["atari-5"].items(), strict=True):
-        levels = {"random": game.random, "human": game.human}
-        _draw(axes, name, {f"atari-{name.lower()}": "A3C"}, STEPS, levels)
-        axes.legend().remove()  # It would hide the curve, so they share one.
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=3)
-    figure.savefig(ROOT / "docs" / "atari-5.png", dpi=90)
+    _atari_5().savefig(ROOT / "docs" / "atari-5.png", dpi=110)
 
     figure = Figure(figsize=(9, 3.6), layout="constrained")
     left, right = figure.subplots(1, 2)
@@ -42,6 +43,27 @@ def draw_all(_: list[int]) -> None:
     levels = {"random play": means.pop("random"), "best fixed keys": max(means.values())}
     _draw(right, "The racer in Chromium", {"racer": "2 workers"}, SECONDS, levels)
     figure.savefig(ROOT / "docs" / "remotes.png", dpi=100)
+
+
+def _atari_5() -> Figure:
+    """Against scaled time, for the seeds that the peers ran too."""
+    seeds = {record["seed"] for record in latest("atari-battlezone-sb3-ppo")}
+    figure = Figure(figsize=(10.5, 2.9), layout="constrained")
+    panels = figure.subplots(1, 5, sharex=True)
+    for axes, (name, game) in zip(panels, SUITES["atari-5"].items(), strict=True):
+        for colour, (suffix, label) in enumerate(ATARI_TRAINERS.items()):
+            for record in latest(f"atari-{name.lower()}{suffix}"):
+                if record["seed"] in seeds and record["curve"]:
+                    seconds, _, scores = np.transpose(record["curve"])
+                    minutes = seconds * record["emulator_rate"] / REFERENCE_RATE / 60
+                    axes.plot(minutes, scores, color=f"C{colour}", label=label)
+        axes.axhline(game.random, color="grey", linestyle=":", label="random play")
+        axes.axhline(game.human, color="grey", linestyle="--", label="a human")
+        axes.set(title=name, xlabel="scaled minutes")
+    panels[0].set(ylabel="mean of the last 20 games", xlim=0)
+    lines = {line.get_label(): line for line in panels[0].lines}  # Seeds share an entry.
+    figure.legend(lines.values(), lines, loc="outside lower center", ncols=len(lines))
+    return figure
 
 
 def _draw(

@@ -1,6 +1,7 @@
 """The arithmetic behind the published figures, and which runs may count in them."""
 
 import argparse
+import itertools
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -8,7 +9,7 @@ import pytest
 from a3c_trainer.commands import control
 from a3c_trainer.logdir.rundir import RunDir
 from a3c_trainer.supervisor import status
-from benchmarks import atari, emulator, runs, tasks
+from benchmarks import atari, emulator, factorial, runs, tasks
 from tests.support.harness import wait_for
 
 
@@ -35,6 +36,29 @@ def test_a_game_that_is_stopped_early_gets_no_score(tmp_path, monkeypatch):
         with pytest.raises(SystemExit, match="same command goes on"):
             scoring.result()
     assert not runs.RESULTS.exists() and "score" not in (tmp_path / "Pong-1.json").read_text()
+
+
+@pytest.mark.parametrize("variant", range(16))
+def test_any_two_changes_of_the_factorial_design_meet_equally_often(variant):
+    design = factorial.design(variant)
+    for one, other in itertools.combinations(factorial.CHANGES, 2):
+        pairs = sorted((one in changes, other in changes) for changes in design)
+        assert pairs == sorted(2 * list(itertools.product([False, True], repeat=2)))
+
+
+def test_opposite_designs_find_a_changes_effect_whatever_two_others_do_together():
+    first, second, third, *_ = factorial.CHANGES
+
+    def score(changes):
+        together = 8 if (second in changes) == (third in changes) else -8
+        return 120 + (10 if first in changes else -10) + together
+
+    def effects(variant):
+        made = [{"changes": one, "score": score(one)} for one in factorial.design(variant)]
+        return [factorial.effect(made, change, random=20) for change in factorial.CHANGES]
+
+    means = [(one + other) / 2 for one, other in zip(effects(0), effects(1), strict=True)]
+    assert means == pytest.approx([20, 0, 0, 0, 0, 0, 0])
 
 
 def test_a_held_score_is_of_the_last_tenth():

@@ -1,0 +1,84 @@
+"""What each of seven changes to the defaults does, from eight runs of each tuning game.
+
+Every run makes several changes at once, so that each change is in four of a game's runs, and any
+two meet in two. A change's effect is then the difference between two means of four runs, where
+changing one thing at a time would give it a single run. This is a fractional factorial design.
+"""
+
+import json
+import math
+import statistics
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
+
+from benchmarks.atari import SUITES
+from benchmarks.runs import latest, launched, recorded
+
+CHANGES = {
+    "no-standardising": "--no-normalise-advantages",
+    "no-priority": "--priority=0",
+    "no-differences": "--no-frame-differences",
+    "no-warm-up": "--warmup-updates=0",
+    "no-cooling": "--halving-updates=none",
+    "value-weight-2": "--value-weight=2",
+    "four-frames": "--frame-stack=4",
+}
+GAMES = ["Pong", "Breakout", "Assault", "MsPacman"]
+STEPS = 200_000
+
+
+def design(variant: int) -> list[list[str]]:
+    """The changes of each run.
+
+    In eight runs, what two changes do together looks like the effect of a third. An odd variant
+    is the opposite of the one before, which cancels that, and the next pair has another order.
+    """
+    names = list(CHANGES)
+    turn = variant // 2 % len(names)
+    columns = list(enumerate(names[turn:] + names[:turn], start=1))
+    return [[n for c, n in columns if ((run & c).bit_count() + variant) % 2] for run in range(8)]
+
+
+def effect(runs: list[dict[str, Any]], change: str, random: float) -> float:
+    """In percent of what the mean run gained over random play."""
+    made = statistics.fmean(run["score"] for run in runs if change in run["changes"])
+    left = statistics.fmean(run["score"] for run in runs if change not in run["changes"])
+    return 100 * (made - left) / ((made + left) / 2 - random)
+
+
+def measure(seeds: list[int]) -> None:
+    for seed in seeds:
+        for index, game in enumerate(GAMES):
+            # Only steps count here, so a second run may fill the first one's idle moments.
+            with recorded(_name(game), seed=seed) as record, ThreadPoolExecutor(2) as pool:
+                own_seeds = range(8 * seed, 8 * seed + 8)
+                runs = pool.map(partial(_run, game), own_seeds, design(seed + index))
+                record["runs"] = list(runs)
+    report()
+
+
+def report() -> None:
+    for change in CHANGES:
+        effects = [
+            effect(record["runs"], change, SUITES["tuning"][game].random)
+            for game in GAMES
+            for record in latest(_name(game))
+        ]
+        error = statistics.stdev(effects) / math.sqrt(len(effects))
+        each = " ".join(f"{one:+5.0f}" for one in effects)
+        print(f"{change:18}{statistics.fmean(effects):+4.0f}% ± {error:2.0f}   {each}")
+
+
+def _name(game: str) -> str:
+    return f"factorial-{game.lower()}"
+
+
+def _run(game: str, seed: int, changes: list[str]) -> dict[str, Any]:
+    flags = ["-e", f"ALE/{game}-v5", "-w", "2", f"--seed={seed}", f"--max-steps={STEPS}"]
+    with launched([*flags, "--no-tensorboard", *(CHANGES[name] for name in changes)]) as trial:
+        if trial.process.wait():
+            raise RuntimeError(f"{game} with {changes} failed")
+        episodes = map(json.loads, trial.run.episodes.read_text().splitlines())
+        score = statistics.fmean(e["return"] for e in episodes if e["step"] > STEPS / 2)
+    return {"seed": seed, "changes": changes, "score": round(score, 2)}
