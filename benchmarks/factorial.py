@@ -1,11 +1,10 @@
-"""What each of seven changes to the defaults does, from eight runs of each tuning game.
+"""What each of seven changes to the defaults does, from eight runs of each of four games.
 
 Every run makes several changes at once, so that each change is in four of a game's runs, and any
 two meet in two. A change's effect is then the difference between two means of four runs, where
 changing one thing at a time would give it a single run. This is a fractional factorial design.
 """
 
-import json
 import math
 import statistics
 from concurrent.futures import ThreadPoolExecutor
@@ -13,16 +12,14 @@ from functools import partial
 from typing import Any
 
 from benchmarks.atari import SUITES
+from benchmarks.learning import ABLATIONS
 from benchmarks.runs import latest, launched, recorded
 
+REMOVALS = ["no-standardising", "no-priority", "no-differences", "no-warm-up", "no-cooling"]
 CHANGES = {
-    "no-standardising": "--no-normalise-advantages",
-    "no-priority": "--priority=0",
-    "no-differences": "--no-frame-differences",
-    "no-warm-up": "--warmup-updates=0",
-    "no-cooling": "--halving-updates=none",
-    "value-weight-2": "--value-weight=2",
-    "four-frames": "--frame-stack=4",
+    **{name: ABLATIONS[name] for name in REMOVALS},
+    "value-weight-2": ["--value-weight=2"],
+    "four-frames": ["--frame-stack=4"],
 }
 GAMES = ["Pong", "Breakout", "Assault", "MsPacman"]
 STEPS = 200_000
@@ -76,9 +73,9 @@ def _name(game: str) -> str:
 
 def _run(game: str, seed: int, changes: list[str]) -> dict[str, Any]:
     flags = ["-e", f"ALE/{game}-v5", "-w", "2", f"--seed={seed}", f"--max-steps={STEPS}"]
-    with launched([*flags, "--no-tensorboard", *(CHANGES[name] for name in changes)]) as trial:
+    flags += [flag for name in changes for flag in CHANGES[name]]
+    with launched([*flags, "--no-tensorboard"]) as trial:
         if trial.process.wait():
             raise RuntimeError(f"{game} with {changes} failed")
-        episodes = map(json.loads, trial.run.episodes.read_text().splitlines())
-        score = statistics.fmean(e["return"] for e in episodes if e["step"] > STEPS / 2)
+        score = statistics.fmean(e["return"] for e in trial.episodes() if e["step"] > STEPS / 2)
     return {"seed": seed, "changes": changes, "score": round(score, 2)}

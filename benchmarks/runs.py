@@ -67,10 +67,12 @@ class Trial:
             "descriptors": sum(process.num_fds() for process in everyone),
         }
 
-    def outcome(self) -> dict[str, Any]:
-        end = status.current(self.run)
+    def episodes(self) -> list[dict[str, Any]]:
         lines = self.run.episodes.read_text().splitlines() if self.run.episodes.exists() else []
-        episodes = [json.loads(line) for line in lines]
+        return [json.loads(line) for line in lines]
+
+    def outcome(self) -> dict[str, Any]:
+        end, episodes = status.current(self.run), self.episodes()
         workers = [process for process in end.processes if process.name.startswith("w-")]
         return {
             "reason": end.reason,
