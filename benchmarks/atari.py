@@ -62,12 +62,13 @@ def score_of(name: str, seed: int, given: argparse.Namespace, flags: list[str]) 
         sys.exit(f"{given.dir} holds a suite with {known['wanted']}: choose another --dir")
     if "score" in known:
         return float(known["score"])
-    with recorded(f"atari-{name.lower()}", seed=seed, flags=flags, limit=wanted) as record:
+    title = f"atari-{name.lower()}{'-timed' if given.seconds else ''}"
+    with recorded(title, given.seconds, seed=seed, flags=flags, limit=wanted) as record:
         record["emulator_rate"] = known.setdefault("emulator_rate", record["emulator_rate"])
         notes.write_text(json.dumps(known))
         limit = f"--max-steps={given.steps}"
         if given.seconds:
-            seconds = given.seconds * emulator.REFERENCE_RATE / known["emulator_rate"]
+            seconds = given.seconds / emulator.speed(record)
             limit = f"--max-seconds={max(1, seconds - status.last_written(run).seconds)}"
         command = [sys.executable, str(ROOT / "train.py"), "-m", "child", "-l", str(run), "-w", "2"]
         command += ["-e", f"ALE/{name}-v5", f"--seed={seed}", "--no-tensorboard", limit, *flags]
@@ -88,18 +89,23 @@ def main() -> None:
     parser.add_argument("suite", choices=SUITES)
     parser.add_argument("--dir", type=Path, required=True, help="where the runs are kept")
     parser.add_argument("--seeds", nargs="+", type=int, default=[101], metavar="SEED")
+    parser.add_argument("--games", nargs="+", metavar="GAME", help="only these, of the suite")
     limits = parser.add_mutually_exclusive_group(required=True)
     limits.add_argument("--steps", type=int, help="of each game")
     limits.add_argument("--seconds", type=float, help="of each game, scaled")
     given, flags = parser.parse_known_args()
-    given.dir.mkdir(parents=True, exist_ok=True)
     suite = SUITES[given.suite]
-    runs = [{name: score_of(name, seed, given, flags) for name in suite} for seed in given.seeds]
-    for name, game in suite.items():
+    games = given.games or list(suite)
+    for name in set(games) - set(suite):
+        parser.error(f"{given.suite} has no {name!r}: choose from {', '.join(suite)}")
+    given.dir.mkdir(parents=True, exist_ok=True)
+    runs = [{name: score_of(name, seed, given, flags) for name in games} for seed in given.seeds]
+    for name in games:
         each = ", ".join(f"{scores[name]:,.1f}" for scores in runs)
-        share = game.percent(statistics.fmean(scores[name] for scores in runs))
+        share = suite[name].percent(statistics.fmean(scores[name] for scores in runs))
         print(f"{name:14}{share:6.0f}% of a human's   {each}")
-    print("summary", ", ".join(f"{summary(suite, scores):.0f}%" for scores in runs))
+    if set(games) == set(suite):
+        print("summary", ", ".join(f"{summary(suite, scores):.0f}%" for scores in runs))
 
 
 if __name__ == "__main__":

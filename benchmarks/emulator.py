@@ -3,6 +3,7 @@
 import multiprocessing
 import time
 from concurrent.futures import ProcessPoolExecutor
+from typing import Any
 
 import ale_py
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from a3c_trainer.system import machine
 
 REFERENCE_RATE = 6000.0  # Times in the docs are also given scaled to a machine this fast.
+SAMPLE_SECONDS = 3.0
 
 
 def _one_core(seconds: float) -> float:
@@ -29,10 +31,15 @@ def _one_core(seconds: float) -> float:
     return steps / (time.monotonic() - started)
 
 
-def steps_per_second(seconds: float = 3.0) -> float:
+def steps_per_second(seconds: float = SAMPLE_SECONDS) -> float:
     cores = machine.usable_cpus()
     with ProcessPoolExecutor(cores, multiprocessing.get_context("spawn")) as pool:
         return sum(pool.map(_one_core, [seconds] * cores))
+
+
+def speed(record: dict[str, Any]) -> float:
+    """Scaled seconds for each real one, on the machine that made a record."""
+    return float(record["emulator_rate"] / REFERENCE_RATE)
 
 
 if __name__ == "__main__":

@@ -54,8 +54,8 @@ def atari(game: str, seeds: list[int]) -> None:
     for seed in seeds:
         for name, (peer, own) in peers.items():
             _command(peer)  # Installing must not overlap the timing.
-            with recorded(f"atari-{game.lower()}-{name}", seed=seed) as record:
-                seconds = GAME_SECONDS * emulator.REFERENCE_RATE / record["emulator_rate"]
+            with recorded(f"atari-{game.lower()}-{name}", GAME_SECONDS, seed=seed) as record:
+                seconds = GAME_SECONDS / emulator.speed(record)
                 task = {"env_id": f"ALE/{game}-v5", "seed": seed, "seconds": seconds, **own}
                 record |= _train(peer, {**task, "threads": machine.usable_cpus()})
 

@@ -6,8 +6,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from benchmarks import emulator
 from benchmarks.atari import SUITES
-from benchmarks.emulator import REFERENCE_RATE
 from benchmarks.runs import ROOT, latest
 
 TRAINERS = {
@@ -55,7 +55,7 @@ def _atari_5() -> Figure:
             for record in latest(f"atari-{name.lower()}{suffix}"):
                 if record["seed"] in seeds and record["curve"]:
                     seconds, _, scores = np.transpose(record["curve"])
-                    minutes = seconds * record["emulator_rate"] / REFERENCE_RATE / 60
+                    minutes = seconds * emulator.speed(record) / 60
                     axes.plot(minutes, scores, color=f"C{colour}", label=label)
         axes.axhline(game.random, color="grey", linestyle=":", label="random play")
         axes.axhline(game.human, color="grey", linestyle="--", label="a human")

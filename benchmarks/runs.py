@@ -23,6 +23,7 @@ from benchmarks import emulator
 ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "benchmarks" / "results.jsonl"
 CURVE_POINTS = 60
+LONGEST_SAMPLE_SECONDS = 60
 
 
 class Trial:
@@ -116,20 +117,23 @@ def launched(
 
 
 @contextlib.contextmanager
-def recorded(name: str, **about: Any) -> Iterator[dict[str, Any]]:
-    """Yields a record to fill in, and appends it to the results with the machine's speed."""
+def recorded(name: str, lasts: float | None = None, **about: Any) -> Iterator[dict[str, Any]]:
+    """Yields a record to fill in, and appends it to the results with the machine's speed.
+
+    If a run `lasts` so many scaled seconds, that speed sets its length, and so is timed for longer.
+    """
+    sample = max(emulator.SAMPLE_SECONDS, min(LONGEST_SAMPLE_SECONDS, (lasts or 0) / 20))
     record = {
         "name": name,
         **about,
         "date": time.strftime("%Y-%m-%d"),
         "commit": _commit(),
         "hardware": f"{machine.usable_cpus()} CPUs, {_processor()}",
-        "emulator_rate": round(emulator.steps_per_second()),
+        "emulator_rate": round(emulator.steps_per_second(sample)),
     }
     yield record
     if "seconds" in record:
-        speed = record["emulator_rate"] / emulator.REFERENCE_RATE
-        record["scaled_seconds"] = round(record["seconds"] * speed, 1)
+        record["scaled_seconds"] = round(record["seconds"] * emulator.speed(record), 1)
     with RESULTS.open("a") as file:
         file.write(json.dumps(record) + "\n")
     print(json.dumps({key: value for key, value in record.items() if key != "curve"}), flush=True)

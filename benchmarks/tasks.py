@@ -83,11 +83,10 @@ TASKS = {
 def measure(name: str, seeds: list[int]) -> None:
     task = TASKS[name]
     for seed in seeds:
-        with recorded(name, seed=seed, flags=task.flags) as record:
+        with recorded(name, task.scaled_seconds, seed=seed, flags=task.flags) as record:
             flags = [*task.flags, "-w2", f"--seed={seed}", "--no-tensorboard"]
             if task.scaled_seconds:
-                slowness = emulator.REFERENCE_RATE / record["emulator_rate"]
-                flags.append(f"--max-seconds={task.scaled_seconds * slowness}")
+                flags.append(f"--max-seconds={task.scaled_seconds / emulator.speed(record)}")
             with launched(flags) as trial:
                 if task.minutes_between_freezes:
                     record |= faults.freezing(trial, task.minutes_between_freezes)

@@ -2,6 +2,7 @@
 
 import argparse
 import itertools
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -24,7 +25,7 @@ def test_atari_5_gives_the_summary_that_the_formula_does_by_hand():
 
 def test_a_game_that_is_stopped_early_gets_no_score(tmp_path, monkeypatch):
     monkeypatch.setattr(runs, "RESULTS", tmp_path / "results.jsonl")
-    monkeypatch.setattr(emulator, "steps_per_second", lambda: 6000)
+    monkeypatch.setattr(emulator, "steps_per_second", lambda _: 6000)
     given = argparse.Namespace(dir=tmp_path, steps=10**6, seconds=None)
     run, flags = RunDir(tmp_path / "Pong-1"), ['--env-kwargs={"max_num_frames_per_episode": 40}']
     with ThreadPoolExecutor() as pool:
@@ -36,6 +37,28 @@ def test_a_game_that_is_stopped_early_gets_no_score(tmp_path, monkeypatch):
         with pytest.raises(SystemExit, match="same command goes on"):
             scoring.result()
     assert not runs.RESULTS.exists() and "score" not in (tmp_path / "Pong-1.json").read_text()
+
+
+def test_a_timed_game_gets_longer_on_a_slower_machine_and_alone_has_no_summary(
+    tmp_path, monkeypatch, capfd
+):
+    monkeypatch.setattr(runs, "RESULTS", tmp_path / "results.jsonl")
+    monkeypatch.setattr(emulator, "steps_per_second", lambda _: 600)
+    monkeypatch.setattr(runs, "held", lambda *_: 30.5)  # Whether a game ends in time is chance.
+    words = ["atari", "tuning", "--games", "Breakout", "--seconds", "0.5", "--dir", str(tmp_path)]
+    monkeypatch.setattr(sys, "argv", words)
+    atari.main()
+    assert RunDir(tmp_path / "Breakout-101").read_settings().limits.max_seconds == 5
+    assert capfd.readouterr().out.splitlines()[-1].split()[:2] == ["Breakout", "100%"]
+    assert len(runs.latest("atari-breakout-timed")) == 1 and not runs.latest("atari-breakout")
+
+
+def test_a_game_of_another_suite_is_refused(tmp_path, monkeypatch, capsys):
+    words = ["atari", "tuning", "--games", "Qbert", "--steps", "1", "--dir", str(tmp_path)]
+    monkeypatch.setattr(sys, "argv", words)
+    with pytest.raises(SystemExit):
+        atari.main()
+    assert "tuning has no 'Qbert'" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("variant", range(16))
