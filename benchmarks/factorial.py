@@ -1,4 +1,4 @@
-"""What each of seven changes to the defaults does, from eight runs of each of four games.
+"""What each of seven changes to the defaults does, from eight runs of each of five games.
 
 Every run makes several changes at once, so that each change is in four of a game's runs, and any
 two meet in two. A change's effect is then the difference between two means of four runs, where
@@ -21,7 +21,7 @@ CHANGES = {
     "value-weight-2": ["--value-weight=2"],
     "four-frames": ["--frame-stack=4"],
 }
-GAMES = ["Pong", "Breakout", "Assault", "MsPacman"]
+GAMES = ["Pong", "Breakout", "Assault", "MsPacman", "YarsRevenge"]
 STEPS = 200_000
 
 
@@ -46,13 +46,17 @@ def effect(runs: list[dict[str, Any]], change: str, random: float) -> float:
 
 def measure(seeds: list[int]) -> None:
     for seed in seeds:
-        for index, game in enumerate(GAMES):
-            # Only steps count here, so a second run may fill the first one's idle moments.
-            with recorded(_name(game), seed=seed) as record, ThreadPoolExecutor(2) as pool:
-                own_seeds = range(8 * seed, 8 * seed + 8)
-                runs = pool.map(partial(_run, game), own_seeds, design(seed + index))
-                record["runs"] = list(runs)
+        for game in GAMES:
+            measure_game(game, seed)
     report()
+
+
+def measure_game(game: str, seed: int) -> None:
+    # Only steps count here, so a second run may fill the first one's idle moments.
+    with recorded(_name(game), seed=seed) as record, ThreadPoolExecutor(2) as pool:
+        own_seeds = range(8 * seed, 8 * seed + 8)
+        runs = pool.map(partial(_run, game), own_seeds, design(seed + GAMES.index(game)))
+        record["runs"] = list(runs)
 
 
 def report() -> None:
