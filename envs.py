@@ -151,8 +151,9 @@ class Frames:
 
     def add(self, observation: Any, is_first: bool) -> Pixels:
         small = self.shrink(self.part.of(observation))[..., None]
-        self._stack[..., :-1] = small if is_first else self._stack[..., 1:]
-        self._stack[..., -1:] = small
+        flat = self._stack.ravel()
+        flat[:-1] = flat[1:]  # Much faster than a shift along so short an axis.
+        self._stack[..., 0 if is_first else -1 :] = small
         return self._stack.reshape(self.shape).copy()
 
     def shrink(self, frame: Any) -> Pixels:

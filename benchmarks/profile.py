@@ -8,6 +8,7 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from typing import Any
 
+from a3c_trainer.launch import probe
 from a3c_trainer.settings.groups import Settings
 from a3c_trainer.system import machine, tensorflow_setup
 from benchmarks.runs import recorded
@@ -31,6 +32,7 @@ def _one_core(settings: Settings) -> dict[str, float]:
 
     from a3c_trainer import envs
     from a3c_trainer.algorithms import loops, registry
+    from a3c_trainer.ps.client import aligned
     from a3c_trainer.ps.store import Store
 
     rng, count = np.random.default_rng(0), settings.run.num_envs
@@ -38,7 +40,8 @@ def _one_core(settings: Settings) -> dict[str, float]:
     a3c: Any = registry.build(settings, vector, rng, worker=0)
     flat = np.concatenate([array.ravel() for array in a3c.network.weights.initial()])
     store = Store({"observation": vector.layout.shape}, flat, settings.optimiser, settings.learning)
-    held, pushed = store.published, collections.deque[Any](maxlen=1)
+    held = store.published._replace(flat=aligned(store.published.flat))  # As a worker holds them.
+    pushed = collections.deque[Any](maxlen=1)
     server: Any = types.SimpleNamespace(  # It takes no time.
         join=lambda *_: held, pull=lambda: held, push=lambda *push: pushed.append(push), state={}
     )
@@ -75,10 +78,11 @@ def _one_core(settings: Settings) -> dict[str, float]:
 
 def where_time_goes(_: list[int]) -> None:
     machine.limit_blas_threads()
+    settings = Settings.parse(probe.ask(probe.Request({"num_workers": 2}, is_new=True)).values)
     cores = machine.usable_cpus()  # All are kept busy, as in a run.
     with (
         recorded("profile") as record,
         ProcessPoolExecutor(cores, multiprocessing.get_context("spawn")) as pool,
     ):
-        first, *_others = pool.map(_one_core, [Settings.parse({"num_workers": 2})] * cores)
+        first, *_others = pool.map(_one_core, [settings] * cores)
         record |= {part: round(cost, 1) for part, cost in first.items()}

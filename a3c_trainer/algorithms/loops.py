@@ -162,8 +162,9 @@ class Runner(threading.Thread):
         return Rollout(Trajectory.from_arrays(arrays), version, episodes, saturation=saturation)
 
     def _one_step(self, params: Params, observations: Tensor, state: Tensor) -> list[Any]:
-        outputs = self._algorithm.network(params, observations[None], state)
-        return [outputs.policy[0], outputs.values[0], outputs.state]
+        outputs = self._algorithm.network(params, tf.expand_dims(observations, 0), state)
+        # Squeezing is several times cheaper than an index, which TensorFlow runs as a slice.
+        return [tf.squeeze(outputs.policy, 0), tf.squeeze(outputs.values, 0), outputs.state]
 
 
 def runner_for(envs: VectorEnv) -> type[Runner]:

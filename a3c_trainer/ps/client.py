@@ -224,11 +224,11 @@ class Client:
 
 
 def _params_in(reply: Reply, arrays: Arrays) -> Params:
-    copies = {name: _aligned(array) for name, array in unprefixed("params/", arrays).items()}
+    copies = {name: aligned(array) for name, array in unprefixed("params/", arrays).items()}
     return Params(**copies, version=reply.version, age=reply.age)
 
 
-def _aligned(array: Floats) -> Floats:
+def aligned(array: Floats) -> Floats:
     """A copy. TensorFlow would copy it at every call if it did not start on a cache line."""
     spare = np.empty(array.size + 16, np.float32)
     copy = spare[-spare.ctypes.data % 64 // 4 :][: array.size].reshape(array.shape)
