@@ -1,4 +1,4 @@
-"""What each of seven changes to the defaults does, from eight runs of each of five games.
+"""What each of seven changes to the settings does, from eight runs of each of five games.
 
 Every run makes several changes at once, so that each change is in four of a game's runs, and any
 two meet in two. A change's effect is then the difference between two means of four runs, where
@@ -12,14 +12,16 @@ from functools import partial
 from typing import Any
 
 from benchmarks.atari import SUITES
-from benchmarks.learning import ABLATIONS
 from benchmarks.runs import latest, launched, recorded
 
-REMOVALS = ["no-standardising", "no-priority", "no-differences", "no-warm-up", "no-cooling"]
-CHANGES = {
-    **{name: ABLATIONS[name] for name in REMOVALS},
-    "value-weight-2": ["--value-weight=2"],
-    "four-frames": ["--frame-stack=4"],
+CHANGES = {  # The flag without the change, and with it. So neither side rests on a default.
+    "no-standardising": ("--normalise-advantages", "--no-normalise-advantages"),
+    "no-priority": ("--priority=1", "--priority=0"),
+    "no-differences": ("--frame-differences", "--no-frame-differences"),
+    "no-warm-up": ("--warmup-updates=100", "--warmup-updates=0"),
+    "no-cooling": ("--halving-updates=1500", "--halving-updates=none"),
+    "value-weight-2": ("--value-weight=0.5", "--value-weight=2"),
+    "four-frames": ("--frame-stack=2", "--frame-stack=4"),
 }
 GAMES = ["Pong", "Breakout", "Assault", "MsPacman", "YarsRevenge"]
 STEPS = 200_000
@@ -77,7 +79,7 @@ def _name(game: str) -> str:
 
 def _run(game: str, seed: int, changes: list[str]) -> dict[str, Any]:
     flags = ["-e", f"ALE/{game}-v5", "-w", "2", f"--seed={seed}", f"--max-steps={STEPS}"]
-    flags += [flag for name in changes for flag in CHANGES[name]]
+    flags += [sides[name in changes] for name, sides in CHANGES.items()]
     with launched([*flags, "--no-tensorboard"]) as trial:
         if trial.process.wait():
             raise RuntimeError(f"{game} with {changes} failed")
