@@ -52,12 +52,14 @@ class A3C(Algorithm):
         normalise_advantages: Annotated[bool, setting("standardise them in each batch")] = True
         reuse: Annotated[float, setting("how often a step is learned from", 1, 64)] = 6.0
         replay_steps: Annotated[int, setting("steps kept, over all workers", 1, 10**6)] = 4096
-        priority: Annotated[float, setting("exponent of the replay's priorities", 0, 1)] = 0.0
+        priority: Annotated[float, setting("exponent of the replay's priorities", 0, 1)] = 1.0
         batch_size: Annotated[int, setting("about how many steps a gradient has", 1, 10**6)] = 256
 
     defaults = {
-        "atari": {"value_weight": 2, "frame_differences": False},
-        "vector": {"entropy_weight": 0.01, "ratio_clip": 0.2},
+        "atari": {"frame_differences": False},
+        # Priorities overrate rare rewards, and outside Atari a reward may be a gamble.
+        "image": {"priority": 0},
+        "vector": {"priority": 0, "entropy_weight": 0.01, "ratio_clip": 0.2},
         "grid": {"entropy_weight": 0.1},  # Rewards tend to be rare there.
         # A partner's moves and what it hides make returns noisy, and good habits take long to form.
         "cooperative": {
@@ -86,6 +88,7 @@ class A3C(Algorithm):
             "ratio_clip": 0,
             "normalise_advantages": False,
             "reuse": 1,
+            "priority": 0,
             "batch_size": 10**6,
         },
     }
@@ -235,7 +238,7 @@ class Replay:
             self._ring["values"][draw.rows, draw.envs] = values
 
     def _draw(self, rows: NDArray[np.intp], advantages: Floats) -> list[Draw]:
-        """With a priority above 0, surprising steps are drawn more often."""
+        """Most steps go as expected and teach little, so draw the surprising ones more often."""
         settings, pieces = self._settings, rows.reshape(-1, self._span)
         surprise = np.abs(advantages.T).reshape(-1, self._span).mean(axis=1, dtype=float)
         surprise = np.nan_to_num(surprise, posinf=0)

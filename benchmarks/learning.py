@@ -6,6 +6,7 @@ PONG = ["-e", "PongDeterministic-v3", "--target-score", "18", "--max-steps", "10
 # Each takes one addition away from the defaults, or puts a costlier choice in its place.
 ABLATIONS = {
     "no-replay": ["--reuse=1"],
+    "no-priority": ["--priority=0"],
     "no-ratio-clip": ["--ratio-clip=0"],
     "no-normaliser": ["--no-normalise"],
     "two-convolutions": ["--convolutions=32:6:3,32:3:2", "--hidden-size=256"],
