@@ -56,7 +56,7 @@ class A3C(Algorithm):
         batch_size: Annotated[int, setting("about how many steps a gradient has", 1, 10**6)] = 256
 
     defaults = {
-        "atari": {"frame_differences": False},
+        "atari": {"frame_differences": False},  # They gained nothing over five games.
         # Priorities overrate rare rewards, and outside Atari a reward may be a gamble.
         "image": {"priority": 0},
         "vector": {"priority": 0, "entropy_weight": 0.01, "ratio_clip": 0.2},

@@ -70,7 +70,9 @@ def _draw(
     axes: Axes, title: str, names: dict[str, str], column: int, levels: dict[str, float]
 ) -> None:
     for colour, (name, label) in enumerate(names.items()):
-        curves = [record["curve"] for record in latest(name) if record["curve"]]
+        records = latest(name)  # Seeds of older code stay in the results, but are not drawn.
+        commit = records[-1]["commit"]
+        curves = [r["curve"] for r in records if r["curve"] and r["commit"] == commit]
         label += f" ({len(curves)} seed{'s' * (len(curves) > 1)})"
         for curve in curves:
             along = [point[column] / (1000 if column == STEPS else 1) for point in curve]

@@ -49,6 +49,11 @@ def test_a_flag_with_no_effect_is_accepted_with_one_line(tmp_path, capsys, flags
     assert [line.split()[1] for line in lines] == noted
 
 
+@pytest.mark.parametrize(("algo", "expected"), [("a3c", False), ("impala", True)])
+def test_on_atari_only_a3c_starts_without_frame_differences(algo, expected):
+    assert resolved(env_id="ALE/Pong-v5", algo=algo).model.frame_differences is expected
+
+
 def test_convolutions_must_fit_the_frame():
     with pytest.raises(UsageError, match="a kernel of 11 meets an input of 10"):
         resolved(convolutions="16:6:4,8:11:1")
