@@ -59,6 +59,18 @@ class A3C(Algorithm):
         "atari": {"frame_differences": False},  # They gained nothing over five games.
         # Priorities overrate rare rewards, and outside Atari a reward may be a gamble.
         "image": {"priority": 0},
+        # A larger network fits more noise, so its updates are gentler and cool more slowly.
+        "long": {
+            "frame_differences": True,
+            "total_envs": 32,
+            "gae_lambda": 0.8,
+            "value_weight": 1,
+            "ratio_clip": 0.3,
+            "reuse": 3,
+            "priority": 0,
+            "learning_rate": 1.2e-3,
+            "halving_updates": 5000,
+        },
         "vector": {"priority": 0, "entropy_weight": 0.01, "ratio_clip": 0.2},
         "grid": {"entropy_weight": 0.1},  # Rewards tend to be rare there.
         # A partner's moves and what it hides make returns noisy, and good habits take long to form.

@@ -59,8 +59,10 @@ class Preset(NamedTuple):
     value_norm: float  # Of the value head's first weights.
 
 
+FAST = Preset(image_body, True, lstm_size=None, skips_lstm=True, value_norm=0.1)
 PRESETS = {
-    "fast": Preset(image_body, True, lstm_size=None, skips_lstm=True, value_norm=0.1),
+    "fast": FAST,
+    "long": FAST,  # Only its defaults differ.
     "classic": Preset(classic_body, False, lstm_size=256, skips_lstm=False, value_norm=1.0),
 }
 

@@ -50,6 +50,7 @@ class Kind(NamedTuple):
             return ["any", "classic", *["classic atari"] * bool(self.game)]
         sees = "vector" if not self.has_images else "atari" if self.game else "image"
         more = {
+            "long": preset == "long" and self.has_images,
             "grid": self.has_grid,
             "stacked": self.is_stacked,
             "continuous": self.is_continuous,

@@ -133,8 +133,11 @@ def _facts(settings: Settings, seen: envs.Preprocessed, spaces: str, is_new: boo
         yield f"Its action masks come from {MASK_SOURCES[settings.env.mask_source]}."
     if kind.has_several_agents:
         yield SCORES[settings.env.competitive]
-    if kind.is_continuous and not kind.has_images and settings.run.algo == "a3c" and is_new:
-        yield "With continuous actions, --algo sac needs fewer steps."
+    if settings.run.algo == "a3c" and is_new:
+        if kind.is_continuous and not kind.has_images:
+            yield "With continuous actions, --algo sac needs fewer steps."
+        if kind.game and kind.has_images and settings.model.preset == "fast":
+            yield "For a run of an hour, try --preset long."
     yield f"Each worker's process plays {'one copy' if count == 1 else f'{count} copies'}."
 
 
@@ -220,7 +223,7 @@ def _require_fit(settings: Settings, env: envs.Preprocessed) -> None:
         raise UsageError(
             f"--preset classic is plain A3C, so it cannot be --algo {settings.run.algo}"
         )
-    has_convolutions = kind.has_images and model.preset == "fast" and not model.model
+    has_convolutions = kind.has_images and model.preset != "classic" and not model.model
     for _, kernel, stride in model.convolution_layers if has_convolutions else []:
         if kernel > side:
             raise UsageError(
@@ -241,6 +244,7 @@ def _unused(settings: Settings, env: envs.Preprocessed) -> dict[str, str]:
     rules = [
         (no_images, "frame_size frame_stack crop", "it has no images"),
         (no_images, "frame_differences convolutions", "it has no images"),
+        (no_images and model.preset == "long", "preset", "it has no images"),
         (no_images and not env.kind.game, "colour", "it has no images"),
         (no_images and not settings.env.flatten, "flatten", "it has no images"),
         (settings.env.frame_stack == 1, "frame_differences", "--frame-stack is 1"),

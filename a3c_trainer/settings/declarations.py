@@ -55,7 +55,7 @@ MODEL = fixed(
     wanted="module:factory, such as mymodel:build",
 )
 CONVOLUTIONS = fixed(
-    "the fast preset's: FILTERS:KERNEL:STRIDE of each, with commas between",
+    "FILTERS:KERNEL:STRIDE of each, with commas between",
     pattern=rf"\A{_LAYER}(,{_LAYER})*\Z",
     wanted="FILTERS:KERNEL:STRIDE, each from 1 to 999, such as 32:6:3,32:3:2",
 )

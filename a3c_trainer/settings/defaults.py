@@ -23,6 +23,12 @@ _NOT_ATARI = {"colour": True, "clip_rewards": False, "normalise_rewards": True}
 DEFAULTS: Defaults = {
     "any": NEW_RUN,
     "image": _NOT_ATARI,
+    "long": {
+        "frame_size": 64,
+        "frame_stack": 3,
+        "convolutions": "16:8:4,32:3:2",
+        "hidden_size": 256,
+    },
     "vector": {
         **_NOT_ATARI,
         "total_envs": 16,

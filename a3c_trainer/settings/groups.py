@@ -164,7 +164,8 @@ class Model(Group, frozen=True):
     """The network."""
 
     preset: Annotated[
-        Literal["fast", "classic"], fixed("classic is universe-starter-agent's plain A3C")
+        Literal["fast", "long", "classic"],
+        fixed("long is for long runs on images; classic is universe-starter-agent's plain A3C"),
     ] = "fast"
     model: Annotated[str, declared.MODEL] | None = None
     lstm: Annotated[bool, fixed("add an LSTM; the classic preset always has one")] = False

@@ -160,15 +160,15 @@ def test_a_directory_of_format_1_resumes_with_its_own_network(run):
     run.assert_sound()
 
 
-@pytest.mark.parametrize("preset", ["fast", "classic"])
-def test_pong_trains_and_tensorboard_gets_the_originals_tags(run, preset):
+@pytest.mark.parametrize(("preset", "width"), [("fast", 42), ("long", 64), ("classic", 42)])
+def test_pong_trains_and_tensorboard_gets_the_originals_tags(run, preset, width):
     flags = ["-l", run.dir, "-w", "1", "-m", "child", "--preset", preset, "--no-tensorboard"]
     done = run.train_py(*flags, "--envs-per-worker", "1", "--max-steps", "1400")
     assert done.returncode == 0, done.stderr
     assert "warning" not in done.stdout
     assert "\x1b" not in done.stdout  # Plain lines, since this is no terminal.
     assert set(run.events().Tags()["scalars"]) >= set(TAGS)
-    assert run.events().Images("model/state")[0].width == 42
+    assert run.events().Images("model/state")[0].width == width
     assert set(run.episodes()[0]) == {"step", "seconds", "worker", "return", "length", "info"}
     assert -21 <= run.episodes()[0]["return"] <= -15
     assert len(run.output("w-0").splitlines()) == 2  # Our two lines, and none of TensorFlow's.

@@ -39,6 +39,7 @@ def test_a_flattened_atari_run_resumes(tmp_path):
         ("--algo apex --n-step 3 --ratio-clip 0.1", ["--ratio-clip"]),
         ("-e Pong-v4 --frame-size 20 --frame-stack 1 --frame-differences", ["--frame-differences"]),
         ("--halving-updates none --final-rate 1 --hidden-size 8", ["--final-rate"]),
+        ("--preset long", ["--preset"]),
         ("", []),
     ],
 )
@@ -57,6 +58,8 @@ def test_on_atari_only_a3c_starts_without_frame_differences(algo, expected):
 def test_convolutions_must_fit_the_frame():
     with pytest.raises(UsageError, match="a kernel of 11 meets an input of 10"):
         resolved(convolutions="16:6:4,8:11:1")
+    with pytest.raises(UsageError, match="a kernel of 16 meets an input of 15"):
+        resolved(convolutions="16:8:4,8:16:1", preset="long")
 
 
 def test_a_wrapped_atari_game_keeps_the_atari_defaults_and_its_crop(monkeypatch):
@@ -68,3 +71,38 @@ def test_a_wrapped_atari_game_keeps_the_atari_defaults_and_its_crop(monkeypatch)
     assert ours.replace(env_id="ALE/Pong-v5") == plain
     [frames] = envs.Preprocessed(envs.make(ours.env), ours.env).encode.images
     assert frames.rows == slice(34, 194)
+
+
+def test_the_long_preset_has_a_larger_network_and_keeps_what_atari_needs():
+    settings = resolved(env_id="ALE/Pong-v5", preset="long", reuse=4)
+    # 64 pixels become 15 and then 7. The heads are for six actions and a value.
+    convolutions = (8 * 8 * 3 + 1) * 16 + (3 * 3 * 16 + 1) * 32
+    assert settings.run.num_weights == convolutions + (7 * 7 * 32 + 2) * 256 + 257 * 7
+    assert (settings.algorithm["reuse"], settings.algorithm["priority"]) == (4, 0)
+    assert settings.env.clip_rewards and settings.env.max_pool
+
+
+def test_without_images_the_long_preset_changes_nothing():
+    plain = resolved(env_id="CartPole-v1")
+    assert resolved(env_id="CartPole-v1", preset="long") == plain.replace(preset="long")
+
+
+@pytest.mark.parametrize(
+    ("values", "is_new", "expected"),
+    [
+        ({}, True, True),
+        ({}, False, False),  # A resumed run cannot change its preset.
+        ({"preset": "long"}, True, False),
+        ({"algo": "apex"}, True, False),
+        ({"env_kwargs": {"obs_type": "ram"}}, True, False),
+    ],
+)
+def test_a_launch_names_the_long_preset_where_it_may_pay(values, is_new, expected):
+    found = resolve(Request({"env_id": "ALE/Pong-v5", **values}, is_new))
+    assert ("--preset long" in found.description) == expected
+
+
+def test_another_algorithm_takes_the_long_network_and_keeps_its_own_updates():
+    fast, long = (resolved(algo="impala", preset=name).flat() for name in ("fast", "long"))
+    changed = {name for name in fast if fast[name] != long[name]} - {"num_weights", "replay_bytes"}
+    assert changed == {"preset", "frame_size", "frame_stack", "convolutions", "hidden_size"}
