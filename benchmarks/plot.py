@@ -18,6 +18,7 @@ TRAINERS = {
 ALGORITHMS = {"pong": "A3C", "pong-impala": "IMPALA", "pong-apex": "Ape-X"}
 ATARI_TRAINERS = {
     "": "a3c-trainer",
+    "-timed": "a3c-trainer --preset long",
     "-sb3-ppo": "Stable-Baselines3 PPO",
     "-sample-factory": "Sample Factory",
 }
