@@ -16,6 +16,7 @@ from a3c_trainer import envs
 from a3c_trainer.algorithms import registry
 from a3c_trainer.algorithms.base import Algorithm
 from a3c_trainer.environments import atari, checker, copies, ids, spaces
+from a3c_trainer.environments.kind import Kind
 from a3c_trainer.environments.spaces import Env
 from a3c_trainer.errors import UsageError, suggest
 from a3c_trainer.launch import flags
@@ -65,6 +66,8 @@ def resolve(request: Request, on_stage: Callable[[str], None] = lambda _: None) 
             usual = _defaults(algorithm, algo, kind.rows(settings.model.preset))
             if kind.prepared_size and settings.model.preset != "classic":
                 usual |= {"frame_size": kind.prepared_size}
+            if _is_fast_a3c_on_atari(settings, kind) and settings.run.mode != "serial":
+                usual |= {"replay_steps": defaults.atari_replay_steps(settings.run.num_workers)}
             chosen = usual | chosen
         settings = Settings.parse(chosen)
         if kind.game and spec and settings.env != tried.env:
@@ -125,6 +128,11 @@ def resolve(request: Request, on_stage: Callable[[str], None] = lambda _: None) 
     )
 
 
+def _is_fast_a3c_on_atari(settings: Settings, kind: Kind) -> bool:
+    is_atari = bool(kind.game) and kind.has_images
+    return settings.run.algo == "a3c" and settings.model.preset == "fast" and is_atari
+
+
 def _facts(settings: Settings, seen: envs.Preprocessed, spaces: str, is_new: bool) -> Iterator[str]:
     kind, count = seen.kind, settings.run.num_envs
     if not kind.game:
@@ -133,11 +141,10 @@ def _facts(settings: Settings, seen: envs.Preprocessed, spaces: str, is_new: boo
         yield f"Its action masks come from {MASK_SOURCES[settings.env.mask_source]}."
     if kind.has_several_agents:
         yield SCORES[settings.env.competitive]
-    if settings.run.algo == "a3c" and is_new:
-        if kind.is_continuous and not kind.has_images:
-            yield "With continuous actions, --algo sac needs fewer steps."
-        if kind.game and kind.has_images and settings.model.preset == "fast":
-            yield "For a run of an hour, try --preset long."
+    if is_new and settings.run.algo == "a3c" and kind.is_continuous and not kind.has_images:
+        yield "With continuous actions, --algo sac needs fewer steps."
+    if is_new and _is_fast_a3c_on_atari(settings, kind):
+        yield "For a run of an hour, try --preset long."
     yield f"Each worker's process plays {'one copy' if count == 1 else f'{count} copies'}."
 
 

@@ -55,6 +55,30 @@ def test_on_atari_only_a3c_starts_without_frame_differences(algo, expected):
     assert resolved(env_id="ALE/Pong-v5", algo=algo).model.frame_differences is expected
 
 
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        ({"num_workers": 2}, 4096),
+        ({"num_workers": 16}, 8192),
+        ({}, 16_384),
+        ({"num_workers": 64}, 16_384),
+        ({"replay_steps": 4096}, 4096),
+        ({"mode": "serial"}, 4096),
+        ({"preset": "long"}, 4096),
+        ({"algo": "impala"}, 4096),
+        ({"env_id": "CartPole-v1"}, 4096),
+    ],
+)
+def test_on_atari_the_default_replay_of_a3c_grows_with_the_workers(values, expected):
+    settings = resolved(**{"env_id": "ALE/Pong-v5", "num_workers": 32, **values})
+    assert settings.algorithm["replay_steps"] == expected
+
+
+def test_a_run_that_resumes_with_more_workers_keeps_its_replay():
+    stored = resolved(env_id="ALE/Pong-v5", num_workers=2).flat() | {"num_workers": 32}
+    assert resolve(Request(stored, is_new=False)).values["replay_steps"] == 4096
+
+
 def test_convolutions_must_fit_the_frame():
     with pytest.raises(UsageError, match="a kernel of 11 meets an input of 10"):
         resolved(convolutions="16:6:4,8:11:1")
