@@ -69,6 +69,6 @@ def chosen(table: Defaults, rows: Collection[str]) -> dict[str, Any]:
     return {name: value for row in table if row in rows for name, value in table[row].items()}
 
 
-def atari_replay_steps(workers: int) -> int:
+def least_atari_replay(workers: int) -> int:
     """A3C's. A worker's minibatch needs steps that lie far apart, but old steps teach little."""
-    return min(max(512 * workers, 4096), 16_384)
+    return min(512 * workers, 16_384)
