@@ -5,6 +5,7 @@ import importlib
 import inspect
 import re
 import sys
+import traceback
 from collections.abc import Callable
 from typing import Any
 
@@ -141,6 +142,16 @@ def render(env: gym.Env[Any, Any]) -> Any:
         return env.render()
     except gym.error.DependencyNotInstalled as error:
         raise UsageError(str(error)) from None
+    except Exception as error:  # MuJoCo, dm_control and PyOpenGL each have classes of their own.
+        is_opengls = re.search("OpenGL|GLFW|EGL|gladLoadGL", f"{type(error)} {error}")
+        if not (is_opengls and "mujoco" in sys.modules):
+            raise
+        # A half-made renderer complains when it is freed. That must not come after our advice.
+        traceback.clear_frames(error.__traceback__)
+        raise UsageError(
+            f"MuJoCo cannot draw: {str(error).rstrip('.')}. With no display, set the environment "
+            "variable MUJOCO_GL=egl (it needs libEGL) or MUJOCO_GL=osmesa (it needs libOSMesa)"
+        ) from None
 
 
 def is_built_in(spec: EnvSpec) -> bool:

@@ -27,6 +27,9 @@ def frames_per_second(env: Env) -> float:
     """Of steps in real time."""
     if env.spec and ids.game_of(env.spec):
         return 60 / float(np.mean(ids.atari_options(env.spec)["frameskip"]))
+    # DeepMind Control's `render_fps` is no rate, but the milliseconds of a step.
+    if callable(control_timestep := getattr(env.unwrapped, "control_timestep", None)):
+        return 1 / float(control_timestep())
     return float(env.metadata.get("render_fps") or 30)
 
 
@@ -59,12 +62,18 @@ def video(path: Path, fps: float) -> Iterator[Screen]:
     import av
 
     codec, pixel_format = CODECS[path.suffix.lower()]
-    rate = Fraction(min(fps, MAX_GIF_FPS) if codec == "gif" else fps).limit_denominator(100)
+    real_rate = Fraction(fps).limit_denominator(100)
+    rate = min(real_rate, Fraction(MAX_GIF_FPS)) if codec == "gif" else real_rate
+    given = written = 0
     stream: Any = None
     closing = contextlib.ExitStack()
 
     def add(picture: Pixels) -> None:
-        nonlocal stream
+        nonlocal stream, given, written
+        given += 1
+        if written / rate >= given / real_rate:  # A GIF leaves some out, to keep to real time.
+            return
+        written += 1
         if stream is None:
             file = closing.enter_context(path.open("wb"))  # FFmpeg would read a name as a URL.
             container = closing.enter_context(av.open(file, "w", path.suffix.lower()[1:]))
