@@ -1,9 +1,11 @@
 """An Optuna study that ends its bad trials early: python examples/tune_with_optuna.py [DIR]
 
-It needs `pip install optuna`.
+It needs `pip install optuna`. Each study keeps its trials in a new directory inside DIR.
 """
 
+import math
 import sys
+import tempfile
 from pathlib import Path
 
 import optuna
@@ -34,10 +36,14 @@ def objective(trial: optuna.Trial, directory: Path) -> float:
         mode="serial",
         on_progress=on_progress,
     )
-    return run.score
+    # There is no score until an episode has ended. NaN fails the trial, and the study goes on.
+    return math.nan if run.score is None else run.score
 
 
 def tune(directory: Path, trials: int) -> optuna.Study:
+    # Every study counts its trials from 0, and `fit` would resume those of an earlier one.
+    directory.mkdir(parents=True, exist_ok=True)
+    directory = Path(tempfile.mkdtemp(prefix="study-", dir=directory))
     pruner = optuna.pruners.MedianPruner(n_startup_trials=1, n_warmup_steps=2 * REPORT_STEPS)
     study = optuna.create_study(direction="maximize", pruner=pruner)
     study.enqueue_trial({"learning_rate": 2e-3})  # The default, as a yardstick,
