@@ -1,15 +1,19 @@
 """Each way of installing gives a trainer that works away from the checkout."""
 
+import re
 import site
 import subprocess
 import sys
+import tomllib
 import venv
 
 import pytest
+from packaging.specifiers import SpecifierSet
 
 from tests.support.harness import ROOT
 
 TRAIN = ["-e", "CartPole-v1", "-w", "1", "-m", "child", "--max-steps", "500", "-l", "log"]
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 
 
 def pip(environment, *arguments):
@@ -68,3 +72,29 @@ def test_a_fresh_environment_trains(run, way):
 @pytest.mark.parametrize("name", ["train", "worker", "a3c", "model", "envs"])
 def test_the_package_links_to_the_top_level_files(name):
     assert (ROOT / "a3c_trainer" / f"{name}.py").resolve() == (ROOT / f"{name}.py").resolve()
+
+
+def pythons():
+    """Those that we claim."""
+    return list(SpecifierSet(PROJECT["requires-python"]).filter(f"3.{n}" for n in range(30)))
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/running.md"])
+def test_the_docs_name_the_pythons_that_pip_accepts(page):
+    assert f"Python {pythons()[0]} to {pythons()[-1]}" in (ROOT / page).read_text()
+
+
+@pytest.mark.slow
+def test_tensorflow_has_a_wheel_for_each_python_that_we_claim():
+    wanted = re.search(r"^tensorflow(\S+)", (ROOT / "requirements.txt").read_text(), re.MULTILINE)
+    for python in pythons():
+        ask = ["index", "versions", "tensorflow", "--only-binary=:all:", "--python-version", python]
+        done = subprocess.run([sys.executable, "-m", "pip", *ask], capture_output=True, text=True)
+        versions = re.findall(r"\d+\.\d+\.\d+", done.stdout)
+        assert any(SpecifierSet(wanted[1]).filter(versions)), f"Python {python}: {done.stderr}"
+
+
+def test_the_table_of_extras_has_them_all():
+    table = (ROOT / "docs" / "running.md").read_text().partition("| Extra |")[2].split("\n\n")[0]
+    names = re.findall(r"`([\w-]+)`", " ".join(row.split("|")[1] for row in table.splitlines()))
+    assert {*names, "dev"} == set(PROJECT["optional-dependencies"]) >= {"gpu"}
