@@ -3,9 +3,14 @@
 What a fenced block's language means here:
 
 - `python` blocks all run, in this process, and those of one page share their variables.
-- A `sh` block runs in bash if it is the page's opening example. All are checked against --help.
+- `sh` blocks run in bash, unless they are ELSEWHERE. All are checked against --help.
 - A `python` or `toml` block whose first line is `# NAME.py` or `# NAME.toml` is saved as that file.
-- Anything else, such as `text`, or `py` for an excerpt of the source, is only there to be read.
+- A `py` block is an excerpt of the source, and must be found there.
+- Anything else, such as `text`, is only there to be read.
+
+An algorithm that a block defines is trained, and an environment that it registers is played. The
+reader's own files, such as myenv.py, are in support/readers_files. A page with COSTLY blocks runs
+without them by default, and whole under the `slow` mark.
 
 Training is capped at a few steps, unless a shell example limits its own time with --max-seconds.
 """
@@ -13,6 +18,7 @@ Training is capped at a few steps, unless a shell example limits its own time wi
 import contextlib
 import functools
 import importlib
+import inspect
 import itertools
 import os
 import re
@@ -28,19 +34,27 @@ from pathlib import Path
 from typing import NamedTuple
 
 import gymnasium
+import numpy as np
 import psutil
 import pytest
 
 import a3c_trainer
+from a3c_trainer.logdir.rundir import RunDir
+from a3c_trainer.supervisor import status
+from tests.release import directories
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-# These open with Atari, a remote, a game, or a run that has to stay alive for a while.
-SLOW_OPENINGS = {"README.md", "benchmarks.md", "faults.md", "machines.md", "remotes.md"}
-SLOW_OPENINGS |= {"self-play.md"}
+# These need a package index, root, a cluster or another machine, or take hours.
+ELSEWHERE = re.compile(r"\b(pip|sudo|pytest|scp|ssh|sbatch|benchmarks|ray-address|vnc://)\b")
+# These have Atari, Box2D, a remote, a game, or a run that has to stay alive for a while.
+COSTLY = re.compile(r"[Pp]ong|Breakout|ALE/|LunarLander|browser\.|pettingzoo:|--max-seconds")
+# What a block installs before its real work. The tests have that already.
+INSTALL = re.compile(
+    r"^(python3 -m venv .*&&|(pip|sudo apt-get) install [^&\n]*)$", flags=re.MULTILINE
+)
 MAX_STEPS = 1000
 TRAINED = "/tmp/cartpole"  # A page that names this directory finds a finished run in it.
-INSTALL = "python3 -m venv .venv && . .venv/bin/activate && pip install -e . &&"
 
 FENCE = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
 FLAG = re.compile(r"(?<![\w-])--?[a-z][\w-]*")
@@ -67,6 +81,7 @@ python() {{
   esac
 }}
 a3c() {{ python -m a3c_trainer "$@"; }}
+tmux() {{ command tmux "${{@/#attach/has-session}}"; }}  # There is no terminal to attach.
 """
 
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -80,6 +95,17 @@ class Block(NamedTuple):
     def file_name(self):
         named = re.match(r"# (\w+\.(?:py|toml))\n", self.code)
         return named[1] if named and self.language in ("python", "toml") else None
+
+    @property
+    def can_run(self):
+        if self.language == "sh":
+            return not ELSEWHERE.search(INSTALL.sub("", self.code))
+        return self.language == "python" or bool(self.file_name)
+
+    @property
+    def is_costly(self):
+        trains = ".fit(" in self.code or (self.language == "sh" and "--dry-run" not in self.code)
+        return trains and bool(COSTLY.search(self.code))
 
 
 def blocks_of(page):
@@ -99,14 +125,21 @@ def opening_of(page):
 
 def examples():
     for page in PAGES:
-        chosen = [b for b in blocks_of(page) if b.language == "python" or b.file_name]
-        with_opening = [b for b in blocks_of(page) if b in chosen or b == opening_of(page)]
-        if page.name in SLOW_OPENINGS:
-            yield pytest.param(with_opening, id=f"{page.name}-opening", marks=pytest.mark.slow)
-        else:
-            chosen = with_opening
-        if chosen:
-            yield pytest.param(chosen, id=page.name)
+        blocks = [block for block in blocks_of(page) if block.can_run]
+        if cheap := [block for block in blocks if not block.is_costly]:
+            yield pytest.param(cheap, id=page.name)
+        if cheap != blocks:
+            yield pytest.param(blocks, id=f"{page.name}-whole", marks=pytest.mark.slow)
+
+
+class OldEnv:
+    """The reader's environment with the old gym API."""
+
+    def reset(self):
+        return np.zeros(2, np.float32)
+
+    def step(self, action):
+        return self.reset(), 1.0, True, {}
 
 
 class Reader:
@@ -114,16 +147,42 @@ class Reader:
 
     def __init__(self, home):
         self.home = home
-        self.variables = {"__name__": "__main__"}
+        self.variables = {"__name__": "__main__", "OldEnv": OldEnv}
 
     def follow(self, block):
-        code = block.code.replace("/tmp/", f"{self.home}/")
+        if "LunarLander" in block.code:
+            pytest.importorskip("Box2D")
+        for name in re.findall(r'(?:evaluate |plot |load\(")/tmp/(\w+)', block.code):
+            if f"-l /tmp/{name}" not in block.code:
+                self.provide(self.home / name)
+        code, registered = block.code.replace("/tmp/", f"{self.home}/"), set(gymnasium.registry)
         if block.file_name:
             self.save(self.home / block.file_name, code)
         elif block.language == "python":
             exec(compile(code, "<the page>", "exec"), self.variables)
         else:
-            self.run_in_shell(code.replace(INSTALL, ""))
+            self.run_in_shell(INSTALL.sub("", code))
+        if "gymnasium.register(" in code:
+            [env_id] = set(gymnasium.registry) - registered
+            with gymnasium.make(env_id, disable_env_checker=True) as env:
+                env.reset()
+                assert env.step(env.action_space.sample())[0] in env.observation_space
+
+    def provide(self, log_dir):
+        """A run that the page takes the reader to have."""
+        if log_dir.name == "pong":
+            shutil.rmtree(log_dir, ignore_errors=True)  # A capped run ends before any game does.
+            directories.unpack("pong", log_dir)
+            best = log_dir / "checkpoints" / "best.safetensors"
+            shutil.copy(directories.newest_checkpoint(log_dir), best)
+        elif not log_dir.exists():
+            runs = {
+                "mine": [("myenv:make", log_dir, {"env_kwargs": {"size": 8}})],
+                "sweep": [("CartPole-v1", log_dir / f"rate-{n}", {"seed": n}) for n in (1, 2)],
+                "tictactoe": [("pettingzoo:classic/tictactoe-v3", log_dir, {})],
+            }
+            for env_id, place, settings in runs[log_dir.name]:
+                a3c_trainer.fit(env_id, place, mode="serial", **settings)
 
     def save(self, path, code):
         path.write_text(code)
@@ -131,11 +190,21 @@ class Reader:
             self.run_in_shell(f"a3c train --config {path.name} --dry-run")
         else:
             importlib.invalidate_caches()
-            importlib.import_module(path.stem)
+            module = importlib.import_module(path.stem)
+            for name, value in inspect.getmembers(module, inspect.isclass):
+                if issubclass(value, a3c_trainer.Algorithm) and value.__module__ == path.stem:
+                    self.train(value, self.home / f"trained-{name}")
+
+    def train(self, algorithm, log_dir):
+        """On CartPole, unless its docstring names another environment."""
+        named = re.search(r"\w+-v\d", algorithm.__doc__ or "")
+        env_id = named[0] if named else "CartPole-v1"
+        a3c_trainer.fit(env_id, log_dir, algo=algorithm, mode="serial")
+        assert directories.read_checkpoint(log_dir)[1]["updates"] > 0
+        assert a3c_trainer.evaluate(log_dir, 1, greedy=True).steps >= MAX_STEPS
 
     def run_in_shell(self, script):
-        outside = re.search(r"\b(pip|sudo|scp|ssh|sbatch|benchmarks|0\.0\.0\.0)\b", script)
-        assert not outside, f"an opening example must stay in its directory, and has {outside[0]}"
+        script = script.replace("0.0.0.0", "127.0.0.1")
         for address in set(re.findall(r"127\.0\.0\.1:\d+", script)):
             with socket.create_server(("127.0.0.1", 0)) as free:
                 script = script.replace(address, f"127.0.0.1:{free.getsockname()[1]}")
@@ -155,6 +224,7 @@ def reader(tmp_path, monkeypatch):
         monkeypatch.setenv(name, str(value))
     monkeypatch.setattr(tempfile, "tempdir", sockets)
     monkeypatch.setattr(a3c_trainer, "fit", capped(a3c_trainer.fit))
+    shutil.copytree(ROOT / "tests" / "support" / "readers_files", tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     registered = set(gymnasium.registry)
@@ -198,11 +268,40 @@ def test_the_examples_run(blocks, reader, tmp_path_factory):
         shutil.copytree(shared, reader.home / Path(TRAINED).name)
     for block in blocks:
         reader.follow(block)
+    for config in reader.home.glob("*/config.json"):  # A detached run may fail after its command.
+        assert status.current(RunDir(config.parent)).state != "failed", config.parent
+
+
+def test_the_export_examples_take_a_discrete_observation_too(reader):
+    """As written, they have CartPole's Box."""
+    a3c_trainer.fit("FrozenLake-v1", reader.home / Path(TRAINED).name, mode="serial")
+    blocks = [b for b in blocks_of(ROOT / "docs" / "results.md") if ".export(" in b.code]
+    assert len(blocks) == 2
+    for block in blocks:
+        reader.follow(block._replace(code=block.code.replace("CartPole-v1", "FrozenLake-v1")))
+        assert reader.variables.pop("done") and reader.variables["observation"] in range(16)
+
+
+def is_in_the_source(excerpt):
+    """Line for line, whatever the indentation."""
+
+    def bare(code):
+        return "\n" + "".join(f"{line.strip()}\n" for line in code.splitlines())
+
+    files = [*ROOT.glob("a3c_trainer/**/*.py"), *ROOT.glob("examples/*.py")]
+    return any(bare(excerpt) in bare(file.read_text()) for file in files)
+
+
+def test_a_py_block_is_an_excerpt_of_the_source():
+    real = textwrap.dedent(inspect.getsource(RunDir.read_settings))
+    assert is_in_the_source(real) and not is_in_the_source(real.replace("self", "this"))
+    excerpts = [block.code for page in PAGES for block in blocks_of(page) if block.language == "py"]
+    assert not [code for code in excerpts if not is_in_the_source(code)]
 
 
 @each_page
 def test_a_page_opens_with_an_example(page):
-    assert opening_of(page)
+    assert opening_of(page) and opening_of(page).can_run
 
 
 @functools.cache
