@@ -32,7 +32,8 @@ class Minibatch(NamedTuple):
     log_probs: Floats  # [L, N], under the policy that acted
     returns: Floats  # [L, N]
     sample_weights: Floats  # [L, N], about 1 on average; 0 for a step that only reset
-    extras: Arrays  # Each [L, N, ...]
+    extras: Arrays  # Each [L, N, ...], from the `info` that came with the observation
+    next_extras: Arrays = {}  # From the `info` that the action led to
 
 
 class Scheduled(NamedTuple):
@@ -212,9 +213,14 @@ class Replay:
     def add(self, fresh: Trajectory, reuse_decay: float = 1.0) -> list[Draw]:
         """Keep `fresh`. Returns a draw for each of the gradients that it is worth."""
         settings, length, ring = self._settings, self._settings.rollout_length, self._ring
-        if ring and fresh.after_gap.any():  # No return may run across it.
-            ring["valid"][(self._added - 1) % self.capacity] = 0
+        if ring and fresh.after_gap.any():
+            # No return may run across it, so the step before ends with the value that it reached.
+            last = (self._added - 1) % self.capacity
+            ring["rewards"][last] += settings.gamma * (1 - ring["terminated"][last]) * self._reached
+            ring["terminated"][last] = 1
+        self._reached: Floats = fresh.values[-1]
         arrays = fresh.arrays() | {"state": fresh.state[None], "returns": fresh.rewards}
+        arrays |= {f"next_extras/{name}": x[-length:] for name, x in fresh.extras.items()}
         del arrays["after_gap"]
         for name, array in arrays.items():
             if name not in ring:
@@ -243,6 +249,7 @@ class Replay:
             returns=ring["returns"][places],
             sample_weights=ring["valid"][places] * draw.sample_weights,
             extras={name: kept[places] for name, kept in unprefixed("extras/", ring).items()},
+            next_extras={name: x[places] for name, x in unprefixed("next_extras/", ring).items()},
         )
 
     def revalue(self, draw: Draw, values: Floats) -> None:

@@ -1,5 +1,6 @@
 """Environments, and what is done to their observations before the network sees them."""
 
+import contextlib
 from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 from gymnasium.spaces import Box
 from numpy.typing import NDArray
 
-from a3c_trainer.environments import actions, atari, hanabi, ids, spaces, wrapping
+from a3c_trainer.environments import actions, atari, hanabi, ids, seeds, spaces, wrapping
 from a3c_trainer.environments.kind import Kind
 from a3c_trainer.environments.spaces import Env
 from a3c_trainer.environments.table import Table, turn_in
@@ -18,6 +19,7 @@ from a3c_trainer.environments.vector import VectorEnv
 from a3c_trainer.errors import BadNumber, EnvError, UsageError
 from a3c_trainer.rl.trajectory import MAX_MAGNITUDE
 from a3c_trainer.settings.groups import Environment
+from a3c_trainer.system.seeding import seeded
 
 Pixels = NDArray[np.uint8]
 Warn = Callable[[str], None]
@@ -25,6 +27,7 @@ Warn = Callable[[str], None]
 # All that the trainer knows of any one game: these rows leave out Pong's score and walls.
 CROPS = {"pong": range(34, 194)}
 ATARI_HEIGHT = 210
+SKIPPING_SECONDS = 5.0
 
 cv2.setNumThreads(1)  # Frames are small, and the cores belong to the other workers.
 
@@ -47,10 +50,14 @@ def fill(
 ) -> VectorEnv:
     """A worker's environments: make, preprocess, vectorise."""
     for _ in range(count):
-        env = Preprocessed(make(vector.settings), vector.settings, vector.warn)
+        seed = int(rng.integers(2**31))
+        with seeded(seed):  # A constructor that seeds the global generators must not keep them so.
+            env = Preprocessed(make(vector.settings), vector.settings, vector.warn)
+        if vector.settings.seeding == "out of reach":
+            seeds.skip_episodes(env.env, seed, SKIPPING_SECONDS / count, vector.on_step)
         if isinstance(env.unwrapped, Table):
             hanabi.take_shortcut(env.unwrapped, vector.settings)
-        vector.add(env, seed=int(rng.integers(2**31)))
+        vector.add(env, seed)
     return vector
 
 
@@ -60,7 +67,7 @@ class Preprocessed(gym.Wrapper[NDArray[Any], Any, Any, Any]):
     def __init__(self, env: Env, settings: Environment, warn: Warn = lambda _: None) -> None:
         super().__init__(env)
         self.kind = Kind.of(env, settings)
-        self.decode = actions.Actions(env.action_space, settings.scaling)
+        self.decode = actions.Actions(env.action_space, settings.scaling, settings.fine_actions)
         self.encode = Encoder(env, self.kind, settings, warn)
         # Each of several agents stacks only its own frames.
         self.encoders = defaultdict[Any, Encoder](
@@ -74,7 +81,15 @@ class Preprocessed(gym.Wrapper[NDArray[Any], Any, Any, Any]):
 
     def step(self, action: Any) -> tuple[NDArray[Any], Any, bool, bool, dict[str, Any]]:
         observation, reward, terminated, truncated, info = self.env.step(self.decode(action))
-        mask = None if terminated or truncated else self.mask_of(observation, info)
+        turn, mask = turn_in(info), None
+        if not (terminated or truncated or (turn and turn.has_ended)):
+            mask = self.mask_of(observation, info)
+        elif self.encode.masks and not (turn.terminated if turn else terminated):
+            # A return goes on from here, by an allowed action. But there need be no mask any more.
+            with contextlib.suppress(Exception):
+                last = self.encode.masks.given(self.env, observation, info)
+                self.encode.masks(last)
+                mask = last
         return self._seen(observation, info, False, mask), reward, terminated, truncated, info
 
     def mask_of(self, observation: Any, info: Any) -> Any:

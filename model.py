@@ -117,6 +117,7 @@ class Network:
         parts = [part for part in (self._body, self._lstm, *self._heads.values()) if part]
         custom.refuse_unshared_state(parts)
         self.weights = Weights(parts)
+        self.outputs = [n for x in self._heads.values() for n in self.weights.last_matrix_of(x)]
         self.state_size = 2 * self._lstm.units if self._lstm else 0
 
     def __call__(
@@ -138,11 +139,11 @@ class Network:
                 recalled, state = lstm.unroll(self._lstm, sequence, state, is_first)
                 skips = self._preset.skips_lstm
                 features = [tf.concat([x, recalled], 1) if skips else recalled for x in features]
-            policy, values = self._heads["policy"](features[0]), tf.zeros([steps, batch])
+            policy, values = self._apply("policy", features[0]), tf.zeros([steps, batch])
             if self.layout.mask:
                 policy = tf.where(observations[:, -self.layout.mask :] > 0, policy, FORBIDDEN)
             if "value" in self._heads:
-                values = self._heads["value"](features[-1])
+                values = self._apply("value", features[-1])
                 values = tf.reshape(params.value_offset + params.value_scale * values, [steps, -1])
         by_step = [tf.reshape(x, [steps, batch, -1]) for x in (policy, features[0], inputs)]
         return Outputs(by_step[0], values, state, *by_step[1:])
@@ -150,7 +151,10 @@ class Network:
     def head(self, params: Params, name: str, inputs: Any) -> tf.Tensor:
         """Apply one of the algorithm's other heads."""
         with self.weights.using(params.flat, name):
-            return self._heads[name](inputs)
+            return self._apply(name, inputs)
+
+    def _apply(self, head: str, inputs: Any) -> tf.Tensor:
+        return self._heads[head](inputs, training=False)  # Some of Keras's layers assume True.
 
     def _bodies(self, inputs: list[tf.Tensor]) -> list[tf.Tensor]:
         """One tensor for all heads, or the policy's and the value's."""
@@ -203,4 +207,4 @@ class Network:
         if self.layout.images and parts[0].shape[0] == 1 and not HAS_AVX512:
             # There, oneDNN's kernel for one image is fifty times slower than that for two.
             return [pair[:1] for pair in self._features([tf.concat([x, x], 0) for x in parts])]
-        return list(tf.nest.flatten(self._body(parts)))
+        return list(tf.nest.flatten(self._body(parts, training=False)))

@@ -9,13 +9,12 @@ import sys
 import time
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 from a3c_trainer.errors import UsageError, exit_with
-from a3c_trainer.launch import flags, lifecycle, probe
+from a3c_trainer.launch import command_line, flags, lifecycle, probe
 from a3c_trainer.launch.warm_start import WarmStart
 from a3c_trainer.launch.watcher import Watcher
-from a3c_trainer.logdir import checkpoint, formats, passwords
+from a3c_trainer.logdir import checkpoint, formats, passwords, tasks
 from a3c_trainer.logdir.rundir import IMPORTED_AT, RunDir
 from a3c_trainer.multihost import listening
 from a3c_trainer.settings.fields import flag_of
@@ -26,7 +25,7 @@ from a3c_trainer.system import machine
 
 
 def main(arguments: list[str]) -> int:
-    passwords.hide(arguments)
+    arguments = command_line.hide_secrets(arguments)
     processes.handle_endings(signal.default_int_handler)  # So that we clean up as after Ctrl-C.
     return launch_with(arguments, since=IMPORTED_AT)
 
@@ -56,6 +55,7 @@ def attempt(
     watcher: Watcher | None,
 ) -> int:
     run, given = RunDir(command.log_dir), command.given
+    run.require_own()
     fingerprint, on_wait = run.fingerprint(), partial(lifecycle.require_wanted, run, since)
     stored = run.read_settings() if run.holds_run() else None
     if not command.dry_run:
@@ -68,11 +68,12 @@ def attempt(
         settings = resumed_settings(run, stored, command, on_wait)
     elif given.get("init_from"):
         warm_start = WarmStart(given["init_from"])
-        settings, found = resolved(warm_start.under(given), command, on_wait, is_new=True)
+        request = probe.Request(warm_start.under(given), is_new=True, donor=warm_start.values)
+        settings, found = resolved(request, command, on_wait)
         inherited = warm_start.first_checkpoint(settings, found)
         print(f"Starting from the weights in {warm_start.path}.")
     else:  # A launch that never trained binds nobody.
-        settings, _ = resolved(given, command, on_wait, is_new=True)
+        settings, _ = resolved(probe.Request(given, is_new=True), command, on_wait)
     settings.require_remotes_fit()
     settings = settings.replace(listen=listening.address_for(settings.run))
     mode = settings.run.mode
@@ -81,9 +82,9 @@ def attempt(
         for name in [] if mode == "serial" else processes.process_names(settings.run):
             print(f"{name}: {shlex.join(processes.command_of(name, run))}")
         return 0
-    counts = saved.state if saved else {}
+    counts = tasks.to_go_on_from(run, saved, settings).state if saved else {}
     if saved:
-        if limit := settings.limits.met(counts["steps"], counts["scores"]):
+        if limit := settings.limits.met(counts["steps"], counts.get("score_at_least")):
             print(f"The run is already done at {counts['steps']:,} steps: {limit}.")
             return 0
         print(f"Resuming {run} from step {counts['steps']:,}.")
@@ -96,6 +97,8 @@ def attempt(
             checkpoint.forget_step_zero(run)
         if inherited:
             checkpoint.save(run, inherited)
+        if settings.env.is_remote and not settings.env.remotes:
+            print(f"Its remotes have {passwords.told(run)}.")
         if mode in ("tmux", "nohup"):
             workers = settings.run.num_workers
             print(f"Starting the parameter server and {workers} worker{'s' * (workers > 1)}...")
@@ -113,16 +116,18 @@ def attempt(
 
 
 def resolved(
-    values: dict[str, Any], command: flags.Command, on_wait: Callable[[], None], is_new: bool
+    request: probe.Request, command: flags.Command, on_wait: Callable[[], None]
 ) -> tuple[Settings, probe.Resolution]:
     """Try the environment, and note what any process needs in order to find it again."""
-    paths = [*command.given.get("import_paths", []), *values.get("import_paths", [])]
+    paths = [*command.given.get("import_paths", []), *request.values.get("import_paths", [])]
     paths = list(dict.fromkeys([*machine.import_paths_here(), *paths]))
-    values = {"num_workers": machine.default_workers(), **values, "import_paths": paths}
-    wants_shapes = is_new and bool(values.get("init_from"))
-    found = probe.ask(probe.Request(values, is_new, command.own_flags, wants_shapes), on_wait)
+    request.values = {"num_workers": machine.default_workers(), **request.values}
+    request.values["import_paths"], request.own_flags = paths, command.own_flags
+    found = probe.ask(request, on_wait)
     print(found.description, *found.remarks, sep="\n")
-    for name in sorted({*command.named, *found.own_flags} & found.unused.keys()):
+    # A config.json has every setting, so only those that were changed in it were asked for.
+    asked_for = {*command.named, *found.own_flags, *(command.given.keys() - found.usual)}
+    for name in sorted(asked_for & found.unused.keys()):
         print(f"Note: {flag_of(name)} has no effect on this run: {found.unused[name]}.")
     return Settings.parse(found.values), found
 
@@ -140,7 +145,10 @@ def resumed_settings(
     of_one_launch = {name: FIELDS[name].default for name in OF_ONE_LAUNCH}
     old = stored.flat()
     values = flags.overridden(old | of_one_launch, given)
-    settings, found = resolved(values, command, on_wait, is_new=False)
+    request = probe.Request(values, is_new=False)
+    lacks_baseline = stored.run.began_trained and not stored.run.random_returns
+    request.wants_baseline = lacks_baseline or tasks.differ(stored, Settings.parse(values))
+    settings, found = resolved(request, command, on_wait)
     new = settings.flat()
     if formats.recorded_alike(stored, settings.env.spaces):
         del old["spaces"]
@@ -148,7 +156,9 @@ def resumed_settings(
     for name in [*given, *found.own_flags]:
         if old.get(name, new[name]) != new[name] and name not in OF_ONE_LAUNCH:
             print(f"{flag_of(name)} changes from {old[name]} to {new[name]}.")
-    return settings
+    if tasks.differ(stored, settings):
+        print("That is another task, so it is scored afresh.")
+    return tasks.after(stored, settings)
 
 
 def fitted_to_machine(settings: Settings) -> Settings:

@@ -15,6 +15,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from a3c_trainer.errors import HOPELESS, RunError, UsageError, exit_with
+from a3c_trainer.launch import command_line
 from a3c_trainer.logdir import passwords
 from a3c_trainer.logdir.rundir import DEFAULT_LOG_DIR, Launch, RunDir
 from a3c_trainer.settings.groups import MAX_WORKERS, Settings
@@ -35,7 +36,7 @@ _dying = threading.RLock()
 
 
 def main(arguments: list[str]) -> int:
-    passwords.hide(arguments)
+    arguments = command_line.hide_secrets(arguments)
     run, name = parse(arguments)
     if heartbeat := Heartbeat.inherited():
         carry_out(run, name, heartbeat)
@@ -230,6 +231,7 @@ def parse(arguments: list[str]) -> tuple[RunDir, str]:
     given = parser.parse_args(arguments)
 
     run = RunDir(given.log_dir)
+    run.require_own()
     settings = run.read_settings()
     for flag, wanted, actual in (
         ("--env-id", given.env_id, settings.env.env_id),

@@ -65,8 +65,10 @@ def fit(
     from a3c_trainer.supervisor import status
 
     run = RunDir(os.fspath(log_dir))
+    run.require_own()
     filed = flags.read_file(os.fspath(settings["config"])) if "config" in settings else {}
-    defaults = {"mode": filed.get("mode", "child"), "tensorboard": filed.get("tensorboard", False)}
+    mode = "child" if "format_version" in filed else filed.get("mode", "child")  # Of one launch.
+    defaults = {"mode": mode, "tensorboard": filed.get("tensorboard", False)}
     settings = _by_name({"env_id": env_id, **defaults, **settings})
     if not (on_progress is None or callable(on_progress)):
         raise UsageError(f"on_progress must be a function, not {on_progress!r:.80}")
@@ -103,10 +105,13 @@ def fit(
     return Result(run.path, end.state, end.reason, *counts, end.warnings)
 
 
-def load(log_dir: Place, checkpoint: Place | int = "latest") -> "Policy":
-    """The policy of a live or an ended run. `checkpoint` is latest, best, a step, or a file."""
+def load(log_dir: Place, checkpoint: Place | int = "latest", *, trust: bool = False) -> "Policy":
+    """The policy of a live or an ended run. `checkpoint` is latest, best, a step, or a file.
+
+    Another user's run needs `trust` if it names modules, since those are imported.
+    """
     tensorflow_setup.be_a_guest()
-    return policy_of(RunDir(os.fspath(log_dir)), str(checkpoint))
+    return policy_of(RunDir(os.fspath(log_dir), is_read_only=True), str(checkpoint), trust)
 
 
 def evaluate(
@@ -115,7 +120,7 @@ def evaluate(
     *,
     greedy: bool = False,
     seed: int = 0,
-    max_episode_steps: int = Playing().max_episode_steps,
+    max_episode_steps: int | None = None,
     video: Place | None = None,
     env_id: str | None = None,
     env_kwargs: dict[str, Any] | None = None,
@@ -153,11 +158,17 @@ def connect(
     return env.for_run(settings, {})
 
 
-def policy_of(run: RunDir, checkpoint: str, working_dir: str | None = None) -> "Policy":
+def policy_of(
+    run: RunDir, checkpoint: str, trust: bool, working_dir: str | None = None
+) -> "Policy":
+    from a3c_trainer.logdir import tasks
     from a3c_trainer.logdir.checkpoint import load_named
     from a3c_trainer.supervisor import status
 
-    settings, saved = run.read_settings(), load_named(run, checkpoint)  # First, to refuse quickly.
+    advice = "add --trust, or in Python load it with trust=True"
+    settings = run.read_settings() if trust else run.settings_to_run(advice)
+    saved = load_named(run, checkpoint)  # Before TensorFlow, to refuse quickly.
+    settings = settings.of_task(tasks.number_of(saved))
     # The user's modules may have moved, with the run, to where it is now used.
     settings = settings.replace(import_paths=[*settings.env.import_paths, os.getcwd()])
     if settings.env.remotes and not status.current(run).has_ended:
@@ -165,7 +176,7 @@ def policy_of(run: RunDir, checkpoint: str, working_dir: str | None = None) -> "
     passwords.recall(run)
     if working_dir and os.access(working_dir, os.X_OK):
         os.chdir(working_dir)
-    tensorflow_setup.load(quietly=True)
+    tensorflow_setup.load(quietly=True, uses_gpu=False)
     from a3c_trainer.evaluation.policy import Policy
 
     return Policy(settings, saved)
@@ -196,11 +207,14 @@ def _own_import_paths() -> list[Path]:
 
 def _train_elsewhere(arguments: list[str], on_wait: Callable[[], None]) -> None:
     """In fresh processes, so it does not matter what this one has imported or started."""
+    from a3c_trainer.launch import command_line
     from a3c_trainer.supervisor import processes
 
+    words, variables = command_line.without_secrets(arguments)
     with tempfile.TemporaryFile("w+", errors="replace") as errors:
         with subprocess.Popen(
-            processes.a3c_command("_fit", *arguments),
+            processes.a3c_command("_fit", *words),
+            env=variables,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=errors,

@@ -27,6 +27,8 @@ BENCHMARKS: dict[str, Callable[[list[int]], None]] = {
     "classic": learning.classic,
     **{name: partial(learning.control, name) for name in learning.CONTROL},
     **{f"{name}-peers": partial(peers.control, name) for name in learning.CONTROL},
+    "taxi-target": learning.taxi,
+    "lottery": learning.lottery,
     "sticky": learning.sticky_pong,
     "breakout": partial(learning.game, "Breakout", 100),
     "spaceinvaders": partial(learning.game, "SpaceInvaders", 600),

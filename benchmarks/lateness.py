@@ -26,9 +26,11 @@ from a3c_trainer.algorithms import loops, registry
 from a3c_trainer.launch import flags, probe
 from a3c_trainer.launch.resolve import resolve
 from a3c_trainer.ps.client import GradientAccumulator
+from a3c_trainer.ps.scoreboard import Scoreboard
 from a3c_trainer.ps.store import Store
+from a3c_trainer.rl.score import CHEAP_STEPS
 from a3c_trainer.rl.trajectory import Arrays, Floats, Params, Rollout, Trajectory
-from a3c_trainer.settings.groups import SCORE_EPISODES, Settings
+from a3c_trainer.settings.groups import Settings
 from a3c_trainer.system import tensorflow_setup
 
 REPORT_STEPS = 20_000
@@ -42,10 +44,13 @@ class LateServer:
         self._in_flight = collections.deque[Floats]()
         self.state: Arrays = {}
 
-    def join(self, initial: list[Floats], observation_shape: tuple[int, ...]) -> Params:
+    def join(
+        self, initial: list[Floats], observation_shape: tuple[int, ...], outputs: list[int]
+    ) -> Params:
         flat, settings = np.concatenate([w.ravel() for w in initial]), self._settings
         shapes = {"observation": observation_shape, "weights": [w.shape for w in initial]}
         self.store = Store(shapes, flat, settings.optimiser, settings.learning)
+        self.store.mark_outputs(outputs)
         return self.pull()
 
     def pull(self) -> Params:
@@ -93,13 +98,14 @@ def main() -> None:
     parser.add_argument("--late", type=int, default=1, help="pushes that a gradient misses")
     given, rest = parser.parse_known_args()
     settings, steps = settings_from(rest), 0
-    scores = collections.deque[float](maxlen=SCORE_EPISODES)
+    board = Scoreboard({})
     for rollout in rollouts(settings, given.late):
         steps += rollout.steps
-        scores.extend(episode.score for episode in rollout.episodes)
-        is_done = settings.limits.met(steps, scores)
-        if scores and (is_done or steps % REPORT_STEPS < rollout.steps):
-            print(json.dumps({"steps": steps, "score": round(np.mean(scores), 2)}), flush=True)
+        board.take("all", rollout.episodes, rollout.census, CHEAP_STEPS)
+        if is_done := settings.limits.met(steps, board.at_least):
+            board.finish()
+        if board.score is not None and (is_done or steps % REPORT_STEPS < rollout.steps):
+            print(json.dumps({"steps": steps, "score": round(board.score, 2)}), flush=True)
         if is_done:
             sys.exit()
 

@@ -1,6 +1,10 @@
 """How fast the default settings learn."""
 
-from benchmarks.runs import launched, recorded
+import statistics
+from typing import Any
+
+import a3c_trainer
+from benchmarks.runs import ROOT, launched, recorded
 
 PONG = ["-e", "PongDeterministic-v3", "--target-score", "18", "--max-steps", "1000000"]
 # Each takes one addition away from the defaults, or puts a costlier choice in its place.
@@ -22,13 +26,27 @@ CONTROL = {  # The id, the target score, and the most steps.
 MEMORY_SECONDS = 30  # Reading the memory of every process takes a while, so do it seldom.
 
 
-def measure(name: str, seeds: list[int], flags: list[str]) -> None:
+def measure(name: str, seeds: list[int], flags: list[str], confirms: bool = False) -> None:
+    """If it `confirms`, it then plays 100 new episodes with the best checkpoint."""
     for seed in seeds:
         with recorded(name, seed=seed, flags=flags) as record:
             with launched([*flags, "--seed", str(seed)]) as trial:
                 for _ in trial.watch(MEMORY_SECONDS):
                     trial.memory()
                 record |= trial.outcome()
+                if (target := trial.run.read_settings().limits.target_score) is not None:
+                    record["first_lucky_window"] = first_lucky_window(trial.episodes(), target)
+                if confirms:
+                    best = a3c_trainer.evaluate(a3c_trainer.load(trial.run.path, "best"), 100)
+                    record["best"] = {"mean": best.mean, "interval": best.interval}
+
+
+def first_lucky_window(episodes: list[dict[str, Any]], target: float) -> dict[str, float] | None:
+    """When the last 20 episodes to end first averaged the target, which is where many stop."""
+    for end in range(20, len(episodes) + 1):
+        if statistics.fmean(episode["return"] for episode in episodes[end - 20 : end]) >= target:
+            return {key: episodes[end - 1][key] for key in ("step", "seconds")}
+    return None
 
 
 def pong(seeds: list[int], workers: int = 2) -> None:
@@ -57,7 +75,23 @@ def control(name: str, seeds: list[int], algo: str | None = None) -> None:
     flags = [*control_flags(name), "-w", "2"]
     if algo:
         name, flags = f"{name}-{algo}", [*flags, f"--algo={algo}"]
-    measure(name, seeds, flags)
+    measure(name, seeds, flags, confirms=True)
+
+
+def taxi(seeds: list[int]) -> None:
+    flags = ["-e", "Taxi", "--target-score=7", "--max-steps=1000000", "-w", "2"]
+    measure("taxi-target", seeds, flags, confirms=True)
+
+
+def lottery(seeds: list[int]) -> None:
+    """Its true score is 0.7, so it must never meet this target."""
+    flags = ["-e", "tests.support.scored:Lottery", "--target-score=0.95", "--max-steps=1000000"]
+    for seed in seeds:
+        with recorded("lottery", seed=seed, flags=flags) as record:
+            with launched([*flags, "-w2", f"--seed={seed}", f"--import-path={ROOT}"]) as trial:
+                trial.process.wait()
+                scores = [e["score"] for e in trial.episodes() if e["score"] is not None]
+                record |= trial.outcome() | {"lowest": min(scores), "highest": max(scores)}
 
 
 def sticky_pong(seeds: list[int]) -> None:

@@ -10,6 +10,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
+from a3c_trainer.rl import score
 from a3c_trainer.system import machine
 from benchmarks import emulator, learning
 from benchmarks.runs import ROOT, curve, held, latest, recorded
@@ -95,10 +96,20 @@ def _measure(name: str, algorithms: list[str], task: dict[str, Any]) -> None:
 def _train(peer: Peer, task: dict[str, Any]) -> dict[str, Any]:
     printed = subprocess.check_output([*_command(peer), json.dumps(task)])
     outcome = json.loads(printed.splitlines()[-1])
-    points = curve(episodes := outcome.pop("episodes"))
-    ended = [{"step": step, "return": score} for _, step, score in episodes]
+    episodes = outcome.pop("episodes")
+    points = curve(_scores_along(episodes))
+    ended = [{"step": step, "return": total} for _, step, total, _ in episodes]
     outcome |= {"score": points[-1][2] if points else None, "held": held(ended, outcome["steps"])}
     return {**outcome, "curve": points}
+
+
+def _scores_along(episodes: list[list[Any]]) -> list[tuple[float, int, float | None]]:
+    """By our estimate. A peer has few copies, so episodes end nearly in the order they began."""
+    returns, lengths = ([episode[column] for episode in episodes] for column in (2, 3))
+    return [
+        (at, step, score.estimate(returns[:count], lengths[:count], count).mean)
+        for count, (at, step, *_) in enumerate(episodes, 1)
+    ]
 
 
 @functools.cache

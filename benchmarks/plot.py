@@ -61,7 +61,7 @@ def _atari_5() -> Figure:
         axes.axhline(game.random, color="grey", linestyle=":", label="random play")
         axes.axhline(game.human, color="grey", linestyle="--", label="a human")
         axes.set(title=name, xlabel="scaled minutes")
-    panels[0].set(ylabel="mean of the last 20 games", xlim=0)
+    panels[0].set(ylabel="score", xlim=0)
     lines = {line.get_label(): line for line in panels[0].lines}  # Seeds share an entry.
     figure.legend(lines.values(), lines, loc="outside lower center", ncols=len(lines))
     return figure
@@ -82,5 +82,5 @@ def _draw(
     for (label, level), style in zip(levels.items(), (":", "--"), strict=False):
         axes.axhline(level, color="grey", linestyle=style, label=label)
     unit = "thousands of steps" if column == STEPS else "seconds from launch"
-    axes.set(title=title, xlabel=unit, ylabel="mean of the last 20 episodes", xlim=0)
+    axes.set(title=title, xlabel=unit, ylabel="score", xlim=0)
     axes.legend(fontsize="small")

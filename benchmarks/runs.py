@@ -14,7 +14,6 @@ from typing import Any
 import psutil
 
 from a3c_trainer.logdir.rundir import RunDir
-from a3c_trainer.settings.groups import SCORE_EPISODES
 from a3c_trainer.supervisor import status
 from a3c_trainer.supervisor.status import Status
 from a3c_trainer.system import machine
@@ -84,23 +83,26 @@ class Trial:
             "peak_gb": round(self.peak_bytes / 1e9, 2) or None,
             "restarts": sum(process.restarts for process in end.processes),
             "fewest_updates_of_a_worker": min(worker.updates for worker in workers),
-            "curve": curve([(e["seconds"], e["step"], e["return"]) for e in episodes]),
+            "curve": curve([(e["seconds"], e["step"], e.get("score")) for e in episodes]),
+            "warnings": end.warnings,
         }
 
 
 def held(episodes: list[dict[str, Any]], steps: int) -> float | None:
-    """The mean return of the episodes that ended in a run's last tenth."""
+    """The mean return of the episodes that ended in a run's last tenth.
+
+    Unlike a count of episodes, a span of steps does not favour short ones once a run is under way.
+    """
     last = [episode["return"] for episode in episodes if episode["step"] > 0.9 * steps]
     return sum(last) / len(last) if last else None
 
 
-def curve(episodes: list[tuple[float, int, float]]) -> list[tuple[float, int, float]]:
-    """From seconds, step and return of each episode to some points of seconds, step and score."""
-    points = []
-    for i in range(len(episodes) - 1, -1, -max(1, len(episodes) // CURVE_POINTS)):
-        last = [episode[2] for episode in episodes[: i + 1][-SCORE_EPISODES:]]
-        points.append((round(episodes[i][0], 1), episodes[i][1], round(sum(last) / len(last), 2)))
-    return points[::-1]
+def curve(points: list[tuple[float, int, float | None]]) -> list[tuple[float, int, float]]:
+    """Some of these seconds, steps and scores, and always the last."""
+    known = [
+        (round(at, 1), step, round(score, 2)) for at, step, score in points if score is not None
+    ]
+    return known[:: -max(1, len(known) // CURVE_POINTS)][::-1]
 
 
 @contextlib.contextmanager

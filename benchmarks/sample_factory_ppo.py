@@ -26,8 +26,8 @@ class Counted(gym.wrappers.RecordEpisodeStatistics):
         *outcome, info = super().step(action)
         Counted.steps += 1
         if "episode" in info:
-            score = info["episode"]["r"].item()
-            Counted.episodes.append((time.monotonic() - STARTED, Counted.steps, score))
+            ended = (info["episode"][key].item() for key in "rl")
+            Counted.episodes.append((time.monotonic() - STARTED, Counted.steps, *ended))
         return *outcome, info
 
 

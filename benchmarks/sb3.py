@@ -4,8 +4,10 @@ On Atari it has RL Baselines3 Zoo's Atari settings, and elsewhere its defaults, 
 """
 
 import json
+import runpy
 import sys
 import time
+from pathlib import Path
 
 STARTED = time.monotonic()  # Imports count, as they do for us.
 
@@ -47,21 +49,27 @@ def main(algorithm: str, env_id: str, seed: int, target: float, seconds: float, 
         model = for_atari(algorithm, env_id, seed)
     else:
         model = getattr(stable_baselines3, algorithm)("MlpPolicy", env_id, seed=seed)
-    episodes = []
-
-    def has_met_target() -> bool:
-        return len(episodes) >= 20 and sum(e[2] for e in episodes[-20:]) / 20 >= target
+    # Our rule for a target. The package itself is not installed beside the peer.
+    estimate = runpy.run_path(str(Path(__file__).parents[1] / "a3c_trainer/rl/score.py"))[
+        "estimate"
+    ]
+    episodes, has_met_target = [], False
 
     def keep_going(local_variables: dict, _: dict) -> bool:
+        nonlocal has_met_target
         elapsed = time.monotonic() - STARTED
         for info in local_variables["infos"]:
             if "episode" in info:
-                episodes.append((elapsed, model.num_timesteps, float(info["episode"]["r"])))
-        return elapsed < seconds and not has_met_target()
+                ended = float(info["episode"]["r"]), int(info["episode"]["l"])
+                episodes.append((elapsed, model.num_timesteps, *ended))
+                *_, returns, lengths = zip(*episodes[-1000:], strict=True)
+                at_least = estimate(returns, lengths, len(episodes)).at_least
+                has_met_target = at_least is not None and at_least >= target
+        return elapsed < seconds and not has_met_target
 
     model.learn(10_000_000, keep_going)
     outcome = {
-        "reason": "the target was reached" if has_met_target() else "time ran out",
+        "reason": "the target was reached" if has_met_target else "time ran out",
         "steps": model.num_timesteps,
         "seconds": round(time.monotonic() - STARTED, 1),
     }

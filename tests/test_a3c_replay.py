@@ -55,6 +55,7 @@ def test_it_keeps_steps_whole_and_forgets_the_old_ones():
         assert (batch.observations == batch.actions).all()
         assert (batch.observations == batch.log_probs).all()
         assert (batch.observations == batch.extras["id"]).all()
+        assert (batch.observations + ENVS == batch.next_extras["id"]).all()
 
 
 @pytest.mark.parametrize(("decay", "uses"), [(1, 4), (0.5, 2), (0.01, 1)])
@@ -125,6 +126,15 @@ def test_no_return_runs_across_a_gap():
     [batch] = minibatches(replay, rollout(2))
     is_before = batch.observations < LENGTH * ENVS
     assert is_before.any() and not batch.returns[is_before].any() and batch.returns.max() == LENGTH
+
+
+def test_the_step_before_a_gap_is_learned_from_like_any_other():
+    replay, values = new_replay(reuse=3, gamma=0.5, gae_lambda=1.0), np.zeros((LENGTH + 1, ENVS))
+    values[-1] = 16
+    for number in range(3):
+        [batch] = minibatches(replay, rollout(number, values=values, after_gap=[1, 1]))
+    assert (batch.sample_weights == 1).all()
+    np.testing.assert_allclose(batch.returns, 2.0 ** (batch.observations // ENVS % LENGTH))
 
 
 def test_dropped_rollouts_keep_their_steps_and_episodes():

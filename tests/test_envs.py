@@ -39,7 +39,7 @@ def vector_of(env_id, **options):
 )
 def test_an_id_means_what_it_did_and_what_is_printed(env_id, skip, sticky, limit):
     env = preprocessed(Environment(env_id))
-    assert ids.describe(env.spec).endswith(
+    assert ids.describe(env.spec, env).endswith(
         f"skip {skip}, sticky actions {sticky}, time limit {limit}."
     )
     emulator = env.unwrapped.ale

@@ -9,7 +9,7 @@ import numpy as np
 from a3c_trainer.environments.spaces import Space
 from a3c_trainer.nn.distributions import distribution_for
 from a3c_trainer.rl.trajectory import Params, Trajectory
-from a3c_trainer.settings.defaults import Defaults
+from a3c_trainer.settings.defaults import Defaults, chosen
 from a3c_trainer.settings.groups import Learning
 from a3c_trainer.system.tensorflow_setup import Tensor
 
@@ -32,6 +32,7 @@ class Context(NamedTuple):
     worker: int | None  # Its number. None in the learner, and in evaluation.
     decay: Callable[[float], float]  # The share of the learning rate that is left at an `age`.
     rng: np.random.Generator
+    log_stretch: float = 0.0  # What --fine-actions adds to the entropy of an action near 0.
 
     @property
     def observation_bytes(self) -> int:
@@ -58,6 +59,12 @@ class Algorithm:
         self.scored = np.ones(context.num_envs, bool)  # The environments that make the score.
         self.replay_bytes = 0  # What `learn` will come to hold. A launch checks that it fits.
         self.saved_steps = 0  # With a learner: how many of the latest steps to keep on disk.
+
+    @classmethod
+    def defaults_for(cls, rows: list[str]) -> dict[str, Any]:
+        """A subclass's `defaults` go on top of those of its bases."""
+        tables = (vars(base).get("defaults", {}) for base in reversed(cls.__mro__))
+        return {name: value for table in tables for name, value in chosen(table, rows).items()}
 
     def heads(self) -> dict[str, Any]:
         """Each is a count of linear outputs, or a Keras layer. There must be a "policy"."""

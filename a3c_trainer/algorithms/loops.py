@@ -44,9 +44,9 @@ class Optimiser:
         self._fused = Compiled(tf.function(self._differentiate, jit_compile=True, autograph=False))
         self._threads = ThreadPoolExecutor(LATE + 1)  # It starts none until they are needed.
         self._started = collections.deque[Future[tuple[Floats, Arrays]]]()
-        self.params = server.join(
-            algorithm.network.weights.initial(), algorithm.network.layout.shape
-        )
+        network = algorithm.network
+        self.params = server.join(network.weights.initial(), network.layout.shape, network.outputs)
+        self._epoch = ""  # Of the server whose parameters those gradients are of.
         self.state: Arrays = server.state  # Whatever has been kept, by this run or before a resume.
 
     def pull(self) -> Params:
@@ -65,6 +65,9 @@ class Optimiser:
         the loss, to fuse its many small operations. Do not change `batch` afterwards.
         """
         params = self._take_params()
+        if self._server.epoch != self._epoch:  # A new server has gone back to its checkpoint.
+            self._epoch = self._server.epoch
+            self._started.clear()
         self._fused.prepare(params, batch)
         self._started.append(self._threads.submit(self._fused, params, batch))
         if len(self._started) > LATE:
@@ -158,8 +161,14 @@ class Runner(threading.Thread):
         }
         arrays |= {"state": first_state, "after_gap": np.zeros(len(first_state), np.float32)}
         measure = getattr(self._algorithm.distribution, "saturation", lambda _: None)
-        saturation, episodes = measure(np.concatenate(policies)), envs.take_episodes()
-        return Rollout(Trajectory.from_arrays(arrays), version, episodes, saturation=saturation)
+        return Rollout(
+            Trajectory.from_arrays(arrays),
+            version,
+            envs.take_episodes(),
+            saturation=measure(np.concatenate(policies)),
+            census=envs.take_census(),
+            statistics=envs.statistics(),
+        )
 
     def _one_step(self, params: Params, observations: Tensor, state: Tensor) -> list[Any]:
         outputs = self._algorithm.network(params, tf.expand_dims(observations, 0), state)
@@ -183,6 +192,7 @@ def train(
     """A worker's loop. Given `in_turn`, it acts on this thread, and calls that between rollouts."""
     envs.scored, envs.extras = algorithm.scored, algorithm.extras
     optimiser = Optimiser(algorithm, server)  # The global parameters come first,
+    envs.restore_statistics(server.statistics)
     runner = runner_for(envs)(envs, algorithm, optimiser, rng)  # and only then can it act.
     if not in_turn:
         runner.start()

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from numpy.random import Generator
 
 from a3c_trainer.algorithms.base import Algorithm, Context
+from a3c_trainer.environments.actions import Actions
 from a3c_trainer.errors import UsageError, suggest
 from a3c_trainer.settings.fields import Field, fields_of
 from a3c_trainer.settings.groups import FIELDS, Settings
@@ -49,6 +50,7 @@ def create(
         raise UsageError(
             f"{name!r:.80} is not a setting of --algo {run.algo}{suggest(name, known)}"
         )
+    actions = Actions(env.action_space, settings.env.scaling, settings.env.fine_actions)
     context = Context(
         action_space=env.action_space,
         observation_shape=env.layout.shape,
@@ -59,6 +61,7 @@ def create(
         worker=worker,
         decay=settings.optimiser.schedule.decay,
         rng=rng,
+        log_stretch=actions.log_stretch,
     )
     return algorithm(algorithm.Settings.parse(settings.flat()), context)
 

@@ -66,6 +66,7 @@ class SAC(Algorithm):
     acts_ahead = False  # The learner sets the pace, so that would only make the policy staler.
     defaults = {
         "any": {
+            "fine_actions": True,
             "total_envs": 4,
             "rollout_length": 8,
             "hidden_size": 128,
@@ -168,7 +169,8 @@ class SAC(Algorithm):
 
         # The temperature falls while the entropy is above its target, and rises while it is below.
         entropy = -tf.reduce_mean(log_probs)
-        surplus = tf.stop_gradient(entropy) - self.settings.target_entropy * self._size
+        target = self.settings.target_entropy * self._size - self.context.log_stretch
+        surplus = tf.stop_gradient(entropy) - target
         outputs = {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy}
         outputs |= {"dynamics_loss": dynamics_loss, "temperature": temperature}
         outputs["q_value"] = params.value_offset[0] + params.value_scale[0] * tf.reduce_mean(q)

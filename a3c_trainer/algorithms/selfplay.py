@@ -63,7 +63,17 @@ class SelfPlay(Runner):
         episodes, self._episodes = self._episodes, []
         unlearned, self._opponents_steps = self._opponents_steps, 0
         version = int(arrays["version"].min())
-        return Rollout(Trajectory.from_arrays(arrays), version, episodes, unlearned, saturation)
+        census, statistics = self._envs.take_census(self._so_far), self._envs.statistics()
+        trajectory = Trajectory.from_arrays(arrays)
+        return Rollout(trajectory, version, episodes, unlearned, saturation, census, statistics)
+
+    def _so_far(self, game: int) -> tuple[float, int] | None:
+        """The score and the length of a game, if it counts."""
+        table, match = self._tables[game], self._matches[game]
+        # Against itself, a competitive game would always score 0.
+        shows_progress = match.opponent == "random" or not self._envs.settings.competitive
+        counts = shows_progress and self._algorithm.scored[game]
+        return (table.score(match.seat), table.length) if counts else None
 
     def _take_turns(self) -> None:
         """One in every game."""
@@ -95,12 +105,8 @@ class SelfPlay(Runner):
         self._rewards = outcome.rewards
         ended = np.flatnonzero(outcome.terminated + outcome.truncated)
         for game, episode in zip(ended.tolist(), self._envs.take_episodes(), strict=True):
-            table, match = self._tables[game], self._matches[game]
-            # Against itself, a competitive game would always score 0.
-            shows_progress = match.opponent == "random" or not self._envs.settings.competitive
-            if shows_progress and self._algorithm.scored[game]:
-                score = table.score(match.seat)
-                self._episodes.append(episode._replace(score=score, length=table.length))
+            if final := self._so_far(game):
+                self._episodes.append(episode._replace(score=final[0], length=final[1]))
 
     def _decide(self, params: Params, now: Arrays, movers: Any) -> tuple[Floats, Floats, Floats]:
         inputs = now["observations"], now["state"]

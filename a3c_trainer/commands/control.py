@@ -1,6 +1,7 @@
 """Commands that look at a run, or act on a live one."""
 
 import json
+import os
 import time
 from typing import Any
 
@@ -9,12 +10,13 @@ from rich.console import Console
 from a3c_trainer.commands import run_parser
 from a3c_trainer.errors import RunError, UsageError
 from a3c_trainer.launch import lifecycle
+from a3c_trainer.logdir import passwords
 from a3c_trainer.logdir.rundir import RunDir
 from a3c_trainer.supervisor import link, processes, status, view
 
 
 def show_status(arguments: list[str]) -> int:
-    parser = run_parser("status", "Show a run at a glance, live or ended.")
+    parser = run_parser("status", "Show a run at a glance, live or ended.", is_read_only=True)
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     given = parser.parse_args(arguments)
     settings, now = given.run.read_settings(), status.current(given.run)
@@ -22,6 +24,9 @@ def show_status(arguments: list[str]) -> int:
         print(json.dumps(now.public(), indent=2))
         return 0
     Console().print(view.render(now, settings))
+    has_own_remotes = any(p.remote and p.remote["pid"] for p in now.processes)
+    if has_own_remotes and not now.has_ended and os.access(given.run.passwords, os.R_OK):
+        print(f"Its remotes have {passwords.told(given.run)}.")
     deaths = [(p.last_death, p.name) for p in now.processes if p.last_death]
     if deaths:
         death, name = max(deaths, key=lambda pair: pair[0]["time"])

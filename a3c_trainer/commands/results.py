@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from a3c_trainer import api
 from a3c_trainer.commands import run_parser
 from a3c_trainer.errors import UsageError
+from a3c_trainer.launch import command_line
 from a3c_trainer.logdir.rundir import RunDir
 from a3c_trainer.settings.fields import Group, setting
-from a3c_trainer.settings.groups import SCORE_EPISODES, Playing
+from a3c_trainer.settings.groups import Playing
 from a3c_trainer.settings.parser import Parser
 from a3c_trainer.system import imports
 
@@ -28,9 +29,9 @@ class Plotting(Group, frozen=True):
 
     x: Annotated[Literal["steps", "seconds"], setting("the axis", alias="-x")] = "steps"
     y: Annotated[
-        str, setting("return, evaluation, or a key of info", alias="-y", metavar="KEY")
-    ] = "return"
-    window: Annotated[int, setting("episodes in each mean", 1)] = SCORE_EPISODES
+        str, setting("score, return, evaluation, or a key of info", alias="-y", metavar="KEY")
+    ] = "score"
+    window: Annotated[int, setting("episodes in each mean", 1)] = 20
     separate: Annotated[bool, setting("a line for each run, and no bands")] = False
 
 
@@ -38,7 +39,7 @@ def evaluate(arguments: list[str]) -> int:
     parser = _checkpoint_parser("evaluate", "Play a checkpoint, and report its returns.")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.add_settings(Playing, "The episodes")
-    given = parser.parse_args(arguments)
+    given = parser.parse_args(command_line.hide_secrets(arguments))
     how = Playing.parse(vars(given) | {"video": _path(given.video) if "video" in given else None})
 
     from rich.console import Console
@@ -49,9 +50,10 @@ def evaluate(arguments: list[str]) -> int:
     screens.require(how)
     with open(os.dup(1), "w") as report:
         os.dup2(2, 1)  # What the environment prints is no part of the report.
-        others = RunDir(how.opponent) if how.opponent and how.opponent != "random" else None
-        opponent = _load(others, "latest") if others else None
-        policy = _load(given.run, given.checkpoint)
+        is_run = how.opponent and how.opponent != "random"
+        others = RunDir(str(how.opponent), is_read_only=True) if is_run else None
+        opponent = _load(others, "latest", given.trust) if others else None
+        policy = _load(given.run, given.checkpoint, given.trust)
         from a3c_trainer.evaluation import episodes
 
         console = Console(stderr=True)
@@ -101,9 +103,9 @@ def export(arguments: list[str]) -> int:
     given = parser.parse_args(arguments)
     if given.output.suffix.lower() == ".onnx":
         imports.require_extra("tf2onnx", "ONNX")
-    policy = _load(given.run, given.checkpoint)
-    policy.export(given.output)
-    print(f"The policy of step {policy.steps:,} is in {given.output}")
+    policy = _load(given.run, given.checkpoint, given.trust)
+    takes = policy.export(given.output)
+    print(f"The policy of step {policy.steps:,} is in {given.output}\n{takes}")
     return 0
 
 
@@ -123,30 +125,36 @@ def plot(arguments: list[str]) -> int:
     imports.require_extra("matplotlib", "a plot")
     from a3c_trainer.evaluation import curves
 
-    axis, found = "step" if how.x == "steps" else "seconds", []
-    lacks = {"return": "episode has ended", "evaluation": "evaluation is"}.get(
-        how.y, f"episode has {how.y!r} in its info"
-    )
+    axis, names = "step" if how.x == "steps" else "seconds", list(dict.fromkeys(given.runs))
     if (how.x, how.y) == ("seconds", "evaluation"):
         raise UsageError("evaluations are recorded by step, so they have no --x seconds")
-    for name in dict.fromkeys(given.runs):
-        curve = curves.read(RunDir(name), name, axis, how.window, how.y)
-        if curve.x.size:
-            found.append(curve)
-        else:
-            print(f"warning: no {lacks} in {name}", file=sys.stderr)
+
+    def read(y: str) -> list[curves.Curve]:
+        return [curves.read(RunDir(n, is_read_only=True), n, axis, how.window, y) for n in names]
+
+    y = "return" if "window" in given and "y" not in given else how.y
+    every = read(y)
+    if "y" not in given and any(len(set(curve.x)) < 2 for curve in every):
+        every = read(y := "return")  # A run is too short for a curve of its score, or has none.
+    found = [curve for curve in every if curve.x.size]
+    lacks = {"return": "episode has ended", "evaluation": "evaluation is", "score": "score is"}
+    for name in (curve.name for curve in every if not curve.x.size):
+        what = lacks.get(y, f"episode has {y!r} in its info")
+        print(f"warning: no {what} in {name}", file=sys.stderr)
     if not found:
         raise UsageError("there is nothing to plot yet")
     groups = [[curve] for curve in found] if how.separate else curves.grouped(found)
-    curves.draw(groups, axis, how.window, given.output, how.y)
+    curves.draw(groups, axis, how.window, given.output, y)
     print(f"The plot is in {given.output}")
     return 0
 
 
 def _checkpoint_parser(command: str, description: str) -> Parser:
-    parser = run_parser(command, description)
+    parser = run_parser(command, description, is_read_only=True)
     about = "latest (the default), best, a step, or a file"
     parser.add_argument("--checkpoint", default="latest", metavar="NAME", help=about)
+    about = "if the run is another user's, import the modules that it names all the same"
+    parser.add_argument("--trust", action="store_true", help=about)
     return parser
 
 
@@ -154,6 +162,7 @@ def _path(text: str) -> Path:
     return Path(os.path.expanduser(text)).absolute()
 
 
-def _load(run: RunDir, name: str) -> "Policy":
-    launch = run.read_launch()  # The environment may open files by relative paths.
-    return api.policy_of(run, name, launch.working_dir if launch else None)
+def _load(run: RunDir, name: str, trust: bool) -> "Policy":
+    # The environment may open files by relative paths.
+    launch = run.read_launch() if trust or not run.is_foreign() else None
+    return api.policy_of(run, name, trust, launch.working_dir if launch else None)

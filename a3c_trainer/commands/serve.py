@@ -18,6 +18,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 import msgspec
 
 from a3c_trainer.errors import INTERRUPTED, RunError, UsageError
+from a3c_trainer.launch import command_line
 from a3c_trainer.logdir import passwords
 from a3c_trainer.settings.addresses import Remote
 from a3c_trainer.settings.fields import Group, setting
@@ -49,7 +50,7 @@ def main(arguments: list[str]) -> int:
     )
     parser.add_argument("env_id", metavar="ENV_ID", help="a Gymnasium, gym-core or browser id")
     parser.add_settings(Serving)
-    given = parser.parse_args(arguments)
+    given = parser.parse_args(command_line.hide_secrets(arguments))
     how = Serving.parse(vars(given))
     settings = Environment.parse({**vars(given), "import_paths": [os.getcwd()]})
     if not settings.is_remote:

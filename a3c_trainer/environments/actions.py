@@ -13,7 +13,9 @@ from a3c_trainer.errors import EnvError, UsageError
 from a3c_trainer.settings.groups import Scaling
 
 MASK = "action_mask"
-WIDE_ACTIONS = 1000  # From the middle of an element's bounds to either end.
+# From the middle of an element's bounds to either end.
+WIDE_ACTIONS, HUGE_ACTIONS = 3.2, 1000  # Angles of up to pi are not wide.
+MAX_LOG = 80.0  # Its sinh is past any bound, and still finite.
 Choices = Discrete | MultiDiscrete | MultiBinary
 
 
@@ -21,9 +23,11 @@ class Scaled:
     """A centre plus a reach times the policy's action.
 
     A policy counts choices from 0, and its -1 to 1 spans each bounded element of a Box.
+    Wide bounds around 0 may tell little of how large good actions are. With `is_fine`, the action
+    is the sinh of that sum, so each order of magnitude gets a like share of the policy's range.
     """
 
-    def __init__(self, space: Space, scaling: Scaling) -> None:
+    def __init__(self, space: Space, scaling: Scaling, is_fine: bool) -> None:
         if not isinstance(space, Choices | Box):
             raise UsageError(
                 f"the action space has {space!r:.80}; only Discrete, MultiDiscrete, MultiBinary, "
@@ -32,13 +36,22 @@ class Scaled:
         self.space, self.size = space, math.prod(space.shape or ())
         self.centre: Any = getattr(space, "start", 0)
         self.reach: Any = 1
+        self.is_wide: Any = False
+        self.width = 0.0
         if isinstance(space, Box):
             largest = np.abs([space.low.astype(float), space.high.astype(float)]).max(axis=0)
             bounded = largest < (scaling.infinity or np.inf)
             low, high = np.where(bounded, space.low, -1.0), np.where(bounded, space.high, 1.0)
+            self.width = float(np.max(high / 2 - low / 2, initial=0))
+            if is_fine:
+                self.is_wide = (low < 0) & (high > 0) & (high / 2 - low / 2 > WIDE_ACTIONS)
+                low, high = (
+                    np.where(self.is_wide, np.arcsinh(x, dtype=float), x) for x in (low, high)
+                )
             self.centre, self.reach = high / 2 + low / 2, high / 2 - low / 2
             if scaling.centre_in_bounds:
                 self.centre = np.clip(self.centre, space.low, space.high)
+        self._has_wide = bool(np.any(self.is_wide))
 
     def __call__(self, action: Any) -> Any:
         space = self.space
@@ -46,6 +59,8 @@ class Scaled:
             return int(np.asarray(action).item()) + int(self.centre)
         action = self.centre + self.reach * np.reshape(action, space.shape)
         if isinstance(space, Box):
+            if self._has_wide:
+                action = np.where(self.is_wide, np.sinh(action.clip(-MAX_LOG, MAX_LOG)), action)
             action = np.fmin(np.fmax(action, space.low), space.high)  # These also replace NaN.
             action = action if np.issubdtype(space.dtype, np.floating) else np.round(action)
         return np.asarray(action, space.dtype)
@@ -54,14 +69,20 @@ class Scaled:
 class Actions:
     """For a Tuple or a Dict, the policy's action is one vector: each part's, in order."""
 
-    def __init__(self, space: Space, scaling: Scaling) -> None:
-        self.space, self.parts = space, [Scaled(leaf, scaling) for _, leaf in leaves_of(space)]
+    def __init__(self, space: Space, scaling: Scaling, is_fine: bool = False) -> None:
+        self.space = space
+        self.parts = [Scaled(leaf, scaling, is_fine) for _, leaf in leaves_of(space)]
         self.sizes = [part.size for part in self.parts]
         if not self.parts:
             raise UsageError("the action space is empty")
 
+    @property
+    def log_stretch(self) -> float:
+        """What the sinh adds to the entropy of actions near 0. It is 0 if there is none."""
+        return sum(float(np.log(np.where(x.is_wide, x.reach, 1)).sum()) for x in self.parts)
+
     def note(self) -> str | None:
-        if (reach := max(np.max(part.reach, initial=0) for part in self.parts)) < WIDE_ACTIONS:
+        if (reach := max(part.width for part in self.parts)) < HUGE_ACTIONS:
             return None
         return (
             f"the action bounds lie {reach:g} either side of their middle, and the policy starts "
@@ -108,8 +129,11 @@ class Masks:
         self.length = int(counts.sum())  # Of the environment's.
 
     def read(self, env: Env, observation: Any, info: Any) -> Any:
-        if (turn := turn_in(info)) and turn.has_ended:
-            return None
+        """None for an agent that has ended."""
+        has_ended = (turn := turn_in(info)) and turn.has_ended
+        return None if has_ended else self.given(env, observation, info)
+
+    def given(self, env: Env, observation: Any, info: Any) -> Any:
         if self.source == "method":
             return env.get_wrapper_attr("action_masks")()
         holder = observation if self.source == "observation" else info

@@ -18,7 +18,7 @@ class Console(gym.Wrapper[Any, Any, Any, Any]):
 
     def __init__(self, env: AtariEnv, max_pool: bool, noop_max: int) -> None:
         super().__init__(env)
-        self._pools, self._noop_max = max_pool and skips_frames(env), noop_max
+        self.pools, self._noop_max = max_pool and skips_frames(env), noop_max
 
     def reset(self, **kwargs: Any) -> tuple[Any, Any]:
         env = self.env
@@ -34,7 +34,7 @@ class Console(gym.Wrapper[Any, Any, Any, Any]):
     def step(self, action: Any) -> Any:
         """Games draw some objects only in every other frame, so take the brighter of two."""
         env, usual = self.env, self.env._frameskip
-        if not self._pools:
+        if not self.pools:
             return env.step(action)
         skip = usual if isinstance(usual, int) else int(env.np_random.integers(*usual))
         try:

@@ -1,7 +1,6 @@
 """Whether an environment keeps Gymnasium's contract, and in plain words where it does not."""
 
 import contextlib
-import copy
 import inspect
 import threading
 from collections.abc import Callable, Iterator
@@ -16,14 +15,12 @@ from a3c_trainer.environments import ids, spaces
 from a3c_trainer.environments.actions import mask_source
 from a3c_trainer.environments.kind import Kind
 from a3c_trainer.environments.spaces import Env
-from a3c_trainer.environments.table import Table
 from a3c_trainer.environments.vector import checked_reward
 from a3c_trainer.envs import Preprocessed, Warn
 from a3c_trainer.errors import BadNumber, EnvError, UsageError
 from a3c_trainer.settings.groups import Environment
 
 CLOSE_SECONDS = 3.0
-TRIAL_GAMES, TRIAL_STEPS = 20, 5000
 
 
 def kind_of(env: Env, settings: Environment) -> Kind:
@@ -105,27 +102,6 @@ class _Trial:
         mask = None if has_ended else self.seen.mask_of(observation, info)
         self.seen.encode(observation, is_first, mask)
         return mask
-
-
-def is_competitive(seen: Preprocessed, on_step: Callable[[], None]) -> bool:
-    """Whether, in random play, the agents' returns differ while their sum stays the same."""
-    table, masks, rng = seen.unwrapped, seen.encode.masks, np.random.default_rng(0)
-    assert isinstance(table, Table)
-    space, games, has_ended = copy.deepcopy(seen.action_space), [], True
-    space.seed(0)
-    for step in range(TRIAL_STEPS):
-        on_step()
-        if has_ended:
-            observation, info = seen.env.reset(seed=step)
-        mask = seen.mask_of(observation, info)
-        action = seen.decode(masks.pick(mask, rng)) if masks else space.sample()
-        observation, _, *endings, info = seen.env.step(action)
-        if has_ended := any(endings):
-            games.append(list(table.returns.values()))
-        if len(games) == TRIAL_GAMES:
-            break
-    sums, spread = list(map(sum, games)), max(map(np.ptp, games), default=0)
-    return bool(spread and np.ptp(sums if len(sums) > 1 else [0, *sums]) < 1e-3 * spread)
 
 
 def _has_length(result: Any, length: int) -> bool:

@@ -1,15 +1,37 @@
-"""A faster road to PettingZoo's Hanabi: OpenSpiel, on which it is built, with no layer between.
+"""PettingZoo's Hanabi, mended; and a faster road to it: OpenSpiel, with no layer between.
 
 Those layers rebuild their spaces and every player's observation at each step, which costs several
 times as much as the game.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from a3c_trainer.environments.seeds import seeds_after
 from a3c_trainer.environments.table import Table
 from a3c_trainer.settings.groups import Environment
+
+
+def mend(game: Any) -> None:
+    """Its layers count deals as moves, and so cut long games short. They also forget the seed."""
+    if not (inner := getattr(game.unwrapped, "hanabi_env", None)):
+        return
+    reset, step = inner.reset, inner.step
+    next_seed: Callable[[], int | None] = lambda: None  # noqa: E731
+
+    def reset_from_seed(seed: int | None = None, options: Any = None) -> None:
+        nonlocal next_seed
+        if seed is not None:
+            next_seed = seeds_after(seed)
+        reset(next_seed() if seed is None else seed, options)
+
+    def step_uncut(action: Any) -> None:
+        inner.game_length = 0
+        step(action)
+
+    inner.reset, inner.step = reset_from_seed, step_uncut
 
 
 def take_shortcut(table: Table, settings: Environment) -> None:
@@ -33,24 +55,24 @@ class Hanabi:
     def reset(self, seed: int | None = None) -> None:
         self._rng = self._rng if seed is None else np.random.default_rng(seed)
         self._state, self.agents = self._game.new_initial_state(), [*self._all]
-        self._paid = dict.fromkeys(self.agents, 0.0)  # The score at each one's last turn.
+        self.truncations: dict[str, bool] = {}
+        self.infos: dict[str, Any] = {}
         self._deal()
 
     def step(self, action: int | None) -> None:
+        before = self._state.returns()[0]
         if action is None:
             self.agents.remove(self.agent_selection)
         else:
-            self._paid[self.agent_selection] = self._state.returns()[0]
             self._state.apply_action(action)
+        self.rewards = dict.fromkeys(self.agents, self._state.returns()[0] - before)
         self._deal()
 
-    def last(self) -> tuple[dict[str, Any], float, bool, bool, dict[str, Any]]:
-        state, seat = self._state, self._all.index(self.agent_selection)
+    def observe(self, agent: str) -> dict[str, Any]:
+        state, seat = self._state, self._all.index(agent)
         self._view.set_from(state, seat)
         mask = np.array(state.legal_actions_mask(seat), np.int8)
-        seen = {"observation": self._view.tensor.copy(), "action_mask": mask}
-        reward = state.returns()[0] - self._paid[self.agent_selection]
-        return seen, reward, state.is_terminal(), False, {}
+        return {"observation": self._view.tensor.copy(), "action_mask": mask}
 
     def _deal(self) -> None:
         state = self._state
@@ -59,4 +81,5 @@ class Hanabi:
             state.apply_action(card)
         if self.agents:
             is_over = state.is_terminal()
+            self.terminations = dict.fromkeys(self.agents, is_over)
             self.agent_selection: str = self.agents[0 if is_over else state.current_player()]

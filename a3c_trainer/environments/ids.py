@@ -3,6 +3,7 @@
 import dataclasses
 import importlib
 import inspect
+import math
 import re
 import sys
 import traceback
@@ -11,9 +12,12 @@ from typing import Any
 
 import ale_py
 import gymnasium as gym
+import numpy as np
 from gymnasium.envs.registration import EnvSpec, get_env_id
+from gymnasium.wrappers import TimeLimit
 
 from a3c_trainer.environments.table import Table, is_game
+from a3c_trainer.environments.wrapping import layers_of
 from a3c_trainer.errors import UsageError, suggest
 from a3c_trainer.settings.groups import Environment
 from a3c_trainer.system import imports
@@ -211,9 +215,25 @@ def atari_options(spec: EnvSpec) -> dict[str, Any]:
     return {name: parameter.default for name, parameter in defaults.items()} | spec.kwargs
 
 
-def describe(spec: EnvSpec) -> str:
+def time_limit(env: gym.Env[Any, Any]) -> int | None:
+    """In steps, if it can be seen from outside: an environment may also count for itself."""
+    layers = layers_of(env)
+    limits: list[Any] = [x._max_episode_steps for x in layers if isinstance(x, TimeLimit)]
+    if isinstance(inner := layers[-1], ale_py.AtariEnv):
+        frames = inner.ale.getInt("max_num_frames_per_episode")
+        limits.append(math.ceil(frames / np.min(inner._frameskip)))
+    elif isinstance(inner, Table):
+        cycles = getattr(inner.game.unwrapped, "max_cycles", None)
+        limits.append(isinstance(cycles, int) and cycles * inner.seats)
+    elif not limits:  # These are the names in MiniGrid and other suites.
+        limits += [getattr(inner, name, None) for name in ("max_steps", "max_episode_steps")]
+    return min((n for n in limits if isinstance(n, int) and n > 0), default=None)
+
+
+def describe(spec: EnvSpec, env: gym.Env[Any, Any]) -> str:
     """What the id means, since the same game goes by many."""
-    limit = f"{spec.max_episode_steps:,} steps" if spec.max_episode_steps else "none"
+    steps = spec.max_episode_steps or time_limit(env)
+    limit = f"{steps:,} steps" if steps else "none declared"
     if spec.namespace == "dm_control":  # Its tasks end their own episodes.
         return f"{spec.id}: DeepMind Control, with no action repeat."
     if not game_of(spec):

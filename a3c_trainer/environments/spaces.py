@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Text, Tuple
 from numpy.typing import NDArray
 
 from a3c_trainer.errors import EnvError, UsageError
@@ -77,6 +77,8 @@ class Part(NamedTuple):
     def flat(self, observation: Any) -> NDArray[Any]:
         """As a vector, in which a choice among n is n numbers: a one and zeros."""
         space, value = self.space, self.of(observation)
+        if isinstance(space, Text):
+            self._check_text(space, value)
         if space.shape is None:
             return np.asarray(gym.spaces.flatten(space, value))
         array = np.asarray(value)
@@ -95,6 +97,20 @@ class Part(NamedTuple):
         ones = np.zeros(counts.sum(), np.float32)
         ones[counts.cumsum() - counts + chosen] = 1
         return ones
+
+    def _check_text(self, space: Text, text: Any) -> None:
+        if not isinstance(text, str):
+            raise EnvError(f"{self.name} is {text!r:.80}, not text")
+        if len(text) > space.max_length:
+            fault, remedy = f"{len(text)} characters", f"a max_length above {space.max_length}"
+        elif strangers := [letter for letter in text if letter not in space.character_set]:
+            fault, remedy = f"the character {strangers[0]!r}", "a charset that has it"
+        else:
+            return
+        raise EnvError(
+            f"{self.name} has {fault}, which its Text space does not allow. Give the space "
+            f"{remedy}{', or leave the entry out with --observation-keys' * bool(self.path)}"
+        )
 
 
 def leaves_of(space: Space, path: Path = ()) -> list[tuple[Path, Space]]:

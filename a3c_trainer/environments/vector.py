@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from a3c_trainer.environments import infos
+from a3c_trainer.environments import infos, statistics
 from a3c_trainer.environments.spaces import Env, Layout
 from a3c_trainer.errors import BadNumber, EnvError, RemoteError, RunError
-from a3c_trainer.rl.trajectory import MAX_MAGNITUDE, Arrays, Episode, Floats
+from a3c_trainer.rl.trajectory import MAX_MAGNITUDE, Arrays, Census, Episode, Floats
 from a3c_trainer.settings.groups import Environment
 
 MAX_SPOILT_EPISODES = 20  # In a row, in one environment.
@@ -53,9 +53,12 @@ class VectorEnv:
         self.settings, self._on_step, self.warn = settings, on_step, warn
         self._busy, self._is_awaited = threading.RLock(), True
         self._players: list[_Player] = []
+        self._numbers, self._first_number = itertools.count(), 0  # Of episodes.
+        self._statistics: statistics.Statistics | None = None  # All copies share the first one's.
 
     def add(self, env: Env, seed: int) -> None:
-        self._players.append(_Player(env, self.settings, seed, self.warn))
+        self._statistics = statistics.Statistics(env, shared=self._statistics)
+        self._players.append(_Player(env, self.settings, seed, self.warn, self._numbers))
         self.layout: Layout = env.get_wrapper_attr("layout")
         self.action_space = env.action_space
         self.on_step()
@@ -97,6 +100,26 @@ class VectorEnv:
             player.episodes.clear()
         return episodes
 
+    def take_census(
+        self, so_far: Callable[[int], tuple[float, int] | None] | None = None
+    ) -> Census:
+        """`so_far` gives a copy's score and length in place of ours, or None if it has none."""
+        running = []
+        for copy, player in itertools.compress(enumerate(self._players), self.scored):
+            if not player.is_over:
+                progress = so_far(copy) if so_far else (player.score, player.length)
+                running += [(player.number, *progress)] if progress else []
+        first, self._first_number = self._first_number, next(self._numbers)
+        return Census(first, running)
+
+    def statistics(self) -> Arrays:
+        return self._statistics.arrays() if self._statistics else {}
+
+    def restore_statistics(self, saved: Arrays) -> None:
+        if self._statistics and self._statistics.restore(saved):
+            for player in self._players:  # Its first observation was scaled without them.
+                player.is_over = True
+
     @contextlib.contextmanager
     def awaited(self) -> Iterator[None]:
         """Steps are progress only while the worker waits for them. In real time they go on anyway,
@@ -131,29 +154,34 @@ class _Player:
     """One environment and its episode in progress."""
 
     def __init__(
-        self, env: Env, settings: Environment, seed: int, warn: Callable[[str], None]
+        self,
+        env: Env,
+        settings: Environment,
+        seed: int,
+        warn: Callable[[str], None],
+        numbers: Iterator[int],
     ) -> None:
-        self.env = env
+        self.env, self._numbers = env, numbers
         self.episodes: list[Episode] = []
         self._settings, self._warn = settings, warn
         self._seed: int | None = seed  # Used once: seeding Atari again reloads the game.
         self._emulator = getattr(env.unwrapped, "ale", None) if settings.life_ends_return else None
         self._spoilt = 0
-        self._is_over = True
+        self.is_over = True
         self.step(None)
-        self._is_over = settings.is_real_time  # That episode runs on while the network is built.
+        self.is_over = settings.is_real_time  # That episode runs on while the network is built.
 
     def step(self, action: Any) -> tuple[float, bool, bool, bool]:
         while True:
             try:
-                if not self._is_over:
+                if not self.is_over:
                     return self._act(action)
                 self._reset()
                 return 0.0, False, False, False
             except BadNumber as problem:
                 self._drop_episode(str(problem))
             except RemoteError:  # Its attendant has told of it, and reconnects in `reset`.
-                self._is_over = True
+                self.is_over = True
             except Exception as error:
                 error.add_note(f"(in the environment {self._settings.env_id})")
                 raise
@@ -161,22 +189,23 @@ class _Player:
     def _reset(self) -> None:
         seed, self._seed = self._seed, None
         self.observation, self.info = self.env.reset(seed=seed)
-        self._score, self.length, self._began = 0.0, 0, time.monotonic()
+        self.score, self.length, self._began = 0.0, 0, time.monotonic()
+        self.number = next(self._numbers)
         self._lives = self._emulator.lives() if self._emulator else 0
-        self._is_over = False
+        self.is_over = False
 
     def _act(self, action: Any) -> tuple[float, bool, bool, bool]:
         self.observation, reward, terminated, truncated, self.info = self.env.step(action)
         reward = checked_reward(reward)
-        self._score += reward
+        self.score += reward
         self.length += 1
         terminated, truncated = bool(terminated), bool(truncated)
         if terminated or truncated:
             seconds = time.monotonic() - self._began
-            info = infos.of_episode(self.env, self.info, self._score)
-            self.episodes.append(Episode(self._score, self.length, seconds, info))
-            self._is_over = True
-        if self._is_over or self.length == SOUND_STEPS:
+            info = infos.of_episode(self.env, self.info, self.score)
+            self.episodes.append(Episode(self.score, self.length, seconds, info, self.number))
+            self.is_over = True
+        if self.is_over or self.length == SOUND_STEPS:
             self._spoilt = 0
         if self._emulator:
             lives_before, self._lives = self._lives, self._emulator.lives()
@@ -196,7 +225,7 @@ class _Player:
 
     def _drop_episode(self, problem: str) -> None:
         """The step turns into a reset, so nothing learns from it and the memory is cleared."""
-        self._is_over = True
+        self.is_over = True
         self._spoilt += 1
         problem = f"{self._settings.env_id} gave {problem}"
         if self._spoilt >= MAX_SPOILT_EPISODES:

@@ -7,7 +7,7 @@ import ale_py
 import gymnasium as gym
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
-from a3c_trainer.environments import atari, infos
+from a3c_trainer.environments import atari, hanabi, infos, seeds
 from a3c_trainer.environments.table import Table, is_game
 from a3c_trainer.errors import UsageError
 from a3c_trainer.settings.groups import Environment
@@ -17,22 +17,31 @@ GYMNASIUMS_OWN = OrderEnforcing, PassiveEnvChecker, TimeLimit  # What `gym.make`
 
 
 def wrapped(env: gym.Env[Any, Any], settings: Environment) -> gym.Env[Any, Any]:
+    env = _wrapped(env, settings)
+    if settings.seeding in ("forgotten", "ignored", "fixed"):
+        return seeds.Reseeded(env, seeds_generators=settings.seeding != "forgotten")
+    return env
+
+
+def layers_of(env: gym.Env[Any, Any]) -> list[Any]:
+    """From the outermost wrapper to the environment itself."""
+    return [env, *layers_of(env.env)] if isinstance(env, gym.Wrapper) else [env]
+
+
+def _wrapped(env: gym.Env[Any, Any], settings: Environment) -> gym.Env[Any, Any]:
     if isinstance(table := env.unwrapped, Table):
+        hanabi.mend(table.game)
         table.lay(_with_users_wrappers(table.game, settings))
         return env
-    layers: list[gym.Env[Any, Any]] = [_with_users_wrappers(env, settings)]
-    while isinstance(layers[-1], gym.Wrapper):
-        layers.append(layers[-1].env)
-    wrappers: list[Any] = layers[:-1]
-    inner = layers[-1]
+    *wrappers, inner = layers_of(_with_users_wrappers(env, settings))
     if isinstance(inner, ale_py.AtariEnv) and (settings.max_pool or settings.noop_max):
         inner = atari.Console(inner, settings.max_pool, settings.noop_max)
     if not all(isinstance(layer, GYMNASIUMS_OWN) for layer in wrappers):
         inner = infos.GameReturn(inner)
-    if not wrappers:
-        return inner
-    wrappers[-1].env = inner
-    return layers[0]
+    if wrappers:
+        wrappers[-1].env = inner
+    outermost: gym.Env[Any, Any] = wrappers[0] if wrappers else inner
+    return outermost
 
 
 def _with_users_wrappers(env: Any, settings: Environment) -> Any:

@@ -37,7 +37,7 @@ class Curve(NamedTuple):
 
 
 def read(run: RunDir, name: str, axis: str, window: int, y: str = "return") -> Curve:
-    """`axis` is step or seconds. `y` is return, evaluation, or a key of the episodes' info."""
+    """`axis` is step or seconds. `y` is score, return, evaluation, or a key of `info`."""
     settings = run.read_settings().flat()
     if settings["mode"] == "serial":
         settings["num_workers"] = None  # It has no such setting, so it matches any.
@@ -47,7 +47,10 @@ def read(run: RunDir, name: str, axis: str, window: int, y: str = "return") -> C
     for number, line in enumerate(data.split(b"\n")[:-1], 1):  # The last may be half written.
         try:
             episode = json.loads(line)
-            if y in ("return", "evaluation"):
+            if y == "score":
+                if (score := dict(episode).get("score")) is not None:
+                    points.append((float(episode[axis]), float(score)))
+            elif y in ("return", "evaluation"):
                 points.append((float(episode[axis]), float(episode[key])))
             elif (key := y.removeprefix("info/")) in dict(episode).get("info", {}):
                 points.append((float(episode[axis]), float(episode["info"][key])))
@@ -55,7 +58,9 @@ def read(run: RunDir, name: str, axis: str, window: int, y: str = "return") -> C
             raise UsageError(f"line {number} of {path} is not a record") from None
     x, returns = np.reshape(points, (-1, 2)).T
     experiment = {key: value for key, value in settings.items() if key not in _INCIDENTAL}
-    return Curve(name, experiment, x, trailing_mean(returns, 1 if y == "evaluation" else window))
+    return Curve(
+        name, experiment, x, trailing_mean(returns, 1 if y in ("score", "evaluation") else window)
+    )
 
 
 def trailing_mean(values: Doubles, window: int) -> Doubles:
@@ -124,7 +129,7 @@ def draw(groups: list[list[Curve]], axis: str, window: int, path: Path, y: str =
             lines.append(line)
         axes.legend(lines, [label_of(group, curves) for group in groups], fontsize="small")
         axes.set_title(", ".join(dict.fromkeys(curve.experiment["env_id"] for curve in curves)))
-        label = f"mean {y} of the last {window} episodes" if window > 1 else y
+        label = f"mean {y} of the last {window} episodes" if window > 1 and y != "score" else y
         axes.set_ylabel("mean return in evaluation" if y == "evaluation" else label)
         axes.set_xlabel("steps" if axis == "step" else "seconds")
         if axis == "step":

@@ -10,7 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
-from a3c_trainer.environments import infos
+from a3c_trainer.environments import ids, infos
+from a3c_trainer.environments.statistics import Statistics
 from a3c_trainer.environments.table import Table, turn_in
 from a3c_trainer.environments.vector import checked_reward
 from a3c_trainer.errors import EnvError, RunError, UsageError
@@ -20,6 +21,8 @@ from a3c_trainer.evaluation.policy import Policy
 from a3c_trainer.rl.trajectory import MAX_INFO_KEYS
 from a3c_trainer.settings.groups import Playing
 from a3c_trainer.system.seeding import seeded
+
+CAP = 27_000  # Steps of an episode, if nothing says that it would end later by itself.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,7 +77,10 @@ def play(
             )
         if opponent:
             opponent._require_fit(env, policy.env_id)
+        cap = how.max_episode_steps or max(CAP, ids.time_limit(env) or 2 * policy._longest)
         for number in itertools.count():
+            if how.visualise:  # A live run's change as it goes on.
+                Statistics(env).freeze(policy._statistics)
             observation, info = env.reset(seed=seed)
             policy.reset(seed)
             if rival:
@@ -93,7 +99,10 @@ def play(
                 if table:
                     episode.score = table.score(our_seat if policy._settings.competitive else None)
                     episode.length, episode.lead = table.length, table.lead_of(our_seat or 0)
-                episode.is_cut = episode.length >= how.max_episode_steps and not any(endings)
+                is_leaving = (
+                    turn := turn_in(info)
+                ) and turn.has_ended  # Its rewards are still due.
+                episode.is_cut = episode.length >= cap and not (any(endings) or is_leaving)
                 episode.has_ended = episode.is_cut or any(endings)
                 if episode.has_ended:
                     episode.info = infos.of_episode(env, info, episode.score)

@@ -20,6 +20,7 @@ class Examiner:
         from a3c_trainer.evaluation.policy import Policy
 
         self._run, self._on_progress = settings.run, on_progress
+        self._told_at = 0.0
         self._opponent = "random" if settings.env.competitive else None
         self._policy = Policy(settings.beside_the_workers())
         self.server = Client(launch.server_address, launch.run_id, "eval", on_progress)
@@ -31,7 +32,8 @@ class Examiner:
         while due := self.server.examine(played):
             if played:
                 on_played()
-            policy.steps, policy.params = due
+            policy.steps, policy.params, policy._longest = due
+            policy._statistics = self.server.statistics
             # New episodes each time, or `best` would be the best on only these.
             how = Playing(
                 run.evaluate_episodes,
@@ -39,15 +41,22 @@ class Examiner:
                 run.seed + policy.steps,
                 opponent=self._opponent,
             )
-            result = evaluate(policy, how, lambda *_: self._on_progress())
-            print(f"evaluation at step {policy.steps:,}: a mean return of {result.mean:.4g}")
-            played = Played(policy.steps, result.returns, result.info)
+            result = evaluate(policy, how, self._on_step)
+            cuts = f", with {sum(result.cut)} episodes cut" * any(result.cut)
+            print(f"evaluation at step {policy.steps:,}: a mean return of {result.mean:.4g}{cuts}")
+            played = Played(policy.steps, result.returns, result.info, result.cut)
         on_played()
+
+    def _on_step(self, *_: object) -> None:
+        self._on_progress()
+        if time.monotonic() - self._told_at > ASK_SECONDS:
+            self._told_at = time.monotonic()
+            self.server.say_still_playing()
 
 
 def serve(run: RunDir, launch: Launch, heartbeat: Heartbeat) -> None:
     processes.offer_to_oom_killer()
-    tensorflow_setup.load()
+    tensorflow_setup.load(uses_gpu=False)
     passwords.recall(run)
     examiner = Examiner(run.read_settings(), launch, heartbeat.tick)
     while True:

@@ -1,5 +1,6 @@
 """Writing a policy as a SavedModel or as ONNX. It is kept only if it plays as the checkpoint."""
 
+import json
 import re
 import shutil
 import tempfile
@@ -11,6 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from a3c_trainer.errors import RunError, UsageError
+from a3c_trainer.evaluation import onnx_noise
 from a3c_trainer.evaluation.twin import Twin
 from a3c_trainer.system import imports
 
@@ -18,6 +20,7 @@ CHECKED_STEPS = 200
 MAX_MISMATCHES = 4  # Rounding may tip a near tie.
 TOLERANCE = 0.02  # Of the largest size that a value or an amount has in those steps.
 OPSET = 17
+RECORD = "a3c_trainer"  # The name under which a file says what it takes.
 # The file that was written, at play: from observation, state and mask to action, value and state.
 Player = Callable[[Any, Any, Any], list[Any]]
 
@@ -76,6 +79,8 @@ def _as_saved_model(twin: Twin, directory: Path) -> Player:
                 function = traced(is_greedy, takes_mask, is_flat=True)
             signatures["serving_default" if name == "sample" else name] = function
     tf.saved_model.save(module, str(directory), signatures)
+    (directory / "assets.extra").mkdir()
+    (directory / "assets.extra" / f"{RECORD}.json").write_text(json.dumps(twin.inputs.record()))
     loaded = tf.saved_model.load(str(directory))
 
     def play(observation: Any, state: Any, mask: Any) -> list[Any]:
@@ -99,6 +104,8 @@ def _as_onnx(twin: Twin, path: Path) -> Player:
     specs += [twin.state_spec, *[twin.mask_spec] * twin.takes_mask]
 
     def act(*inputs: tf.Tensor) -> dict[str, tf.Tensor]:
+        # Random nodes then get a seed each. The converter would merge those that have none.
+        tf.compat.v1.get_default_graph().seed = 1
         given = dict(zip(map(id, observed.values()), inputs, strict=False))
         observation = tf.nest.map_structure(lambda x: given.get(id(x)), twin.observation_spec)
         state, mask = (*inputs[len(observed) :], None)[:2]
@@ -108,7 +115,11 @@ def _as_onnx(twin: Twin, path: Path) -> Player:
 
     try:
         function = tf.function(act, specs, autograph=False)
-        tf2onnx.convert.from_function(function, specs, opset=OPSET, output_path=str(path))
+        model, _ = tf2onnx.convert.from_function(function, specs, opset=OPSET)
+        onnx_noise.make_independent(model.graph)
+        model.doc_string = twin.inputs.sentence
+        model.metadata_props.add(key=RECORD, value=json.dumps(twin.inputs.record()))
+        path.write_bytes(model.SerializeToString())
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
         session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])

@@ -15,15 +15,18 @@ from gymnasium.spaces import Box
 from a3c_trainer import envs
 from a3c_trainer.algorithms import registry
 from a3c_trainer.environments.spaces import Env, Space, is_usable, leaves_of
+from a3c_trainer.environments.statistics import Statistics
 from a3c_trainer.environments.table import Table
 from a3c_trainer.errors import UsageError
 from a3c_trainer.evaluation import export as exporting
+from a3c_trainer.evaluation.inputs import Inputs
 from a3c_trainer.evaluation.twin import Twin
 from a3c_trainer.logdir.checkpoint import Checkpoint
 from a3c_trainer.nn.compiled import Compiled
 from a3c_trainer.ps.store import MISFIT, Store
-from a3c_trainer.rl.trajectory import Floats, Params
-from a3c_trainer.settings.groups import Playing, Settings
+from a3c_trainer.rl.trajectory import Arrays, Floats, Params
+from a3c_trainer.settings.groups import Environment, Playing, Settings
+from a3c_trainer.system.seeding import seeded
 
 
 class Policy:
@@ -39,20 +42,23 @@ class Policy:
         self._algorithm = registry.build(settings, env, self._rng)
         self._graph, self.params = Compiled(self._forward), None
         self.steps: int = saved.state["steps"] if saved else 0  # Of training, behind the weights.
+        self._statistics: Arrays = {}  # Of its wrappers.
+        self._longest: int = max(saved.state.get("lengths", []), default=0) if saved else 0
         self.reset()
         if not saved:
             return
         weights = self._algorithm.network.weights.shapes
         if saved.state["shapes"] != {"weights": weights, "observation": list(env.layout.shape)}:
             raise UsageError(MISFIT)
-        self.params = Store.restore(saved, settings.optimiser, settings.learning).published
+        store = Store.restore(saved, settings.optimiser, settings.learning)
+        self.params, self._statistics = store.published, store.statistics
         if settings.env.is_real_time:  # The first call is slow, and the game would not wait.
             self._decide(env.observation_space.sample(), False, None)
             self.reset()
 
     def make_env(self, **kwargs: Any) -> Any:
         """The environment that it was trained on. `kwargs` add to the run's `--env-kwargs`."""
-        env = envs.make(self._settings, **kwargs)
+        env = self._make(self._settings, **kwargs)
         return env.unwrapped.game if isinstance(env.unwrapped, Table) else env
 
     def reset(self, seed: int | None = None) -> None:
@@ -78,15 +84,27 @@ class Policy:
             warnings.warn("it was trained with action masks, so give `act` a mask", stacklevel=2)
         return self._decide(observation, greedy, mask, agent)[0]
 
-    def export(self, directory: str | os.PathLike[str]) -> None:
-        """Write a SavedModel that needs only TensorFlow, or a .onnx file for onnxruntime."""
+    def export(self, directory: str | os.PathLike[str]) -> str:
+        """Write a SavedModel that needs only TensorFlow, or a .onnx file for onnxruntime.
+
+        Returns a sentence on the observation that it takes, which the file records too.
+        """
         assert self.params
-        twin = Twin(self._env, self._algorithm, self.params)
+        Statistics(self._env).freeze(self._statistics)
+        inputs = Inputs(self._env, self._settings, self._statistics)
+        twin = Twin(self._env, inputs, self._algorithm, self.params)
         exporting.save(twin, Path(directory).expanduser(), self._demonstration)
+        return inputs.sentence
+
+    def _make(self, settings: Environment, **kwargs: Any) -> Env:
+        env = envs.make(settings, **kwargs)
+        Statistics(env).freeze(self._statistics)
+        return env
 
     def _make_env_for(self, how: Playing, **kwargs: Any) -> Env:
         settings = how.conditions(self._settings)
-        env = envs.make(settings, **kwargs)
+        with seeded(how.seed):  # Its constructor may seed the global generators.
+            env = self._make(settings, **kwargs)
         try:
             self._require_fit(env, settings.env_id)
         except UsageError:
@@ -128,15 +146,16 @@ class Policy:
             env = (
                 None
                 if self._settings.is_remote
-                else closing.enter_context(envs.make(self._settings))
+                else closing.enter_context(self._make(self._settings))
             )
+            taken = Inputs(env or self._env, self._settings, self._statistics).follow()
             for step in range(exporting.CHECKED_STEPS):
                 if is_over:
                     observation, info = env.reset(seed=step) if env else (space.sample(), {})
                     policy.reset()
                 mask = self._mask_of(env, observation, info) if env else None
                 action, value = policy._decide(observation, True, mask)
-                yield exporting.Decision(is_over, observation, mask, action, value)
+                yield exporting.Decision(is_over, taken(observation), mask, action, value)
                 if env:
                     observation, _, *endings, info = env.step(action)
                     is_over = any(endings)

@@ -1,4 +1,4 @@
-"""A policy in TensorFlow's own ops, from the raw observation to the action, for export.
+"""A policy in TensorFlow's own ops, from the observation to the action, for export.
 
 Each function here is the twin of one in envs.py, spaces.py or actions.py.
 """
@@ -15,14 +15,17 @@ from a3c_trainer import envs
 from a3c_trainer.algorithms.base import Algorithm
 from a3c_trainer.environments import actions, atari, spaces
 from a3c_trainer.errors import UsageError
+from a3c_trainer.evaluation.inputs import Inputs
 from a3c_trainer.rl.trajectory import Params
 
 
 class Twin:
     """Its state is one vector: 0 until an episode has begun, then the memory, then the frames."""
 
-    def __init__(self, env: envs.Preprocessed, algorithm: Algorithm, params: Params) -> None:
-        self._env, self._algorithm, self._params = env, algorithm, params
+    def __init__(
+        self, env: envs.Preprocessed, inputs: Inputs, algorithm: Algorithm, params: Params
+    ) -> None:
+        self._env, self.inputs, self._algorithm, self._params = env, inputs, algorithm, params
         self._sizes = [1, algorithm.network.state_size, *map(math.prod, env.layout.images)]
         self.masks = masks = env.encode.masks
         self.takes_mask = bool(masks and masks.source != "observation")  # As an input of its own.
@@ -32,13 +35,17 @@ class Twin:
         paths = {part.path for part in used}
         if masks and not self.takes_mask:
             paths |= {p for p, _ in spaces.leaves_of(env.observation_space) if p[0] == actions.MASK}
-        self.observation_spec = _spec_of(env.observation_space, paths)
+        self.observation_spec = _spec_of(inputs.space, paths)
         self.example_action = env.decode(np.zeros(sum(env.decode.sizes)))
         self.has_nested_actions = isinstance(self.example_action, dict | tuple)
 
     def act(self, observation: Any, state: tf.Tensor, mask: Any, greedy: list[bool]) -> list[Any]:
         """An action for each of `greedy`, the value, and the next state."""
         encode, distribution = self._env.encode, self._algorithm.distribution
+        if normaliser := self.inputs.normaliser:
+            running = normaliser.obs_rms
+            centred = tf.cast(observation, tf.float64) - np.float64(running.mean)
+            observation = centred / np.sqrt(np.float64(running.var) + normaliser.epsilon)
         has_begun, memory, *stacks = tf.split(state, self._sizes)
         images = zip(encode.images, stacks, strict=True)
         stacks = [_stacked(frames, observation, stack, has_begun) for frames, stack in images]
@@ -133,6 +140,9 @@ def _decoded(action: tf.Tensor, decode: actions.Actions) -> Any:
 def _scaled(action: tf.Tensor, part: actions.Scaled) -> tf.Tensor:
     space = part.space
     action = tf.reshape(action, space.shape) * np.float64(part.reach) + np.float64(part.centre)
+    if np.any(part.is_wide):  # ONNX has sinh only in single precision.
+        grown = tf.exp(tf.minimum(tf.maximum(action, -actions.MAX_LOG), actions.MAX_LOG))
+        action = tf.where(part.is_wide, (grown - 1 / grown) / 2, action)
     if isinstance(space, Box):
         action = tf.minimum(tf.maximum(action, space.low.astype(float)), space.high.astype(float))
     is_whole = not tf.as_dtype(space.dtype).is_floating

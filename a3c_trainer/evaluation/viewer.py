@@ -18,7 +18,7 @@ REFRESH_SECONDS = 1.0
 
 def serve(run: RunDir, launch: Launch, heartbeat: Heartbeat) -> None:
     processes.offer_to_oom_killer()
-    tensorflow_setup.load()
+    tensorflow_setup.load(uses_gpu=False)
     from a3c_trainer.evaluation.episodes import play
     from a3c_trainer.evaluation.policy import Policy
 
@@ -26,11 +26,12 @@ def serve(run: RunDir, launch: Launch, heartbeat: Heartbeat) -> None:
     server = Client(launch.server_address, launch.run_id, "view", heartbeat.tick)
     while not (params := server.peek()):
         time.sleep(REFRESH_SECONDS)
-    policy.params = params
+    policy.params, policy._statistics = params, server.statistics
     try:
         for _ in play(policy, Playing(visualise=True)):
             heartbeat.worked()
             if time.monotonic() - refreshed > REFRESH_SECONDS:
                 policy.params, refreshed = server.peek() or policy.params, time.monotonic()
+                policy._statistics = server.statistics
     except KeyboardInterrupt:  # The window was closed, so it must stay stopped.
         signal.raise_signal(signal.SIGINT)

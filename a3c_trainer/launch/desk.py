@@ -67,6 +67,8 @@ class Desk:
         else:
             now.state = "finished" if self.limit_met else "stopped"
             now.reason = self.limit_met or self._stopped_by
+        for line in now.pass_verdict() if now.state != "failed" else []:
+            print(line)
         self._publish()
         shutil.rmtree(self._launch.sockets, ignore_errors=True)
         os.close(self._lock)

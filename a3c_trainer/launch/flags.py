@@ -125,7 +125,7 @@ def _load(algo: str, import_paths: list[str]) -> type[Algorithm]:
 
 
 def _defaults_for_atari(algorithm: type[Algorithm]) -> dict[str, Any]:
-    return defaults.NEW_RUN | defaults.chosen(algorithm.defaults, ["any", "atari"])
+    return defaults.NEW_RUN | algorithm.defaults_for(["any", "atari"])
 
 
 def read_file(path: str) -> dict[str, Any]:

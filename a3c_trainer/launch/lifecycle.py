@@ -15,7 +15,7 @@ import msgspec
 
 from a3c_trainer.errors import RunError, UsageError
 from a3c_trainer.launch import scripts
-from a3c_trainer.logdir import joinkey, passwords
+from a3c_trainer.logdir import joinkey, passwords, tasks
 from a3c_trainer.logdir.rundir import Launch, Mark, RunDir, write_json
 from a3c_trainer.settings.groups import Settings
 from a3c_trainer.supervisor import deaths, launchers, link, processes, status
@@ -44,7 +44,8 @@ def require_wanted(run: RunDir, since: float) -> None:
 def claim(run: RunDir, fingerprint: list[bytes]) -> Iterator[None]:
     """Keep other launches out of the directory, which must still have this `fingerprint`."""
     try:
-        run.path.mkdir(parents=True, exist_ok=True)
+        run.path.mkdir(0o700, parents=True, exist_ok=True)
+        run.require_own()  # Another user may have made it meanwhile.
         lock = run.lock("launch")
     except OSError as error:
         raise _unwritable(run, error) from None
@@ -80,14 +81,18 @@ def prepare(
         working_dir=os.getcwd(),
         inode=run.path.stat().st_ino,
         steps_before=resumed.steps,
+        was_closed=True,
     )
     try:
+        if not (previous and previous.was_closed):
+            run.close_to_others()
         if resumed.steps and run.config.exists():
-            run.record_changes(run.read_settings(), settings, resumed.steps)
+            tasks.set_aside(run, stored := run.read_settings(), settings)
+            run.record_changes(stored, settings, resumed.steps)
         run.write_settings(settings)
         if settings.run.listen:
             joinkey.ensure(run)
-        if settings.env.remotes:
+        if settings.env.is_remote:
             passwords.save(run, settings.env.remotes)
         status.write(run, resumed)
         write_json(run.launch, launch)

@@ -30,7 +30,8 @@ class Request(msgspec.Struct):
     values: dict[str, Any]
     is_new: bool  # Then the defaults for the environment fill in the rest.
     own_flags: list[str] = []
-    wants_shapes: bool = False
+    donor: dict[str, Any] | None = None  # The settings of the run that gives the first weights.
+    wants_baseline: bool = False  # The returns of random play. A donor implies it.
 
 
 class Resolution(msgspec.Struct):
@@ -39,6 +40,7 @@ class Resolution(msgspec.Struct):
     own_flags: list[str]  # The settings that the request's own flags named.
     fixed: list[str]  # Those that a resume cannot change.
     unused: dict[str, str]  # Those with no effect on this run, and why.
+    usual: list[str]  # Those whose values are defaults.
     remarks: list[str]  # Lines for the user.
     shapes: list[list[int]] | None  # Of the weights, if the network was built.
 

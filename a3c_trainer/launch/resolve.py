@@ -15,9 +15,12 @@ from ale_py.env import AtariEnv
 from a3c_trainer import envs
 from a3c_trainer.algorithms import registry
 from a3c_trainer.algorithms.base import Algorithm
-from a3c_trainer.environments import atari, checker, copies, ids, spaces
+from a3c_trainer.environments import atari, checker, ids, spaces
+from a3c_trainer.environments.actions import Actions
 from a3c_trainer.environments.kind import Kind
 from a3c_trainer.environments.spaces import Env
+from a3c_trainer.environments.statistics import Statistics
+from a3c_trainer.environments.trials import Trials
 from a3c_trainer.errors import UsageError, suggest
 from a3c_trainer.launch import flags
 from a3c_trainer.launch.probe import Request, Resolution
@@ -46,6 +49,10 @@ def resolve(request: Request, on_stage: Callable[[str], None] = lambda _: None) 
     own_flags = flags.parse_own(request.own_flags, algo, paths)
     algorithm = registry.load(algo, paths)
     chosen = given = request.values | own_flags | {"has_learner": algorithm.has_learner}
+    fields = FIELDS | fields_of(algorithm.Settings)
+    fixed = [name for name, field in fields.items() if field.about.get("fixed")]
+    if donor := request.donor:  # Only here is it known which of an algorithm's shape its network.
+        chosen = given = {n: donor[n] for n in fixed if n in donor and n not in FIELDS} | given
     remarks: list[str] = []
 
     def warn(text: str) -> None:
@@ -56,14 +63,14 @@ def resolve(request: Request, on_stage: Callable[[str], None] = lambda _: None) 
 
         def make(settings: Settings) -> Env:
             on_stage("its constructor")
-            closing.callback(checker.close, env := envs.make(settings.env))
+            closing.callback(checker.close, env := envs.make(settings.replace(seeding="").env))
             return env
 
         spec = None if settings.env.is_remote else ids.find_spec(settings.env)  # It imports.
         env = make(tried := settings)
         kind = checker.kind_of(env, tried.env)
+        usual = _defaults(algorithm, algo, kind.rows(settings.model.preset))
         if request.is_new:
-            usual = _defaults(algorithm, algo, kind.rows(settings.model.preset))
             if kind.prepared_size and settings.model.preset != "classic":
                 usual |= {"frame_size": kind.prepared_size}
             if _is_fast_a3c_on_atari(settings, kind) and settings.run.mode != "serial":
@@ -76,17 +83,25 @@ def resolve(request: Request, on_stage: Callable[[str], None] = lambda _: None) 
             env = make(settings)
         seen, source = checker.check(env, settings.env, warn, on_stage, request.is_new)
         settings = settings.replace(mask_source=source)
+        trials = Trials(seen, lambda: on_stage("its step()"))
         if kind.has_several_agents and request.is_new and "competitive" not in request.values:
-            is_competitive = checker.is_competitive(seen, lambda: on_stage("its step()"))
-            settings = settings.replace(competitive=is_competitive)
+            settings = settings.replace(competitive=trials.is_competitive())
         elif not kind.has_several_agents:
             settings = settings.replace(competitive=False)
         if request.is_new and kind.has_several_agents and settings.model.preset != "classic":
             row = "competitive" if settings.env.competitive else "cooperative"
             usual = _defaults(algorithm, algo, [*kind.rows(settings.model.preset), row])
-            names = algorithm.defaults.get(row, {}).keys() - given
+            names = algorithm.defaults_for([row]).keys() - given
             settings = settings.replace(**{name: usual[name] for name in names})
-        if trouble := _trouble_with_copies(settings, seen, make, lambda: on_stage("its step()")):
+        if request.is_new and "fine_actions" not in chosen and trials.prefers_small_actions():
+            settings = settings.replace(fine_actions=True)
+        if (request.donor or request.wants_baseline) and not settings.env.is_remote:
+            returns = trials.random_returns(settings.env.competitive)
+            settings = settings.replace(random_returns=returns)
+        Statistics(env).freeze()  # Or no episode would repeat.
+        if not _is_known_to_be_sound(settings, seen):
+            settings = settings.replace(seeding=trials.trouble_with_seeds(lambda: make(settings)))
+        if trouble := _trouble_with_copies(settings, seen, make, trials):
             if request.is_new and not request.values.get("envs_per_worker"):
                 settings = settings.replace(envs_per_worker=1)
                 remarks.append(f"Note: {trouble}, so this run has --envs-per-worker 1.")
@@ -105,7 +120,8 @@ def resolve(request: Request, on_stage: Callable[[str], None] = lambda _: None) 
     shapes = _shapes_of_network(real, seen, request, remarks)
     found: dict[str, Any] = {
         "spaces": checker.describe_spaces(seen.layout, seen.action_space),
-        "has_time_limit": bool(kind.game or not env.spec or env.spec.max_episode_steps),
+        "has_time_limit": bool(kind.game or not env.spec or ids.time_limit(env)),
+        "mask_size": seen.layout.mask,
         "num_weights": sum(map(math.prod, shapes or [])),
         "replay_bytes": int(own.replay_bytes),
     }
@@ -114,14 +130,16 @@ def resolve(request: Request, on_stage: Callable[[str], None] = lambda _: None) 
     else:
         module, colon, _ = settings.env.env_id.rpartition(":")
         found["env_id"] = f"{module}{colon}{spec.id}"  # With its version.
-        description = ids.describe(env.spec if env.spec and env.spec.id == spec.id else spec)
+        description = ids.describe(env.spec if env.spec and env.spec.id == spec.id else spec, env)
         description = " ".join([description, *_facts(real, seen, found["spaces"], request.is_new)])
-    fields = FIELDS | fields_of(algorithm.Settings)
+    values = settings.flat() | msgspec.to_builtins(own.settings) | found
+    plain = {name: field.default for name, field in FIELDS.items()}
     return Resolution(
-        values=settings.flat() | msgspec.to_builtins(own.settings) | found,
+        values=values,
         description=description,
         own_flags=list(own_flags),
-        fixed=[name for name, field in fields.items() if field.about.get("fixed")],
+        fixed=fixed,
+        usual=[name for name, default in (plain | usual).items() if values.get(name) == default],
         unused=dict.fromkeys(settings.algorithm.keys() - fields, f"--algo {algo} does not use it")
         | _unused(settings, seen),
         remarks=remarks,
@@ -151,6 +169,17 @@ def _facts(settings: Settings, seen: envs.Preprocessed, spaces: str, is_new: boo
 
 def _notes(settings: Settings, seen: envs.Preprocessed) -> Iterator[str | None]:
     yield seen.decode.note()
+    if Actions(seen.action_space, settings.env.scaling, settings.env.fine_actions).log_stretch:
+        yield (
+            "the action bounds are wide, so the policy acts more finely near 0. If good actions "
+            "use all of the range, a new run may do better with --no-fine-actions"
+        )
+    if settings.env.seeding in ("fixed", "out of reach"):
+        yield (
+            f"{settings.env.env_id} ignores the seed that reset() is given, so all copies could "
+            "play the same episodes. They are put out of step. To mend it, call "
+            "super().reset(seed=seed) and draw from self.np_random"
+        )
     for path, space in spaces.leaves_of(seen.observation_space):
         if not spaces.is_usable(space) and not settings.env.observation_keys:
             yield (
@@ -159,22 +188,23 @@ def _notes(settings: Settings, seen: envs.Preprocessed) -> Iterator[str | None]:
             )
 
 
+def _is_known_to_be_sound(settings: Settings, seen: envs.Preprocessed) -> bool:
+    spec = seen.env.spec
+    return not spec or (ids.is_built_in(spec) and not settings.env.wrapper)
+
+
 def _trouble_with_copies(
-    settings: Settings,
-    seen: envs.Preprocessed,
-    make: Callable[[Settings], Env],
-    on_step: Callable[[], None],
+    settings: Settings, seen: envs.Preprocessed, make: Callable[[Settings], Env], trials: Trials
 ) -> str | None:
     run, env_id = settings.run, settings.env.env_id
     count = (run.envs_per_worker or run.total_envs) if run.mode == "serial" else run.num_envs
-    spec = seen.env.spec
-    if count == 1 or not spec or (ids.is_built_in(spec) and not settings.env.wrapper):
+    if count == 1 or _is_known_to_be_sound(settings, seen):
         return None
     try:
         other = envs.Preprocessed(make(settings), settings.env)
     except Exception as error:
         return f"a second copy of {env_id} cannot be made in one process ({error!r:.200})"
-    if copies.interfere(seen, other, on_step):
+    if trials.is_disturbed_by(other):
         return f"two copies of {env_id} in one process interfere, as if they shared their state"
     return None
 
@@ -187,7 +217,7 @@ def _shapes_of_network(
     has_users_code = model.model or settings.run.algo not in registry.BUILT_IN
     is_small = (size + 4 * model.hidden_size) * model.hidden_size < 4e6
     is_usual = is_small and model.convolutions == Model().convolutions
-    if is_usual and not (has_users_code or request.wants_shapes):
+    if is_usual and not (has_users_code or request.donor):
         return None
     tensorflow_setup.load(quietly=True)  # Before the user's module imports it.
     from a3c_trainer.nn import custom
@@ -213,9 +243,7 @@ def _defaults(algorithm: type[Algorithm], algo: str, rows: list[str]) -> dict[st
     # With our algorithms, config.json has the settings of all.
     fields = registry.built_in_fields(first=algo) if algo in registry.BUILT_IN else {}
     plain = {name: f.default for name, f in (fields | fields_of(algorithm.Settings)).items()}
-    return (
-        plain | defaults.chosen(defaults.DEFAULTS, rows) | defaults.chosen(algorithm.defaults, rows)
-    )
+    return plain | defaults.chosen(defaults.DEFAULTS, rows) | algorithm.defaults_for(rows)
 
 
 def _require_fit(settings: Settings, env: envs.Preprocessed) -> None:

@@ -1,5 +1,6 @@
 """`--init-from`: a new run that starts from another's weights."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 from a3c_trainer.errors import UsageError
 from a3c_trainer.launch import flags
 from a3c_trainer.launch.probe import Resolution
-from a3c_trainer.logdir import checkpoint, formats
+from a3c_trainer.logdir import checkpoint, formats, tasks
 from a3c_trainer.logdir.checkpoint import Checkpoint
 from a3c_trainer.logdir.rundir import RunDir
 from a3c_trainer.settings.groups import FIELDS, Settings, require_same
@@ -18,20 +19,20 @@ class WarmStart:
     def __init__(self, place: str) -> None:
         """`place` is a log directory, or a file in its checkpoints/."""
         self.path: Path = RunDir(place).path
-        is_file = self.path.is_file()
-        run = RunDir(self.path.parent.parent if is_file else self.path)
+        is_file = os.path.isfile(self.path)
+        run = RunDir(self.path.parent.parent if is_file else self.path, is_read_only=True)
         try:
-            self._settings = run.read_settings()
+            settings = run.settings_to_run("copy it first")
             self._saved = checkpoint.load_named(run, str(self.path) if is_file else "latest")
         except UsageError as error:
             raise UsageError(f"--init-from: {error}") from None
+        self._settings = settings.of_task(tasks.number_of(self._saved))
+        self.values = self._settings.flat()
 
     def under(self, given: dict[str, Any]) -> dict[str, Any]:
         """The user's flags, over the donor's network and, unless they name one, its environment."""
         names = [name for name, field in FIELDS.items() if field.about.get("fixed")]
-        inherited = {
-            name: self._settings.flat()[name] for name in [*names, "env_kwargs", "wrapper"]
-        }
+        inherited = {n: self.values[n] for n in [*names, "env_kwargs", "wrapper", "noop_max"]}
         paths = self._settings.env.import_paths
         return flags.overridden(inherited, given) | {
             "init_from": str(self.path),
@@ -43,7 +44,7 @@ class WarmStart:
         is_alike = formats.recorded_alike(self._settings, settings.env.spaces)
         names = [n for n in found.fixed if n not in ("env_id", "algo", *["spaces"] * is_alike)]
         subject = f"the weights in {self.path} are for"
-        require_same(self._settings.flat(), settings.flat(), names, subject)
+        require_same(self.values, settings.flat(), names, subject)
         if found.shapes != self._saved.state["shapes"]["weights"]:
             raise UsageError(
                 f"{subject} another network, that of --algo {self._settings.run.algo} as it was "
@@ -57,7 +58,6 @@ class WarmStart:
         state = {
             name: self._saved.state.get(name, 0) for name in ("shapes", "observed", "rewarded")
         }
-        ours, donor = settings.env, self._settings.env
-        if any(getattr(ours, n) != getattr(donor, n) for n in ("env_id", "env_kwargs", "wrapper")):
+        if tasks.differ(self._settings, settings, ("env_id", "env_kwargs", "wrapper")):
             state["rewarded"] = 0  # Another environment's rewards may have any scale.
-        return Checkpoint(arrays, {**state, "steps": 0, "updates": 0, "scores": []})
+        return Checkpoint(arrays, {**state, "steps": 0, "updates": 0})

@@ -1,6 +1,11 @@
-"""The log directory's format versions, and how older settings become today's."""
+"""The log directory's format versions, and how what is older becomes today's."""
 
+import contextlib
+import itertools
+import json
 import re
+import statistics
+from pathlib import Path
 from typing import Any
 
 from a3c_trainer.errors import UsageError
@@ -43,6 +48,30 @@ def upgraded(stored: dict[str, Any]) -> dict[str, Any]:
     values.setdefault("has_learner", values.get("algo") in ("impala", "apex"))
     values.setdefault("grey_emulator", values.get("preset") != "classic")
     return values
+
+
+def upgraded_state(state: dict[str, Any], episodes: Path) -> dict[str, Any]:
+    """Older checkpoints have only the last 20 returns to finish, which meet no target."""
+    if "lengths" in state or not (scores := state.get("scores")):
+        return state
+    first: list[float] = []
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError), episodes.open() as lines:
+        first = [float(json.loads(line)["return"]) for line in itertools.islice(lines, 100)]
+    return state | {
+        "lengths": [state["steps"] // state["episodes"]] * len(scores),
+        "scored": state["episodes"],
+        "first_scores": first,
+        "gradients": state["updates"],
+    }
+
+
+def upgraded_best(state: dict[str, Any]) -> dict[str, Any]:
+    """It gets a record for later ones to beat, unless it had learned nothing."""
+    scores = state.get("scores", [])
+    if "score_at_least" in state or len(scores) < 20 or not state["updates"]:
+        return state
+    error = statistics.stdev(scores) / len(scores) ** 0.5
+    return state | {"score_at_least": statistics.fmean(scores) - 2 * error}
 
 
 def ignored_flags(stored: Settings) -> list[str]:

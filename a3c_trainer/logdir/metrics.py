@@ -3,7 +3,6 @@
 import collections
 import contextlib
 import io
-import itertools
 import json
 import os
 import re
@@ -59,12 +58,6 @@ class Metrics:
         self._disk.submit(self._write)
         fate = f"{self._lost:,} episodes are lost" if self._lost else "they are kept for later"
         return f"cannot write the metrics: {error.strerror}; {fate}"
-
-    def first_returns(self, count: int) -> list[float]:
-        with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
-            with self._run.episodes.open("rb") as file:
-                return [float(json.loads(line)["return"]) for line in itertools.islice(file, count)]
-        return []
 
     def episode(self, record: dict[str, Any]) -> None:
         self._lines.append(json.dumps(record) + "\n")

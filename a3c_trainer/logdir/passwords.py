@@ -7,7 +7,8 @@ import contextlib
 import json
 import os
 import re
-import sys
+import secrets
+import string
 
 from a3c_trainer.errors import UsageError
 from a3c_trainer.logdir.rundir import RunDir, read_json, replace_file
@@ -16,8 +17,10 @@ from a3c_trainer.settings.addresses import Remote
 
 WELL_KNOWN = "openai"  # Universe's default.
 VARIABLE = "A3C_VNC_PASSWORD"
+VNC_LENGTH = 8  # It uses no more of a password.
 _BY_REMOTE = "A3C_PASSWORDS_BY_REMOTE"
 _OTHERS = "others"  # The key under which VARIABLE is saved.
+_OWN = "own"  # And that of the password of the remotes that the run starts itself.
 
 
 def default() -> str:
@@ -40,6 +43,22 @@ def of(remote: Remote) -> str:
     return known.get(str(remote)) or os.environ.get(VARIABLE) or known.get(_OTHERS, WELL_KNOWN)
 
 
+def of_own_remotes() -> str:
+    """The user's, or else a random one."""
+    if os.environ.get(VARIABLE):
+        return default()
+    if _OWN not in _known():
+        letters = (secrets.choice(string.ascii_letters + string.digits) for _ in range(VNC_LENGTH))
+        os.environ[_BY_REMOTE] = json.dumps({**_known(), _OWN: "".join(letters)})
+    return _known()[_OWN]
+
+
+def told(run: RunDir) -> str:
+    """For the run's owner alone."""
+    password = read_json(run.passwords).get(_OWN)
+    return hint() if password == os.environ.get(VARIABLE) else f"the password {password}"
+
+
 def take_from(text: str) -> str:
     """Remember the passwords in a value of `--remotes`, and return it without them."""
     remotes = addresses.remotes_in(text)
@@ -57,25 +76,23 @@ def take_from_flags(arguments: list[str]) -> list[str]:
     return [without(word) for word in arguments]
 
 
-def hide(arguments: list[str]) -> None:
-    """Anybody can read a command line. If ours has a password, start again without it."""
-    if (public := take_from_flags(arguments)) != arguments:
-        os.execv(sys.executable, [sys.executable, *sys.orig_argv[1 : -len(arguments)], *public])
-
-
-def save(run: RunDir, remotes: str) -> None:
+def save(run: RunDir, remotes: str | None) -> None:
     """For workers that are started by hand, and for later launches."""
+    given = _known()
+    given.pop(_OWN, None)  # That of another run in this process.
+    os.environ[_BY_REMOTE] = json.dumps(given)
     recall(run)
     known = _known()
     if os.environ.get(VARIABLE):
         known[_OTHERS] = default()
-    if secret := {name: known[name] for name in [*remotes.split(","), _OTHERS] if name in known}:
-        replace_file(run.passwords, json.dumps(secret).encode(), private=True)
+    names = [*(remotes or "").split(","), _OTHERS]
+    secret = {name: known[name] for name in names if name in known} | {_OWN: of_own_remotes()}
+    replace_file(run.passwords, json.dumps(secret).encode(), private=True)
 
 
 def recall(run: RunDir) -> None:
     with contextlib.suppress(UsageError):
-        os.environ[_BY_REMOTE] = json.dumps({**read_json(run.passwords), **_known()})
+        os.environ[_BY_REMOTE] = json.dumps({**read_json(run.passwords, True), **_known()})
 
 
 def _known() -> dict[str, str]:

@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import json
 import os
+import stat
 import time
 from pathlib import Path
 from typing import Any
@@ -31,6 +32,7 @@ class Launch(msgspec.Struct, frozen=True):
     inode: int  # Of the log directory, so that a copy of it is not taken for the live run.
     gate: str | None = None  # On a machine that has joined: the HOST:PORT of the run.
     steps_before: int = 0  # Taken in earlier launches.
+    was_closed: bool = False  # The log directory, to other users. After that its owner decides.
 
     @property
     def supervisor_socket(self) -> str:
@@ -49,7 +51,9 @@ class Launch(msgspec.Struct, frozen=True):
 
 
 class RunDir:
-    def __init__(self, path: str | Path) -> None:
+    def __init__(self, path: str | Path, is_read_only: bool = False) -> None:
+        """A run names code to import and processes to end, so another user's may only be read."""
+        self._is_read_only = is_read_only
         if not str(path):
             raise UsageError("the log directory is an empty string")
         self.path = Path(os.path.expanduser(path)).absolute()
@@ -72,6 +76,21 @@ class RunDir:
 
     def __str__(self) -> str:
         return str(self.path)
+
+    def is_foreign(self) -> bool:
+        for path in (self.path, self.config, self.launch):
+            with contextlib.suppress(OSError):
+                if _is_foreign(path.lstat()) or _is_foreign(path.stat()):
+                    return True
+        return False
+
+    def require_own(self) -> None:
+        if self.is_foreign():
+            raise _not_yours(self.path)
+
+    def close_to_others(self) -> None:
+        with contextlib.suppress(PermissionError):  # Root's, or on a disk that has no modes.
+            self.path.chmod(stat.S_IMODE(self.path.stat().st_mode) & ~0o077)
 
     def output(self, name: str) -> Path:
         return self.path / f"a3c.{name}.out"
@@ -102,15 +121,34 @@ class RunDir:
         return False
 
     def read_settings(self) -> Settings:
-        if not self.config.exists():
+        if os.path.isdir(self.path) and not os.access(self.path, os.X_OK):
+            raise UsageError(f"{self} is private: its owner can open it with `chmod -R go+rX`")
+        if not os.path.exists(self.config):
             raise UsageError(f"{self} holds no run: it has no config.json")
-        values = read_json(self.config)
+        values = read_json(self.config, must_be_own=not self._is_read_only)
         if values.get("format_version") is None:
             raise UsageError(f"{self} holds no run: its config.json is some other program's")
         try:
             return Settings.parse(formats.upgraded(values))
         except UsageError as error:
             raise UsageError(f"{self.config}: {error}") from None
+
+    def settings_to_run(self, advice: str) -> Settings:
+        """Another user's are refused if they name any code, or any machine to connect to."""
+        settings = self.read_settings()
+        if not self.is_foreign():
+            return settings
+        env = settings.env
+        names = [env.env_id, *env.wrapper, settings.model.model or "", settings.run.algo]
+        names += [
+            n for task in range(settings.run.task) for n in settings.of_task(task).env.wrapper
+        ]
+        if code := [name for name in names if ":" in name] + [env.env_id] * env.is_remote:
+            raise UsageError(
+                f"{self} belongs to another user, and would run {code[0]!r:.80} as you. "
+                f"If you trust them, {advice}"
+            )
+        return settings.replace(import_paths=[])
 
     def write_settings(self, settings: Settings) -> None:
         values = {"format_version": formats.VERSION, **settings.flat()}
@@ -129,7 +167,7 @@ class RunDir:
 
     def read_launch(self) -> Launch | None:
         try:
-            return msgspec.convert(read_json(self.launch), Launch)
+            return msgspec.convert(read_json(self.launch, not self._is_read_only), Launch)
         except (UsageError, msgspec.ValidationError):
             return None
 
@@ -210,11 +248,26 @@ def _try_lock(descriptor: int, kind: int) -> bool:
     return True
 
 
-def read_json(path: Path) -> dict[str, Any]:
+def _is_foreign(about: os.stat_result) -> bool:
+    return about.st_uid not in (os.geteuid(), 0)  # Root could do anything to us anyway.
+
+
+def _not_yours(path: Path) -> UsageError:
+    return UsageError(
+        f"{path} belongs to another user, who could have it run their code as you: choose "
+        "another --log-dir. To go on with their run, if you trust them, copy it there"
+    )
+
+
+def read_json(path: Path, must_be_own: bool = False) -> dict[str, Any]:
     try:
-        if path.stat().st_size > MAX_JSON_BYTES:
-            raise ValueError(f"it is larger than {MAX_JSON_BYTES >> 20} MiB")
-        return msgspec.convert(json.loads(path.read_bytes()), dict[str, Any])
+        with path.open("rb") as file:
+            # Of the open file, since the owner of a directory above could swap it at any time.
+            if must_be_own and _is_foreign(os.fstat(file.fileno())):
+                raise _not_yours(path)
+            if len(data := file.read(MAX_JSON_BYTES + 1)) > MAX_JSON_BYTES:
+                raise ValueError(f"it is larger than {MAX_JSON_BYTES >> 20} MiB")
+        return msgspec.convert(json.loads(data), dict[str, Any])
     except (OSError, ValueError, RecursionError) as error:
         raise UsageError(f"cannot read {path}: {error}") from None
 

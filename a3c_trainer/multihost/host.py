@@ -8,6 +8,7 @@ from typing import Any
 import msgspec
 
 from a3c_trainer.errors import INTERRUPTED, RunError
+from a3c_trainer.logdir import passwords
 from a3c_trainer.logdir.rundir import Launch, RunDir, write_json
 from a3c_trainer.multihost.uplink import Uplink
 from a3c_trainer.settings.groups import MAX_WORKERS, Settings
@@ -40,6 +41,8 @@ class Host:
         everybody = min(MAX_WORKERS, self._orders.get("num_workers", 1))
         run.write_settings(settings.replace(num_workers=everybody))
         uplink.key.write(run.join_key)
+        if settings.env.is_remote:
+            passwords.save(run, None)
         here = Launch(
             run_id=self._run_id,
             number=invitation["launch"] + (self._orders.get("ticket", 0) << 16),

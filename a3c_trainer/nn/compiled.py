@@ -64,6 +64,8 @@ def _callable_of(traced: Any) -> Any:
     with tf.Graph().as_default() as graph:
         tf.import_graph_def(traced.graph.as_graph_def(), name="")
     on_this_thread = ConfigProto(inter_op_parallelism_threads=-1, allow_soft_placement=True)
+    if not tf.config.get_visible_devices("GPU"):  # A session would look for itself.
+        on_this_thread.device_count["GPU"] = 0
     session = tf.compat.v1.Session(graph=graph, config=on_this_thread)
     feed, fetch = ([tensor.name for tensor in side] for side in (traced.inputs, traced.outputs))
     if private := getattr(session, "_make_callable_from_options", None):  # It costs half as much.

@@ -28,6 +28,11 @@ class Weights:
     def initial(self) -> list[Floats]:
         return [np.asarray(variable.numpy(), np.float32) for variable in self._variables]
 
+    def last_matrix_of(self, part: keras.Layer) -> list[int]:
+        """Its index in `shapes`, if it has one."""
+        own = {id(variable) for variable in part.trainable_variables if variable.ndim > 1}
+        return [n for n, variable in enumerate(self._variables) if id(variable) in own][-1:]
+
     @contextlib.contextmanager
     def using(self, flat: tf.Tensor, part: str) -> Iterator[None]:
         """Within this scope, the layers read their weights from `flat`."""

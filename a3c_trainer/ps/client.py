@@ -14,10 +14,19 @@ from numpy.typing import NDArray
 from a3c_trainer.errors import RunError
 from a3c_trainer.logdir.joinkey import JoinKey
 from a3c_trainer.ps import messages
-from a3c_trainer.ps.messages import FOR_LEARNER, STATE, Reply, Request
+from a3c_trainer.ps.messages import FOR_LEARNER, STATE, STATISTICS, Reply, Request
 from a3c_trainer.ps.shared import Shared, in_slot
 from a3c_trainer.rl.normaliser import Normaliser, moments_of
-from a3c_trainer.rl.trajectory import Arrays, Episode, Floats, Params, Rollout, prefixed, unprefixed
+from a3c_trainer.rl.trajectory import (
+    Arrays,
+    Census,
+    Episode,
+    Floats,
+    Params,
+    Rollout,
+    prefixed,
+    unprefixed,
+)
 
 RETRY_SECONDS = 0.5
 NETWORK_RETRY_SECONDS = 2.0  # A repeat while the weights are on their way would fetch them twice.
@@ -68,8 +77,14 @@ class Client:
         self._image_due = 0.0
         self._fresh_at = time.monotonic()
         self.state: Arrays = {}  # The algorithm's own, which the server puts in checkpoints.
+        self.statistics: Arrays = {}  # Of the environment's wrappers, as the server last sent them.
         self.is_unanswered = False  # Whether the current request has had to be tried again.
         self.has_contributed = False  # Whether the server has taken a push of ours.
+
+    @property
+    def epoch(self) -> str:
+        """It names the life of the server that the parameters are from."""
+        return self._sender.get("epoch", "")
 
     @property
     def is_summing(self) -> bool:
@@ -80,14 +95,23 @@ class Client:
         """And no gradient that will take them along."""
         return self._unsent.oldest_version is not None and not self.is_summing
 
-    def join(self, initial: Sequence[Floats], observation_shape: tuple[int, ...]) -> Params:
-        """The global parameters. A server that has none yet takes the first `initial` offered."""
+    def join(
+        self,
+        initial: Sequence[Floats],
+        observation_shape: tuple[int, ...],
+        outputs: Sequence[int] = (),
+    ) -> Params:
+        """The global parameters. A server that has none yet takes the first `initial` offered.
+
+        `outputs` are the indices of the matrices that give the heads' outputs.
+        """
         count, limit = sum(w.size for w in initial), messages.MAX_WEIGHTS
         if count > limit:  # The server would drop the connection, and we would ask for ever.
             raise RunError(f"the network has {count:,} weights, and the limit is {limit:,}")
         shapes = messages.Shapes([list(w.shape) for w in initial], list(observation_shape))
         flat = np.concatenate([w.ravel() for w in initial])
-        self._offer = messages.Join(shapes, *self._host), {"flat": flat}
+        host, cpus = self._host
+        self._offer = messages.Join(shapes, host, cpus, list(outputs)), {"flat": flat}
         return self.pull()
 
     def pull(self) -> Params:
@@ -147,6 +171,7 @@ class Client:
             steps=unsent.steps,
             dropped_steps=unsent.dropped_steps,
             episodes=[*map(messages.Ended._make, unsent.episodes)],
+            census=unsent.census and messages.Census(*unsent.census),
             scalars={t: float(x) for t, x in scalars.items() if abs(x) <= messages.MAX_NUMBER},
             warnings=[ascii(self._warnings.pop(0))[1:-1] for _ in range(len(self._warnings))],
         )
@@ -168,12 +193,15 @@ class Client:
         reply, arrays = self._request(messages.Peek(opponent))
         return _params_in(reply, arrays) if arrays else None
 
-    def examine(self, played: messages.Played | None) -> tuple[int, Params] | None:
-        """Hand in an evaluation. Returns the step and the parameters of the next, if one is due."""
+    def examine(self, played: messages.Played | None) -> tuple[int, Params, int] | None:
+        """Hand in an evaluation. If another is due: its step, parameters and longest episode."""
         reply, arrays = self._request(messages.Examine(played))
         if reply.kind == "refused":
             raise RunError(f"the parameter server refused an evaluation: {reply.reason}")
-        return (reply.steps, _params_in(reply, arrays)) if arrays else None
+        return (reply.steps, _params_in(reply, arrays), reply.longest) if arrays else None
+
+    def say_still_playing(self) -> None:
+        self._send(messages.StillPlaying(), None)
 
     def warn(self, text: str) -> None:
         """Tell the user, by way of the next push. Any thread may call this."""
@@ -215,6 +243,7 @@ class Client:
                 header, contents = messages.decode(self._socket.recv_multipart(copy=False))
                 if header["serial"] == self._serial:  # Else it answers a repeat of an old request.
                     self._has_mailed = self.is_unanswered = False
+                    self.statistics = unprefixed(STATISTICS, contents) or self.statistics
                     return messages.read(header, Reply), contents
 
     def _send(self, request: Request, arrays: Arrays | None) -> None:
@@ -247,6 +276,8 @@ class GradientAccumulator:
         self._sum: Any = None
         self.scalars: dict[str, float] = {}
         self.episodes: list[Episode] = []
+        self.census: Census | None = None
+        self._statistics: Arrays = {}
         self._moments: dict[str, Normaliser] = {}
 
     def add_gradient(self, gradient: Floats, scalars: dict[str, float]) -> None:
@@ -260,6 +291,8 @@ class GradientAccumulator:
         self.steps += fresh.steps
         self.dropped_steps += fresh.dropped_steps
         self.episodes += fresh.episodes
+        self.census = fresh.census.after(self.census or fresh.census)
+        self._statistics = fresh.statistics
         if fresh.saturation is not None:
             self.scalars[messages.SATURATION] = fresh.saturation
         steps = fresh.trajectory
@@ -274,6 +307,7 @@ class GradientAccumulator:
 
     def arrays(self) -> Arrays:
         arrays: Arrays = {n: np.stack([m.mean, m.variance]) for n, m in self._moments.items()}
+        arrays |= prefixed(STATISTICS, self._statistics)
         if self.gradients:
             arrays["gradient"] = self._sum / self.gradients if self.gradients > 1 else self._sum
         return arrays

@@ -9,21 +9,36 @@ from a3c_trainer.logdir.checkpoint import Checkpoint
 from a3c_trainer.logdir.metrics import Metrics
 from a3c_trainer.ps.messages import Played
 from a3c_trainer.ps.saver import Saver
+from a3c_trainer.settings.groups import Run
 
 STALE_SECONDS = 30.0  # One that has waited so long gives way to a newer one.
 MAX_WAITING, MAX_WAITING_BYTES = 32, 2**28
-LAST_SECONDS = 60.0  # That a run which has met its limit waits for its last evaluations.
+RESTART_SECONDS = 60.0  # On top of the hang timeout, for a new `eval` process to be heard from.
 
 
 class Evaluations:
-    def __init__(self, every: int | None, steps: int, metrics: Metrics, saver: Saver) -> None:
-        self._every, self._taken_at, self._metrics, self._saver = every, steps, metrics, saver
+    def __init__(self, settings: Run, steps: int, metrics: Metrics, saver: Saver) -> None:
+        self._every, self._is_greedy = settings.evaluate_every, settings.evaluate_greedy
+        self._taken_at, self._metrics, self._saver = steps, metrics, saver
+        self._patience, self._heard_at = settings.hang_timeout + RESTART_SECONDS, time.monotonic()
         self._waiting = collections.deque[tuple[float, Checkpoint]](maxlen=MAX_WAITING)
         self._playing: Checkpoint | None = None
+        # The best of earlier launches goes first, unless it has had an evaluation like ours.
+        if self._every and (best := saver.best):
+            was_greedy = best.state.get("evaluated_greedily", self._is_greedy)
+            if "evaluation" not in best.state or was_greedy != self._is_greedy:
+                self._playing = best
 
     @property
     def are_pending(self) -> bool:
         return bool(self._playing or self._waiting)
+
+    @property
+    def make_progress(self) -> bool:
+        return time.monotonic() - self._heard_at < self._patience
+
+    def note_progress(self) -> None:
+        self._heard_at = time.monotonic()
 
     def offer(self, steps: int, is_last: bool, snapshot: Callable[[], Checkpoint]) -> None:
         if not self._every or steps == self._taken_at:
@@ -39,12 +54,14 @@ class Evaluations:
 
     def exchange(self, played: Played | None) -> Checkpoint | None:
         """Take a result, and give what to play next. Until its result comes, that is the same."""
+        self.note_progress()
         if played and self._playing and played.step == self._playing.state["steps"]:
-            mean = statistics.fmean(played.returns)
-            record = {"step": played.step, "mean": mean, "returns": played.returns}
-            self._metrics.evaluation(record | {"info": played.info})
-            arrays, state = self._playing
-            self._saver.take_evaluated(Checkpoint(arrays, state | {"evaluation": mean}))
+            mean, (arrays, state) = statistics.fmean(played.returns), self._playing
+            if "evaluation" not in state:  # Else the logs have its step already.
+                record = {"step": played.step, "mean": mean, "returns": played.returns}
+                self._metrics.evaluation(record | {"cut": played.cut, "info": played.info})
+            verdict = {"evaluation": mean, "evaluated_greedily": self._is_greedy}
+            self._saver.take_evaluated(Checkpoint(arrays, state | verdict))
             self._playing = None
         if not self._playing and self._waiting:
             self._playing = self._waiting.popleft()[1]

@@ -6,6 +6,7 @@ docs/not-learning.md gives the thresholds.
 
 import time
 from collections.abc import Iterator
+from statistics import fmean
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from a3c_trainer.ps.messages import SATURATION
 from a3c_trainer.ps.progress import Progress
 from a3c_trainer.ps.store import Store
 from a3c_trainer.rl.normaliser import Doubles
+from a3c_trainer.rl.score import FEWEST, MOST, USUAL, is_higher
 from a3c_trainer.settings.groups import Settings
 
 SHOWN = {"entropy": "model/entropy", "explained_variance": "diagnostics/explained_variance"}
@@ -22,6 +24,8 @@ BLOWN_UP = 1.0  # The median weight. It starts below 0.1.
 LATE_PUSHES, LATE_SECONDS = 3, 120.0  # So many in a row, the last of them so recent.
 SAME_REWARD_STEPS = 50_000
 IDLE_STEPS = 100_000  # With no update.
+JUDGED_GRADIENTS, YOUNG_GRADIENTS = 200, 2000
+LOW_RATE, HIGH_RATE = 3e-5, 0.03  # A hundredth of the usual learning rates, and ten times.
 Diagnosis = tuple[str, str]  # A few words for a progress line, and the whole explanation.
 
 
@@ -61,6 +65,8 @@ class Health:
     def take_steps(self, worker: str, observed: Doubles, rewarded: Doubles) -> None:
         """The moments of new steps."""
         step = self._progress.steps
+        if mask := self._settings.env.mask_size:  # The network does not see that.
+            observed = observed[:, :-mask]
         observation, outcome = self._last.get(worker, (observed[0], rewarded[0]))
         self._last[worker] = observed[0].copy(), rewarded[0].copy()
         if rewarded[:, 0].any():
@@ -86,10 +92,68 @@ class Health:
             self._updated_at = self._progress.steps
 
     def diagnose(self, store: Store | None) -> dict[str, str]:
-        found = [*self._of_run(), *self._of_episodes()]
-        if store and not self._progress.has_improved():
-            found += self._of_environment()
-        return dict([*found, *(self._of_policy(store) if store else [])])
+        found, is_stuck = [*self._of_run(), *self._of_episodes()], self._is_stuck()
+        if store:
+            found += [*self._of_environment(is_stuck), *self._of_policy(store, is_stuck)]
+        return dict(found)
+
+    def verdict(self) -> dict[str, str]:
+        """The diagnosis that it will get if it ends now, and has no other."""
+        progress, board = self._progress, self._progress.board
+        rate = self._settings.optimiser.learning_rate
+        had_a_chance = progress.gradients >= JUDGED_GRADIENTS
+        had_a_chance &= board.total >= 2 * max(FEWEST, board.copies)
+        is_frozen = rate < LOW_RATE and progress.gradients > 0
+        has_met_target = self._settings.limits.target_met(board.at_least)
+        if has_met_target or not (had_a_chance or is_frozen) or not self._is_stuck():
+            return {}
+        if is_frozen:
+            remedy = "raise --learning-rate"
+            cause = f"--learning-rate {rate:g} is likely too low to move the weights: raise it"
+        elif rate > HIGH_RATE or self._has_worsened():
+            remedy = "lower --learning-rate"
+            cause = f"--learning-rate {rate:g} is likely too high: start again with a lower one"
+        elif progress.gradients < YOUNG_GRADIENTS:
+            remedy = "train for longer"
+            cause = "It was short, so it likely needs more steps: raise its limit, and resume"
+        else:
+            remedy = "check the rewards and the observations"
+            cause = (
+                "Check that the rewards depend on the actions, and that the observation shows what "
+                "they depend on. If that takes a memory, try --lstm. If rewards are rare, add one "
+                "for getting closer"
+            )
+        start = "it began"
+        if self._settings.run.began_trained and not self._has_worsened():
+            start = "random play"
+        brief = f"it ended no better than {start} ({remedy})"
+        return {brief: f"the run ended no better than {start}. {cause}"}
+
+    def _is_stuck(self) -> bool:
+        """Trained weights may be at their best from the start, so those must beat random play."""
+        run, board = self._settings.run, self._progress.board
+        if any(is_higher(last, first) for first, last in self._firsts_and_lasts()):
+            return False
+        if not run.began_trained or self._has_worsened():
+            return True
+        can_tell = run.random_returns and board.total >= FEWEST
+        return bool(can_tell) and not is_higher(board.recent(MOST), run.random_returns)
+
+    def _has_worsened(self) -> bool:
+        """By far: by half of the way from its first score to that of random play, if we know it."""
+        random = self._settings.run.random_returns
+        return any(
+            is_higher(first, last)
+            and (not random or 2 * fmean(last) < fmean(first) + fmean(random))
+            for first, last in self._firsts_and_lasts()
+        )
+
+    def _firsts_and_lasts(self) -> list[tuple[list[float], list[float]]]:
+        """A quick learner improves within its first hundred episodes, so also take fewer."""
+        board = self._progress.board
+        if (half := board.total // 2) < FEWEST // 2 or not board.first:
+            return []
+        return [(board.first[: min(count, half)], board.recent(half)) for count in (FEWEST, USUAL)]
 
     def _of_run(self) -> Iterator[Diagnosis]:
         progress, limit = self._progress, self._settings.optimiser.max_staleness
@@ -141,18 +205,18 @@ class Health:
                 """give it a time limit: --env-kwargs '{"max_episode_steps": 1000}'""",
             )
 
-    def _of_environment(self) -> Iterator[Diagnosis]:
+    def _of_environment(self, is_stuck: bool) -> Iterator[Diagnosis]:
         step, patience = self._progress.steps, max(5_000, self._in_all_envs(250))
         if self._progress.limit_met:  # There will be no later chance to say it.
             patience = max(1_000, self._in_all_envs(100))
-        if steps := self._reward.length(step, patience):
+        if is_stuck and (steps := self._reward.length(step, patience)):
             yield (
                 "every reward is 0 (check step(), or shape the reward)",
                 f"every reward in the last {steps:,} steps was 0, so there is nothing to learn "
                 "from. Check what the environment's step() returns. If rewards are only rare, add "
                 "one for getting closer, or start with an easier task",
             )
-        elif steps := self._surprise.length(step, max(patience, SAME_REWARD_STEPS)):
+        elif is_stuck and (steps := self._surprise.length(step, max(patience, SAME_REWARD_STEPS))):
             reward = next((outcome[0] for _, outcome in self._last.values()), 0)
             yield (
                 "every reward is the same (shape the reward)",
@@ -160,24 +224,33 @@ class Health:
                 "episode terminated, so no action looks better than another. Add a reward for "
                 "getting closer, or start with an easier task",
             )
-        if steps := self._change.length(step, patience):
+        # A blind agent often improves too, by learning which action is best on average.
+        if (steps := self._change.length(step, patience)) and (is_stuck or not self._is_bandit()):
+            suspect = "--wrapper" if self._settings.env.wrapper else "step()"
             yield (
-                "the observations never change (check step() and --crop)",
+                f"the observations never change (check {suspect} and --crop)",
                 f"the observation has not changed in {steps:,} steps, so the agent is blind. Check "
-                "what the environment's step() returns, and that --crop keeps what matters",
+                "what the environment's step() and any --wrapper return, and that --crop keeps "
+                "what matters",
             )
 
-    def _of_policy(self, store: Store) -> Iterator[Diagnosis]:
-        rate, has_improved = self._settings.optimiser.learning_rate, self._progress.has_improved()
+    def _is_bandit(self) -> bool:
+        """Whether the task seems to be meant to have nothing to see."""
+        progress, size = self._progress, max((x.size for x, _ in self._last.values()), default=1)
+        has_one_step = progress.steps < 1.5 * progress.episodes
+        return (size == 1 or has_one_step) and not self._settings.env.wrapper
+
+    def _of_policy(self, store: Store, is_stuck: bool) -> Iterator[Diagnosis]:
+        rate = self._settings.optimiser.learning_rate
         typical = float(np.median(np.abs(store.weights[:: 1 + store.weights.size // 1000])))
-        if self._recent.get(SATURATION, 0) > COLLAPSED and (typical > BLOWN_UP or not has_improved):
+        if self._recent.get(SATURATION, 0) > COLLAPSED and (typical > BLOWN_UP or is_stuck):
             yield (
                 "the policy's entropy has collapsed (lower --learning-rate)",
                 "the policy's entropy has collapsed: it no longer explores, so it cannot improve. "
                 f"Start a new run with a --learning-rate below {rate:g}, or with a higher "
                 "--entropy-weight",
             )
-        elif typical > BLOWN_UP and not has_improved:
+        elif typical > BLOWN_UP and is_stuck:
             yield (
                 "the weights have blown up (lower --learning-rate)",
                 f"the weights have blown up, to a typical size of {typical:.3g}, and the score has "

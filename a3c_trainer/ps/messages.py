@@ -25,7 +25,8 @@ MAX_VARIANCE = 1e32
 MAX_SCALARS = 64
 TAG = r"\A[A-Za-z0-9_/]{1,64}\Z"
 SATURATION = "diagnostics/saturated_fraction"
-FOR_LEARNER, STATE = "trajectory/", "state/"  # Arrays whose names begin so are passed on, or kept.
+# Arrays whose names begin so are passed on, or kept.
+FOR_LEARNER, STATE, STATISTICS = "trajectory/", "state/", "wrappers/"
 
 Number = Annotated[float, Meta(ge=-MAX_NUMBER, le=MAX_NUMBER)]
 Steps = Annotated[int, Meta(ge=0, le=10**8)]
@@ -96,12 +97,21 @@ class Ended(NamedTuple):
     length: Count
     seconds: Number
     info: Info = {}
+    number: Count = 0
+
+
+class Census(NamedTuple):
+    """A trajectory's `Census`, with what it may hold."""
+
+    first: Count
+    running: list[tuple[Count, Number, Count]]
 
 
 class Played(Struct):
     step: Count  # Of the checkpoint.
     returns: Annotated[list[Number], Meta(min_length=1)]
     info: Info
+    cut: list[bool] = []
 
 
 class Request(Struct, tag_field="kind", tag=str.lower, kw_only=True):
@@ -126,12 +136,17 @@ class Examine(Request):
     played: Played | None = None
 
 
+class StillPlaying(Request):
+    """The `eval` process makes progress. It gets no reply."""
+
+
 class Join(Request):
     """It offers initial weights, as the array "flat"."""
 
     shapes: Shapes
     host: Count | None = None  # The same for all that take turns on another machine's CPUs.
     cpus: Count = 0
+    outputs: list[Count] = []  # Which of the shapes are those of the heads' last matrices.
 
 
 class Pull(Request):
@@ -144,7 +159,7 @@ class Fetch(Request):
 
 
 class Push(Request):
-    """Its arrays may be a gradient, a trajectory, moments, an image and state."""
+    """Its arrays may be a gradient, a trajectory, moments, an image, state and statistics."""
 
     version: Count  # Of the parameters that the gradient belongs to.
     steps: Steps  # New ones: replayed steps are not counted again.
@@ -155,13 +170,14 @@ class Push(Request):
     ]
     warnings: list[str]
     gradients: Annotated[int, Meta(ge=1, le=10**6)] = 1  # How many its gradient is the mean of.
+    census: Census | None = None  # If it has steps.
     in_mailbox: bool = False  # The gradient.
 
 
 class AnyRequest(Struct):
     """msgspec would prepare a bare union anew for each message."""
 
-    request: Peek | Examine | Join | Pull | Fetch | Push
+    request: Peek | Examine | StillPlaying | Join | Pull | Fetch | Push
 
 
 class Reply(Struct):
@@ -174,6 +190,7 @@ class Reply(Struct):
     pace: float = 0.0  # The seconds that it must leave between two pushes.
     reason: str = ""
     steps: int = 0  # Behind the parameters, if they are to be evaluated.
+    longest: int = 0  # Of their recent episodes.
     mailbox: str = ""  # The paths of shared memory, for one who has just joined.
     shelf: str = ""
     slot: int | None = None  # Of the shelf, if the parameters are there.

@@ -9,7 +9,7 @@ from a3c_trainer.settings.groups import Optimiser
 
 _FLUSH_EVERY, _TINY = 50, 1e-30
 _BLOCK = 2**15
-MUON_SIDES = range(32, 513)  # Of a matrix's shorter side. Less is a head, and more is too slow.
+MUON_SIDES = range(32, 513)  # Of a matrix's shorter side. Less gains nothing, and more is slow.
 MUON_SIZE = 0.3  # The root mean square of its step, in learning rates. Adam's is about the same.
 MUON_DAMPING = 1e-5  # Directions with less than this share of the squared norm are not enlarged.
 
@@ -60,19 +60,23 @@ class Muon(Adam):
     """
 
     def __init__(self, shapes: list[list[int]], settings: Optimiser) -> None:
-        self._matrices: list[tuple[slice, int]] = []  # The place of each, and its columns.
+        self._matrices: dict[int, tuple[slice, int]] = {}  # The place of each, and its columns.
         end = 0
-        for shape in shapes:
+        for index, shape in enumerate(shapes):
             start, end = end, end + math.prod(shape)
             if len(shape) > 1 and min(math.prod(shape[:-1]), shape[-1]) in MUON_SIDES:
-                self._matrices.append((slice(start, end), shape[-1]))
+                self._matrices[index] = slice(start, end), shape[-1]
         super().__init__(end, settings)
+
+    def leave_to_adam(self, indices: list[int]) -> None:
+        for index in indices:
+            self._matrices.pop(index, None)
 
     def step(
         self, weights: Floats, gradient: Floats, scale: float, number: int, rate: float
     ) -> Floats:
         updated = super().step(weights, gradient, scale, number, rate)
-        for place, columns in self._matrices:
+        for place, columns in self._matrices.values():
             direction = orthogonalised(self.first_moment[place].reshape(-1, columns))
             updated[place] = weights[place] - rate * MUON_SIZE * direction.ravel()
         return updated

@@ -4,7 +4,7 @@ import time
 
 import msgspec
 
-from a3c_trainer.ps.messages import STATE, Join, Pull, Reply
+from a3c_trainer.ps.messages import STATE, STATISTICS, Join, Pull, Reply
 from a3c_trainer.ps.shared import Shared, Shelf, arrays_of
 from a3c_trainer.ps.store import Store
 from a3c_trainer.rl.trajectory import Arrays, Params, prefixed
@@ -57,7 +57,7 @@ class Peers(dict[str, Peer]):
             return reply, {}
         peer.supplied_at, arrays = peer.heard_at, as_sent(store.published)
         if isinstance(asked, Join):
-            arrays |= prefixed(STATE, store.state)
+            arrays |= prefixed(STATE, store.state) | prefixed(STATISTICS, store.statistics)
             if peer.mailbox and shelf.memory:
                 reply.mailbox, reply.shelf = peer.mailbox.path, shelf.memory.path
         elif asked.has_shelf and peer.slot is None:  # Else this is a repeat of its request.
@@ -77,5 +77,9 @@ class Peers(dict[str, Peer]):
             peer.mailbox.close()
 
 
-def as_sent(params: Params | None) -> Arrays:
-    return prefixed("params/", arrays_of(params)) if params else {}
+def as_sent(params: Params) -> Arrays:
+    return prefixed("params/", arrays_of(params))
+
+
+def for_playing(store: Store, params: Params | None) -> Arrays:
+    return as_sent(params) | prefixed(STATISTICS, store.statistics) if params else {}

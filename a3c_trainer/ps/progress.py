@@ -1,7 +1,6 @@
 """The run's counts and curves, and whether they have met a limit."""
 
 import collections
-import math
 import time
 from typing import Any
 
@@ -9,10 +8,13 @@ import numpy as np
 
 from a3c_trainer.logdir.metrics import Metrics
 from a3c_trainer.logdir.rundir import Launch, Mark
-from a3c_trainer.rl.trajectory import Episode
-from a3c_trainer.settings.groups import SCORE_EPISODES, Limits
+from a3c_trainer.ps.scoreboard import Scoreboard
+from a3c_trainer.rl.score import CHEAP_STEPS, FEWEST
+from a3c_trainer.rl.trajectory import Census, Episode
+from a3c_trainer.settings.groups import Limits
 
 RATE_SECONDS = 10.0
+CHEAP_GRADIENTS = 700  # Steps that are learned from very often are not cheap.
 
 
 class Progress:
@@ -22,13 +24,13 @@ class Progress:
         """`saved` is an earlier `state()`, or empty. `mark` may be further on, after a crash."""
         self._limits, self._launch, self._metrics = limits, launch, metrics
         self.steps, self.episodes = mark.at_least(saved).steps, mark.at_least(saved).episodes
+        self.gradients: int = saved.get("gradients", 0)
         self.workers: dict[str, dict[str, int]] = saved.get("workers", {})
-        self._scores = collections.deque[float](saved.get("scores", []), SCORE_EPISODES)
-        self._first_scores = metrics.first_returns(SCORE_EPISODES)
+        self.board = Scoreboard(saved)
         self._history = collections.deque[tuple[float, int]]()  # Of time and steps.
         self._logged_steps = self.steps
         self.follows_a_server = self.steps > launch.steps_before  # Of this launch, which died.
-        self.limit_met = limits.met(self.steps, self._scores)
+        self.limit_met = limits.met(self.steps, self.board.at_least)
         self._ended_at: float | None = None
 
     @property
@@ -43,14 +45,16 @@ class Progress:
     def of_worker(self, name: str) -> dict[str, int]:
         return self.workers.setdefault(name, {"steps": 0, "updates": 0})
 
-    def count(self, worker: str, steps: int, episodes: list[Episode]) -> None:
+    def count(self, worker: str, steps: int, ended: list[Episode], census: Census | None) -> None:
         self.steps += steps
         self.of_worker(worker)["steps"] += steps
-        for episode in episodes:
-            self._log_episode(worker, episode)
-            if self._limits.target_met(self._scores):
-                break  # The score stays where it met the target.
-        self._end_if(self._limits.met(self.steps, self._scores))
+        if census:
+            cheap_steps = min(CHEAP_STEPS, CHEAP_GRADIENTS * self.steps / max(self.gradients, 1))
+            self.board.take(worker, ended, census, cheap_steps)
+        self._end_if(self._limits.met(self.steps, self.board.at_least))
+        score = self.board.score if ended else None
+        for episode in ended:
+            self._log_episode(worker, episode, score)
 
     def count_dropped(self, worker: str, steps: int) -> None:
         counts = self.of_worker(worker)
@@ -61,14 +65,6 @@ class Progress:
         counts = self.of_worker(worker)
         counts["dropped_gradients"] = counts.get("dropped_gradients", 0) + 1
 
-    def has_improved(self) -> bool:
-        """Whether the score is above that of the run's first episodes, by two standard errors."""
-        first, last = self._first_scores, self._scores
-        if min(len(first), len(last)) < SCORE_EPISODES:
-            return False
-        error = ((np.var(first) + np.var(last)) / SCORE_EPISODES) ** 0.5
-        return bool(np.mean(last) > np.mean(first) + 2 * error)
-
     def towards_limit(self) -> tuple[float, str]:
         """How far the run is, from 0 to 1, towards the limit that looks set to end it."""
         limits, elapsed = self._limits, self._ended_at or self._launch.elapsed()
@@ -77,23 +73,21 @@ class Progress:
         if (most := limits.max_seconds) and (most - elapsed) * self.steps_per_second() < steps_left:
             nearest = elapsed / most, f"{most:,g} seconds"
         if (target := limits.target_score) is not None:
-            first, share = np.mean(self._first_scores or target), 0.0
-            if self._scores and first < target:
-                share = float((np.mean(self._scores) - first) / (target - first))
-            share = 1.0 if limits.target_met(self._scores) else min(max(share, 0), 0.99)
+            first, share = np.mean(self.board.first[:FEWEST] or target), 0.0
+            if (score := self.board.score) is not None and first < target:
+                share = float((score - first) / (target - first))
+            share = 1.0 if limits.target_met(self.board.at_least) else min(max(share, 0), 0.99)
             if share > nearest[0] or (limits == Limits(target_score=target) and steps_left > 0):
                 nearest = share, f"the way to a score of {target:g}"
         return min(1.0, nearest[0]), nearest[1]
 
-    def may_linger(self, seconds: float) -> bool:
-        """Whether it is less than that since a limit was met, and --max-seconds allows it."""
-        until = min((self._ended_at or 0) + seconds, self._limits.max_seconds or math.inf)
-        return self._launch.elapsed() < until
+    def is_out_of_time(self) -> bool:
+        limit = self._limits.max_seconds
+        return limit is not None and self._launch.elapsed() >= limit
 
     def check_clock(self) -> None:
-        limit = self._limits.max_seconds
-        if limit is not None and self._launch.elapsed() >= limit:
-            self._end_if(f"--max-seconds {limit:g} was reached")
+        if self.is_out_of_time():
+            self._end_if(f"--max-seconds {self._limits.max_seconds:g} was reached")
 
     def steps_per_second(self) -> float:
         now = time.monotonic()
@@ -110,32 +104,34 @@ class Progress:
         """Write out what has been gathered."""
         if rate := self.steps_per_second():
             self._metrics.scalar("global/global_step/sec", rate)
+        if (score := self.board.score) is not None:
+            self._metrics.scalar("global/score", score)
         dropped = sum(counts.get("dropped_gradients", 0) for counts in self.workers.values())
         self._metrics.scalar("diagnostics/dropped_gradients", dropped)
         self._metrics.flush(Mark(self.steps, self.episodes, self.seconds))
         self._logged_steps = self.steps
 
-    def state(self) -> dict[str, Any]:
+    def counts(self) -> dict[str, Any]:
         return {
             "steps": self.steps,
             "episodes": self.episodes,
             "seconds": self.seconds,
-            "scores": list(self._scores),
-            "score": sum(self._scores) / len(self._scores) if self._scores else None,
+            "score": self.board.score,
             "workers": {name: dict(counts) for name, counts in self.workers.items()},
         }
+
+    def state(self) -> dict[str, Any]:
+        return {**self.counts(), "gradients": self.gradients, **self.board.state()}
 
     def _end_if(self, limit_met: str | None) -> None:
         if limit_met and not self.limit_met:
             self.limit_met, self._ended_at = limit_met, self._launch.elapsed()
+            self.board.finish()
 
-    def _log_episode(self, worker: str, episode: Episode) -> None:
+    def _log_episode(self, worker: str, episode: Episode, score: float | None) -> None:
         self.episodes += 1
-        self._scores.append(episode.score)
-        if len(self._first_scores) < SCORE_EPISODES:
-            self._first_scores.append(episode.score)
         when = {"step": self.steps, "seconds": round(self.seconds, 3), "worker": int(worker[2:])}
-        record = {**when, "return": episode.score, "length": episode.length}
+        record = {**when, "return": episode.score, "length": episode.length, "score": score}
         info = self._metrics.admitted(episode.info)
         self._metrics.episode({**record, "info": info} if info else record)
         for key, value in info.items():

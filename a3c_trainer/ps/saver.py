@@ -5,56 +5,58 @@ import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from a3c_trainer.errors import RunError
-from a3c_trainer.logdir import checkpoint
+from a3c_trainer.logdir import checkpoint, formats, tasks
 from a3c_trainer.logdir.checkpoint import Checkpoint
 from a3c_trainer.logdir.rundir import RunDir
-from a3c_trainer.settings.groups import SCORE_EPISODES, Run
+from a3c_trainer.settings.groups import Settings
 from a3c_trainer.system.background import Background
 
 RETRY_SECONDS = 5.0
 
 
 class Saver:
-    def __init__(self, run: RunDir, settings: Run, warn: Callable[[str, str], None]) -> None:
-        self._run, self._interval, self._warn = run, settings.checkpoint_every, warn
-        self._is_evaluating = bool(settings.evaluate_every)
+    def __init__(self, run: RunDir, settings: Settings, warn: Callable[[str, str], None]) -> None:
+        self._run, self._settings, self._warn = run, settings, warn
+        self._interval = settings.run.checkpoint_every
         self._disk = Background()
         self._is_saving = False
         self._failure: str | None = None
         self._saved_steps = -1
         self._due = 0.0
-        self._best: Checkpoint | None = None
+        self.best: Checkpoint | None = None  # It is written with the next checkpoint.
         self._saved_best: Checkpoint | None = None
+        self._is_best_inherited = False
 
     def restore(self) -> Checkpoint | None:
-        saved = checkpoint.load_newest(self._run, self._set_aside)
-        if saved:
-            self._saved_steps = saved.state["steps"]
-            self._due = time.monotonic() + self._interval
-            with contextlib.suppress(checkpoint.DamagedCheckpoint):
-                self._best = self._saved_best = checkpoint.load(self._run.best)
-        return saved
+        saved = checkpoint.load_newest(self._run, partial(self._set_aside, "An older one is used"))
+        if self._run.best.exists():
+            try:
+                arrays, state = checkpoint.load(self._run.best)
+                self.best = self._saved_best = Checkpoint(arrays, formats.upgraded_best(state))
+                self._is_best_inherited = True
+            except checkpoint.DamagedCheckpoint as error:
+                self._set_aside("The best from now on takes its place", self._run.best, str(error))
+        if not saved:
+            return None
+        self._saved_steps, self._due = saved.state["steps"], time.monotonic() + self._interval
+        return tasks.to_go_on_from(self._run, saved, self._settings)
 
-    def is_best(self, counts: dict[str, Any]) -> bool:
-        """A score of too few episodes may be luck, so it gives way to any later one."""
-        if self._is_evaluating and self._best and "evaluation" in self._best.state:
+    def is_best(self, at_least: float | None) -> bool:
+        """By the training score, less what luck may have added. None is of too few episodes."""
+        state = self.best.state if self.best else {}
+        if self._settings.run.evaluate_every and (self._is_best_inherited or "evaluation" in state):
             return False
-        if not self._best or len(self._best.state["scores"]) < SCORE_EPISODES:
-            return True
-        is_full = len(counts["scores"]) == SCORE_EPISODES
-        return is_full and bool(counts["score"] >= self._best.state["score"])
+        record = state.get("evaluation", state.get("score_at_least"))
+        # Of equal ones the first stays, since the last is the one just before a collapse.
+        return record is None or (at_least is not None and at_least > record)
 
     def take_evaluated(self, snapshot: Checkpoint) -> None:
-        record = self._best.state.get("evaluation") if self._best else None
-        if record is None or snapshot.state["evaluation"] >= record:
-            self.keep_best(snapshot)
-
-    def keep_best(self, snapshot: Checkpoint) -> None:
-        """It is written with the next checkpoint."""
-        self._best = snapshot
+        state = self.best.state if self.best else {}
+        is_again = state.get("steps") == snapshot.state["steps"]
+        if is_again or snapshot.state["evaluation"] >= state.get("evaluation", -float("inf")):
+            self.best = snapshot
 
     def is_due(self, steps: int) -> bool:
         if self._failure:
@@ -79,7 +81,7 @@ class Saver:
     def _save(self, snapshot: Checkpoint) -> None:
         try:
             checkpoint.save(self._run, snapshot)
-            if (best := self._best) and best is not self._saved_best:
+            if (best := self.best) and best is not self._saved_best:
                 checkpoint.write(self._run.best, best)
                 self._saved_best = best
             self._saved_steps, self._failure = snapshot.state["steps"], None
@@ -87,9 +89,9 @@ class Saver:
             self._failure = f"cannot save a checkpoint: {getattr(error, 'strerror', error)}"
         self._is_saving = False
 
-    def _set_aside(self, path: Path, reason: str) -> None:
+    def _set_aside(self, outcome: str, path: Path, reason: str) -> None:
         """Under this name it is neither loaded again nor deleted as old."""
         kept = path.with_name(f"{path.name}.damaged")
         with contextlib.suppress(OSError):
             path.replace(kept)
-        self._warn(f"{path.name} is damaged: {reason}. An older one is used; see {kept}", path.name)
+        self._warn(f"{path.name} is damaged: {reason}. {outcome}; see {kept}", path.name)

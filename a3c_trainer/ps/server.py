@@ -9,30 +9,26 @@ import msgspec
 import numpy as np
 
 from a3c_trainer.errors import RunError
+from a3c_trainer.logdir.checkpoint import Checkpoint
 from a3c_trainer.logdir.metrics import Metrics
 from a3c_trainer.logdir.rundir import Launch, Mark, RunDir
 from a3c_trainer.ps import messages
-from a3c_trainer.ps.evaluations import LAST_SECONDS, Evaluations
+from a3c_trainer.ps.evaluations import Evaluations
 from a3c_trainer.ps.health import Health
 from a3c_trainer.ps.messages import BadMessage, Examine, Fetch, Join, Peek, Push, Reply
-from a3c_trainer.ps.peers import Peer, Peers, as_sent
+from a3c_trainer.ps.peers import Peer, Peers, for_playing
 from a3c_trainer.ps.progress import Progress
 from a3c_trainer.ps.router import Router
 from a3c_trainer.ps.saver import Saver
 from a3c_trainer.ps.store import MISFIT, Store
 from a3c_trainer.ps.waiting import Inbox, Pace, Turns
-from a3c_trainer.rl.trajectory import (
-    MAX_INFO_KEYS,
-    Arrays,
-    Episode,
-    Floats,
-    unprefixed,
-)
+from a3c_trainer.rl.trajectory import MAX_INFO_KEYS, Arrays, Census, Episode, Floats, unprefixed
 from a3c_trainer.system.heartbeat import Heartbeat
 
 REPORT_SECONDS = 0.25
 FLUSH_SECONDS = 1.0
 WARN_SECONDS = 60.0  # Between two warnings about the same thing.
+MAX_WARNINGS = 20  # Of one process, in that time.
 SETTLED_SECONDS = 10.0  # A server that has stood this long is not in a crash loop.
 MAX_NON_FINITE = 200  # Gradients in a row, until the run counts as diverged.
 Tell = Callable[..., None]  # Sends the supervisor a message: its kind, and its fields.
@@ -53,16 +49,16 @@ class Server:
         self._launch, self._heartbeat, self._tell = launch, heartbeat, tell
         self._settings = settings = run.read_settings()
         self._epoch = uuid.uuid4().hex  # Gradients of an earlier server's weights are refused.
-        self._warned_at: dict[str, float] = {}
-        self._saver = Saver(run, settings.run, self._warn)
+        self._warned: dict[str, dict[str, float]] = {}  # When, of each subject and its details.
+        self._saver = Saver(run, settings, self._warn)
         saved = self._saver.restore()
         self._store = Store.restore(saved, settings.optimiser, settings.learning) if saved else None
         self._metrics = Metrics(run)
         counts = saved.state if saved else {}
         self._progress = Progress(settings.limits, launch, self._metrics, counts, Mark.read(run))
         self._health = Health(settings, self._progress, self._store)
-        every, steps = settings.run.evaluate_every, self._progress.steps
-        self.evaluations = Evaluations(every, steps, self._metrics, self._saver)
+        steps = self._progress.steps
+        self.evaluations = Evaluations(settings.run, steps, self._metrics, self._saver)
         self._peers = Peers(self._epoch)
         self._contributors: set[str] = set()  # To the update that is being summed.
         self._has_updated = False
@@ -90,25 +86,38 @@ class Server:
                 if self._has_updated or now - started > SETTLED_SECONDS:
                     self._heartbeat.worked()
                 if self._store and self._has_updated and self._saver.is_due(self._progress.steps):
-                    self._saver.save_soon(self._store.checkpoint(self._progress.state()))
+                    self._saver.save_soon(self._snapshot())
             if now - flushed >= FLUSH_SECONDS:
                 flushed = now
                 self._flush()
         self._router.close()
         self._peers.close()
+        self._progress.board.finish()
         self._flush()
         self._report(is_last=True)
         try:
             if self._store and self._progress.steps:
-                self._saver.save_now(self._store.checkpoint(self._progress.state()))
+                self._saver.save_now(self._snapshot())
         finally:
             if lost := self._metrics.close():
                 self._warn(f"{lost:,} lines of episodes.jsonl could not be written", about="loss")
         self._saver.close()
 
     def _is_over(self) -> bool:
-        is_awaiting = self.evaluations.are_pending and self._progress.may_linger(LAST_SECONDS)
-        return bool(self._progress.limit_met) and not is_awaiting
+        """Once a limit is met, the last evaluations go on for as long as they make progress."""
+        progress, evaluations = self._progress, self.evaluations
+        if not (progress.limit_met and evaluations.are_pending):
+            return bool(progress.limit_met)
+        if evaluations.make_progress and not progress.is_out_of_time():
+            return False
+        if "--max-seconds" not in progress.limit_met:  # That promises no last evaluation.
+            why = "--max-seconds was reached" if evaluations.make_progress else "it has stalled"
+            self._warn(f"the last evaluation is missing from `best`, since {why}", about="eval")
+        return True
+
+    def _snapshot(self) -> Checkpoint:
+        assert self._store
+        return self._store.checkpoint({**self._progress.state(), "task": self._settings.run.task})
 
     def _answer_waiting(self) -> None:
         if delivery := self._inbox.deliver():
@@ -137,7 +146,9 @@ class Server:
             peer.slot = None
         if isinstance(message, Peek):
             params = store.shown(message.opponent) if store else None
-            self._reply(request, Reply("params"), as_sent(params))
+            self._reply(request, Reply("params"), for_playing(store, params) if store else {})
+        elif isinstance(message, messages.StillPlaying):
+            self.evaluations.note_progress()
         elif isinstance(message, Examine):
             self._examine(request)
         elif self._progress.limit_met:
@@ -151,11 +162,8 @@ class Server:
         elif isinstance(message, Push):
             self._turns[peer.host].finish(message.name)
             self._take(message, arrays, peer, store)
-            progress = self._progress
-            is_last = bool(progress.limit_met)
-            self.evaluations.offer(
-                progress.steps, is_last, lambda: store.checkpoint(progress.state())
-            )
+            is_last = bool(self._progress.limit_met)
+            self.evaluations.offer(self._progress.steps, is_last, self._snapshot)
         elif isinstance(message, Fetch):
             self._inbox.ask(request, (message.token, message.serial))
         elif message.name == "learner":  # All the others are waiting for it.
@@ -166,8 +174,9 @@ class Server:
     def _examine(self, request: Request) -> None:
         reply, arrays, settings = Reply("unchanged"), {}, self._settings
         if saved := self.evaluations.exchange(request.message.played):
-            params = Store.restore(saved, settings.optimiser, settings.learning).published
-            reply.steps, arrays = saved.state["steps"], as_sent(params)
+            store = Store.restore(saved, settings.optimiser, settings.learning)
+            reply.steps, arrays = saved.state["steps"], for_playing(store, store.published)
+            reply.longest = max(saved.state.get("lengths", []), default=0)
         self._reply(request, reply, arrays)
 
     def _join(self, join: Join, flat: Floats) -> None:
@@ -176,7 +185,9 @@ class Server:
             self._store = Store(shapes, flat.copy(), settings.optimiser, settings.learning)
         elif shapes != self._store.shapes:
             raise BadMessage(f"{MISFIT}, or choose another --log-dir")
+        self._store.mark_outputs(join.outputs)
         self._peers.admit(join, self._store)
+        self._progress.board.forget(join.name)
         self._turns.setdefault(join.host, Turns(max(1, join.cpus)))
 
     def _pace_of(self, peer: Peer) -> float:
@@ -220,7 +231,10 @@ class Server:
             self._health.take_steps(name, observed, rewarded)
             store.normaliser.add(observed, push.steps)
             store.rewards.add(rewarded, push.steps)
-        self._count(push, store)
+        statistics = unprefixed(messages.STATISTICS, arrays)
+        if all(np.isfinite(x).all() for x in statistics.values()):
+            store.statistics |= statistics
+        self._count(push)
         if image is not None:
             self._metrics.image(image)
         if gradient is not None:
@@ -249,21 +263,28 @@ class Server:
                 self._contributors.add(name)
                 self._apply(gradient, push.gradients, peer, store)
 
-    def _count(self, push: Push, store: Store) -> None:
+    def _count(self, push: Push) -> None:
         name, progress = push.name, self._progress
-        for warning in push.warnings[:10]:
-            self._warn(f"{name}: {warning:.300}", about=name)
-        progress.count(name, push.steps + push.dropped_steps, [*map(Episode._make, push.episodes)])
+        for warning in push.warnings:
+            self._warn(f"{name}: {warning:.300}", about=name, detail=warning[:300])
+        episodes, census = (
+            [*map(Episode._make, push.episodes)],
+            push.census and Census(*push.census),
+        )
+        scored = progress.board.total
+        progress.count(name, push.steps + push.dropped_steps, episodes, census)
         if self._settings.env.is_real_time and push.steps:
             progress.count_dropped(name, push.dropped_steps)
-        if push.episodes:
+        if episodes:
             self._health.take_episodes()
-        if push.episodes and self._saver.is_best(progress.state()):
-            self._saver.keep_best(store.checkpoint(progress.state()))
+        has_news = episodes or progress.board.total > scored
+        if has_news and self._saver.is_best(progress.board.at_least):
+            self._saver.best = self._snapshot()
 
     def _apply(self, gradient: Floats, count: int, peer: Peer, store: Store) -> None:
         norm = store.add_gradient(gradient, self._gradients - peer.pulled_at, count)
         self._gradients += count
+        self._progress.gradients += count
         if norm is not None:
             self._metrics.scalar("diagnostics/pushes_per_update", store.gradients_per_update)
             self._metrics.scalar("diagnostics/learning_rate", store.learning_rate)
@@ -295,25 +316,27 @@ class Server:
             self._progress.flush()
         if trouble := self._metrics.trouble():
             self._warn(trouble, about="metrics")
-        if (key := self._metrics.refused_key) and "info" not in self._warned_at:
+        if (key := self._metrics.refused_key) and "info" not in self._warned:
             self._warn(f"only {MAX_INFO_KEYS} keys of info are logged, so {key!r} is not", "info")
 
     def _report(self, is_last: bool = False) -> None:
         report = {
-            **self._progress.state(),
+            **self._progress.counts(),
             "steps_per_second": self._progress.steps_per_second(),
             "limit_met": self._progress.limit_met if is_last or self._is_over() else None,
             "updates": self._store.version if self._store else 0,
             "has_updated": self._has_updated,
             "towards_limit": self._progress.towards_limit(),
             "diagnoses": self._health.diagnose(self._store),
+            "verdict": self._health.verdict(),
             **self._health.shown(),
         }
         self._tell("report", report=report)
 
-    def _warn(self, text: str, about: str) -> None:
-        now = time.monotonic()
-        if now - self._warned_at.get(about, -WARN_SECONDS) >= WARN_SECONDS:
-            self._warned_at[about] = now
+    def _warn(self, text: str, about: str, detail: str = "") -> None:
+        now, earlier = time.monotonic(), self._warned.get(about, {})
+        self._warned[about] = recent = {d: t for d, t in earlier.items() if now - t < WARN_SECONDS}
+        if detail not in recent and len(recent) < MAX_WARNINGS:
+            recent[detail] = now
             print(f"warning: {text}")
             self._tell("notice", text=text)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from a3c_trainer.logdir.checkpoint import Checkpoint
+from a3c_trainer.ps.messages import STATISTICS
 from a3c_trainer.ps.optimisers import Adam, Muon
 from a3c_trainer.ps.shared import arrays_of
 from a3c_trainer.rl.normaliser import Normaliser
@@ -39,6 +40,7 @@ class Store:
         self.normaliser = Normaliser(tuple(shapes["observation"]))
         self.rewards = Normaliser((2,))  # Of a step's reward, and of whether its return ends there.
         self.state: Arrays = {}  # The algorithm's own.
+        self.statistics: Arrays = {}  # Of the environment's wrappers.
         self.opponents: dict[int, Params] = {}  # Earlier parameters, by version.
         self._settings, self._learning = settings, learning
         self._adam = (
@@ -89,6 +91,11 @@ class Store:
         self._publish()
         return norm
 
+    def mark_outputs(self, outputs: list[int]) -> None:
+        """The indices of the heads' last matrices."""
+        if isinstance(self._adam, Muon):
+            self._adam.leave_to_adam(outputs)
+
     def keep_opponent(self) -> None:
         """Evenly over the whole run: when the pool is full, every other one goes."""
         gap = FIRST_OPPONENT
@@ -114,6 +121,7 @@ class Store:
             "rewards/mean": self.rewards.mean,
             "rewards/variance": self.rewards.variance,
             **prefixed("algorithm/", self.state),
+            **prefixed(STATISTICS, self.statistics),
         }
         for version, params in self.opponents.items():
             arrays |= prefixed(f"opponents/{version}/", arrays_of(params))
@@ -125,6 +133,7 @@ class Store:
     def restore(cls, saved: Checkpoint, settings: Optimiser, learning: Learning) -> "Store":
         store = cls(saved.state["shapes"], saved.arrays["weights"], settings, learning)
         store.state = unprefixed("algorithm/", saved.arrays)
+        store.statistics = unprefixed(STATISTICS, saved.arrays)
         for version in {int(name.split("/")[0]) for name in unprefixed("opponents/", saved.arrays)}:
             arrays: Any = unprefixed(f"opponents/{version}/", saved.arrays)
             store.opponents[version] = Params(**arrays, version=version)

@@ -74,6 +74,17 @@ class Episode(NamedTuple):
     length: int
     seconds: float
     info: dict[str, float] = {}  # The numbers and booleans in its last one.
+    number: int = 0  # A process numbers its episodes as they begin.
+
+
+class Census(NamedTuple):
+    """What the score must know of a worker's episodes, beside those that have ended."""
+
+    first: int = 0  # The number of the first that began since the last census.
+    running: list[tuple[int, float, int]] = []  # The number, score and length of each, so far.
+
+    def after(self, earlier: "Census") -> "Census":
+        return self._replace(first=earlier.first)
 
 
 class Rollout(NamedTuple):
@@ -84,6 +95,8 @@ class Rollout(NamedTuple):
     episodes: list[Episode]  # Those that ended in it.
     dropped_steps: int = 0  # Taken just before it, but never learned from.
     saturation: float | None = None  # The share of its decisions that left nothing to chance.
+    census: Census = Census()
+    statistics: Arrays = {}  # The running ones of the environment's wrappers.
 
     @property
     def steps(self) -> int:
@@ -93,8 +106,10 @@ class Rollout(NamedTuple):
         """The steps and the episodes of the other still count."""
         trajectory = self.trajectory._replace(after_gap=np.ones_like(self.trajectory.after_gap))
         steps = dropped.dropped_steps + dropped.steps
-        episodes = dropped.episodes + self.episodes
-        return self._replace(trajectory=trajectory, episodes=episodes, dropped_steps=steps)
+        episodes, census = dropped.episodes + self.episodes, self.census.after(dropped.census)
+        return self._replace(
+            trajectory=trajectory, episodes=episodes, census=census, dropped_steps=steps
+        )
 
 
 class Params(NamedTuple):

@@ -1,7 +1,7 @@
 """The settings whose help, pattern or check is too long to stand in their group."""
 
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Literal
 
 import msgspec
 
@@ -73,4 +73,14 @@ OBSERVATION_KEYS = fixed(
 )
 NOOP_MAX = setting("in Atari, up to so many frames of no-ops after each reset", 0, 10_000)
 Named = Annotated[str, msgspec.Meta(pattern=rf"\A{_NAMED}\Z")]
+Seeding = Annotated[
+    Literal[
+        "",  # Nothing.
+        "forgotten",  # A reset without a seed starts a generator from chance.
+        "ignored",  # It has generators of its own, which we can seed.
+        "fixed",  # The same, and without that all copies would play alike.
+        "out of reach",  # They would, and we cannot seed it.
+    ],
+    derived("what is wrong with how it takes a seed"),
+]
 HangTimeout = Annotated[float, setting("seconds without progress until a restart", 1, 1e8)]

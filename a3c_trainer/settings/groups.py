@@ -5,7 +5,7 @@ gets the default here, so the default of a new setting must mean "as before".
 """
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -18,9 +18,11 @@ from a3c_trainer.settings.declarations import HangTimeout, Named, derived, fixed
 from a3c_trainer.settings.fields import HUGE, Group, fields_of, flag_of, setting
 from a3c_trainer.system import machine
 
-SCORE_EPISODES = 20
 MAX_WORKERS = 1024
 OF_ONE_LAUNCH = ("mode", "visualise", "listen", "ray_address")  # A resume does not inherit them.
+# A resume that changes one of these has another task, whose scores cannot be compared.
+OF_THE_TASK = ("env_kwargs", "wrapper", "noop_max", "competitive")
+OF_THE_REWARDS = (*OF_THE_TASK, "clip_rewards", "life_ends_return")  # That are learned from.
 SMALLER_NETWORK = "lower --hidden-size or --frame-size, leave out --flatten, or shrink the --model"
 
 
@@ -57,6 +59,19 @@ class Run(Group, frozen=True):
     has_learner: Annotated[bool, derived("one learner computes the gradients")] = False
     num_weights: Annotated[int, derived("of the network, if it may be large; else 0")] = 0
     replay_bytes: Annotated[int, derived("in each process that learns")] = 0
+    earlier_tasks: Annotated[list[dict[str, Any]], derived("their settings, oldest first")] = []
+    random_returns: Annotated[
+        list[float], derived("if it began its task with trained weights")
+    ] = []
+
+    @property
+    def task(self) -> int:
+        """Its number, which checkpoints record."""
+        return len(self.earlier_tasks)
+
+    @property
+    def began_trained(self) -> bool:
+        return bool(self.init_from or self.task)
 
     @property
     def num_envs(self) -> int:
@@ -86,15 +101,15 @@ class Limits(Group, frozen=True):
 
     max_steps: Annotated[int, setting("steps, over all resumes", 1)] = 100_000_000
     max_seconds: Annotated[float, setting("seconds, over this launch", 0.001)] | None = None
-    target_score: Annotated[float, setting("mean return of 20 episodes", -HUGE)] | None = None
+    target_score: Annotated[float, setting("the score, beyond luck", -HUGE)] | None = None
 
-    def target_met(self, scores: Collection[float]) -> bool:
-        if self.target_score is None or len(scores) < SCORE_EPISODES:
-            return False
-        return sum(scores) / len(scores) >= self.target_score
+    def target_met(self, at_least: float | None) -> bool:
+        """`at_least` is the score, less what luck may have added."""
+        target = self.target_score
+        return target is not None and at_least is not None and at_least >= target
 
-    def met(self, steps: int, scores: Collection[float]) -> str | None:
-        if self.target_met(scores):
+    def met(self, steps: int, at_least: float | None) -> str | None:
+        if self.target_met(at_least):
             return f"--target-score {self.target_score:g} was reached"
         return f"--max-steps {self.max_steps} was reached" if steps >= self.max_steps else None
 
@@ -128,6 +143,7 @@ class Environment(Group, frozen=True):
     frame_size: Annotated[int, fixed("side of the resized frame", 16, 512)] = 42
     frame_stack: Annotated[int, fixed("frames in one observation", 1, 16)] = 2
     crop: Annotated[str, declared.CROP] = "auto"
+    fine_actions: Annotated[bool, fixed("between wide bounds, act more finely near 0")] = False
     clip_rewards: Annotated[bool, setting("learn from rewards cut to -1 to 1")] = True
     life_ends_return: Annotated[bool, setting("in Atari, a lost life ends the return")] = True
     max_pool: Annotated[bool, fixed("in Atari, see the brighter of the last two frames")] = False
@@ -148,6 +164,8 @@ class Environment(Group, frozen=True):
     mask_source: Annotated[
         Literal["", "observation", "info", "method"], derived("of action masks", fixed=True)
     ] = ""
+    mask_size: Annotated[int, derived("of the mask at the end of an observation")] = 0
+    seeding: declared.Seeding = ""
     has_time_limit: Annotated[bool, derived("so its episodes are sure to end")] = True
 
     @property
@@ -225,7 +243,9 @@ class Playing(Group, frozen=True):
     episodes: Annotated[int, setting("how many", 1)] = 10
     greedy: Annotated[bool, setting("take the likeliest action, not a sampled one")] = False
     seed: Annotated[int, setting("of the environment and the actions", 0, None)] = 0
-    max_episode_steps: Annotated[int, setting("a longer episode is reported as cut", 1)] = 27_000
+    max_episode_steps: Annotated[int, setting("a longer episode is reported as cut", 1)] | None = (
+        None
+    )
     video: Annotated[str, setting("record them, as .mp4 or .gif", metavar="FILE")] | None = None
     visualise: Annotated[bool, setting("show them in a window")] = False
     env_id: Annotated[str, setting("play this, and not the run's", pattern=r"[\s\S]")] | None = None
@@ -280,6 +300,12 @@ class Settings(msgspec.Struct, frozen=True):
 
     def replace(self, **changes: Any) -> "Settings":
         return self.parse(self.flat() | changes)
+
+    def of_task(self, number: int) -> "Settings":
+        """As they were while the run trained on that task."""
+        earlier = self.run.earlier_tasks
+        task = earlier[number] if number < len(earlier) else {}
+        return self.replace(**{name: task[name] for name in OF_THE_TASK if name in task})
 
     def beside_the_workers(self) -> "Settings":
         """For one more player: it gets a remote that no worker has, or else starts its own."""

@@ -13,7 +13,11 @@ from msgspec import inspect
 from a3c_trainer.errors import UsageError, suggest
 from a3c_trainer.settings.fields import Field, Group, fields_of, flag_of
 
-_DERIVED = {"num_workers": "the usable CPUs", "envs_per_worker": "its share of --total-envs"}
+_DERIVED = {
+    "num_workers": "the usable CPUs",
+    "envs_per_worker": "its share of --total-envs",
+    "max_episode_steps": "27000, or the environment's own limit if that is longer",
+}
 
 
 class Parser(argparse.ArgumentParser):

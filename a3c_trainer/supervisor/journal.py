@@ -101,6 +101,8 @@ class Journal:
         if state == "failed":  # The caller prints that, once, on standard error.
             self._disk.write(self._log, f"the run failed: {reason}\n".encode(errors="replace"))
         else:
+            for line in self.status.pass_verdict():
+                self.tell(line)
             self.tell(
                 f"{state} at {self.status.steps:,} steps: {reason}{self.status.brief_warning}"
             )

@@ -48,6 +48,7 @@ class Status(msgspec.Struct):
     listen: str | None = None
     # The rest is for our own commands, and `a3c status --json` leaves it out.
     diagnoses: dict[str, str] = {}  # The warnings about learning, by their short forms.
+    verdict: dict[str, str] = {}  # The diagnosis that the run gets if it ends with no other.
     towards_limit: tuple[float, str] | None = None
     traceback: str = ""  # Of the death that ended the run.
     supervisor: Identity | None = None
@@ -73,6 +74,10 @@ class Status(msgspec.Struct):
         gone = [brief.partition(" (")[0] for brief in before if brief not in self.diagnoses]
         return come + [f"no longer so: {brief}" for brief in gone]
 
+    def pass_verdict(self) -> list[str]:
+        """When the run has finished, or has been stopped."""
+        return self.take_report({"diagnoses": self.diagnoses or self.verdict})
+
     def warn(self, text: str) -> None:
         """Of an event. A diagnosis is of a state, and clears by itself."""
         notices = [*self.notices, f"{text} ({time.strftime('%H:%M:%S')})"]
@@ -83,7 +88,7 @@ class Status(msgspec.Struct):
         return [text for text in self.warnings if text not in self.diagnoses.values()]
 
     def public(self) -> dict[str, Any]:
-        private = ("diagnoses", "towards_limit", "traceback", "supervisor", "identities")
+        private = ("diagnoses", "verdict", "towards_limit", "traceback", "supervisor", "identities")
         return {k: v for k, v in msgspec.to_builtins(self).items() if k not in private}
 
 

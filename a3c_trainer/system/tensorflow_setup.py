@@ -22,15 +22,13 @@ def be_a_guest() -> None:
     is_guest = True
 
 
-def load(quietly: bool = False, threads: int | None = 1) -> None:
+def load(quietly: bool = False, threads: int | None = 1, uses_gpu: bool = True) -> None:
     """Call this before anything else imports TensorFlow. The user's own variables win.
 
     `threads` is for each operation. None leaves it to a later call, before the first graph.
     """
     if is_guest:
-        os.environ.setdefault("KERAS_BACKEND", "tensorflow")
-        if (backend := importlib.import_module("keras").backend.backend()) != "tensorflow":
-            raise UsageError(f"Keras runs on {backend} here: set KERAS_BACKEND=tensorflow")
+        _load_as_guest(quietly)
         return
     defaults = {
         "TF_CPP_MIN_LOG_LEVEL": "3",
@@ -58,6 +56,21 @@ def load(quietly: bool = False, threads: int | None = 1) -> None:
         gc.enable()
         for name in hidden:
             del sys.modules[name]
+    if not uses_gpu:  # From TensorFlow alone: an environment may render on one.
+        with contextlib.suppress(RuntimeError):  # It has looked for devices already.
+            tf.config.set_visible_devices([], "GPU")
+
+
+def _load_as_guest(quietly: bool) -> None:
+    os.environ.setdefault("KERAS_BACKEND", "tensorflow")
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")  # Or it takes all of a GPU's memory.
+    is_ours = quietly and "tensorflow" not in sys.modules
+    if is_ours:
+        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    with _muted() if is_ours else contextlib.nullcontext():
+        backend = importlib.import_module("keras").backend.backend()
+    if backend != "tensorflow":
+        raise UsageError(f"Keras runs on {backend} here: set KERAS_BACKEND=tensorflow")
 
 
 def device() -> str:

@@ -42,7 +42,7 @@ def test_the_first_action_follows_the_global_weights_and_not_the_local_ones():
     counted = []
 
     class Server:
-        state = None
+        state = statistics = {}
 
         def join(self, *_):
             assert not agent.envs.observe()["observations"].any()  # Nothing has stepped.

@@ -13,6 +13,8 @@ import tensorflow as tf
 import a3c_trainer
 from a3c_trainer import Algorithm, UsageError, setting
 from a3c_trainer.launch import flags
+from a3c_trainer.launch.probe import Request
+from a3c_trainer.launch.resolve import resolve
 from a3c_trainer.logdir import checkpoint
 from a3c_trainer.logdir.rundir import RunDir
 from tests.support.harness import ROOT, scalars_in
@@ -35,7 +37,7 @@ def test_reinforce_trains_in_tmux_with_its_own_flag_then_resumes_and_plays_from_
     assert run.status().score >= 80 and run.settings().algorithm["batch_size"] == 200
 
     before = run.saved().state
-    more = {"mode": "serial", "target_score": None, "max_steps": before["steps"] + 5000}
+    more = {"mode": "serial", "target_score": None, "max_steps": before["steps"] + 12_000}
     assert a3c_trainer.fit("CartPole-v1", run.dir, **more).state == "finished"
     assert run.saved().state["updates"] > before["updates"]
     assert a3c_trainer.evaluate(run.dir).mean > 50
@@ -165,3 +167,12 @@ def test_a_fixed_setting_cannot_change(tmp_path):
     a3c_trainer.fit("CartPole-v1", tmp_path, width=3, **options)
     with pytest.raises(UsageError, match="--width 3, which cannot become 4"):
         a3c_trainer.fit("CartPole-v1", tmp_path, width=4, **options)
+
+
+class Patient(a3c_trainer.A3C):
+    defaults = {"any": {"entropy_weight": 0.123}}
+
+
+def test_a_subclasss_defaults_go_on_top_of_its_bases():
+    values = resolve(Request({"env_id": "CartPole-v1", "algo": f"{__name__}:Patient"}, True)).values
+    assert (values["entropy_weight"], values["ratio_clip"], values["priority"]) == (0.123, 0.2, 0)

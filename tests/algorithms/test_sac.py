@@ -127,6 +127,20 @@ def test_a_started_step_pushes_the_same_gradient_two_calls_later():
     assert scalars == pytest.approx(logged, rel=1e-3, abs=1e-5)
 
 
+def test_a_step_that_was_started_for_a_dead_server_is_not_pushed_to_the_new_one():
+    agent, _, (_, batch), noise = small_agent()
+    for agent.server.epoch in ("first", "first", "second", "second"):
+        agent.optimiser.start_step(batch, noise, True)
+    assert not agent.server.pushed
+
+
+def test_a_donors_critic_size_comes_with_its_weights(tmp_path):
+    options = {"mode": "serial", "max_steps": 1}
+    a3c_trainer.fit("Pendulum-v1", tmp_path / "donor", algo="sac", critic_size=7, **options)
+    a3c_trainer.fit("Pendulum-v1", tmp_path / "heir", init_from=tmp_path / "donor", **options)
+    assert json.loads((tmp_path / "heir" / "config.json").read_text())["critic_size"] == 7
+
+
 def test_only_a_terminal_state_makes_it_wary():
     agent, steps, *_ = small_agent()
     assert steps.truncated.any() and not agent.algorithm.is_wary

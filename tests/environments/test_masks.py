@@ -107,3 +107,11 @@ ANYTHING = st.recursive(
 def test_any_mask_allows_something_in_each_choice_or_is_refused(space, mask):
     with contextlib.suppress(EnvError):
         assert Masks(space, "info")(mask).any(axis=1).all()
+
+
+@pytest.mark.parametrize("source", ["info", "observation", "method"])
+@pytest.mark.parametrize(("limit", "allowed"), [(2, 2), (4, 3)])  # At its own end it allows none.
+def test_the_observation_at_a_time_limit_has_its_mask(source, limit, allowed):
+    kwargs = {"source": source, "max_episode_steps": limit}
+    steps = Agent("masked:Picky-v0", env_kwargs=kwargs, mask_source=source).trajectory()
+    assert set(steps.observations[1:][steps.truncated > 0][:, -3:].sum(axis=1)) == {allowed}

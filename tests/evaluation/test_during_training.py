@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from types import SimpleNamespace
 
 import pytest
 
@@ -9,11 +10,12 @@ import a3c_trainer
 from a3c_trainer.commands import results
 from a3c_trainer.evaluation import curves
 from a3c_trainer.logdir import checkpoint
-from a3c_trainer.logdir.rundir import RunDir
+from a3c_trainer.logdir.rundir import Launch, RunDir
+from a3c_trainer.ps import evaluations
 from a3c_trainer.ps.client import Client
 from a3c_trainer.ps.messages import Examine, Played
 from a3c_trainer.rl.trajectory import Episode
-from tests.support.harness import ROOT, scalars_in
+from tests.support.harness import ROOT, scalars_in, wait_for
 from tests.support.rig import ONES, Rig, push_with, rollout
 
 PICKY = "masked:Picky-v0"
@@ -45,11 +47,33 @@ def test_the_best_is_the_best_in_evaluation_over_all_resumes_and_the_last_is_awa
             assert examiner.examine(None)[0] == due[0]  # As after its restart.
             examiner._send(Examine(Played(due[0], [score - 1, score + 1], {})), None)
         rig._thread.join()
-    evaluations = lines_of(rig.run.evaluations)
-    assert [(e["step"], e["mean"]) for e in evaluations] == [(10, 5), (20, 1), (30, 3)]
+    lines = lines_of(rig.run.evaluations)
+    assert [(e["step"], e["mean"]) for e in lines] == [(10, 5), (20, 1), (30, 3)]
     best = checkpoint.load(rig.run.best).state
     assert (best["steps"], best["evaluation"]) == (10, 5)
     assert scalars_in(rig.run.path)["eval/mean_return"] == [5, 1, 3]
+
+
+@pytest.mark.parametrize("makes_progress", [True, False])
+def test_the_last_evaluation_is_awaited_while_it_makes_progress(rig, monkeypatch, makes_progress):
+    clock = SimpleNamespace(now=0)
+    monkeypatch.setattr(evaluations, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr(Launch, "elapsed", lambda _: clock.now)
+    rig.start(evaluate_every=10, max_steps=10)
+    worker, examiner = rig.client(), Client(rig.launch.server_address, "this run", "eval")
+    rig.sockets.append(examiner)
+    push_with(worker, ONES, rollout())
+    wait_for(lambda: examiner.examine(None))
+    if makes_progress:
+        for clock.now in range(100, 1000, 100):
+            examiner.say_still_playing()
+            examiner.peek()
+        examiner._send(Examine(Played(10, [1], {})), None)
+    else:
+        clock.now = 1000
+    rig._thread.join()
+    assert rig.run.evaluations.exists() == makes_progress
+    assert ["it has stalled" in notice for notice in rig.notices] == [True] * (not makes_progress)
 
 
 def test_keys_of_info_past_the_limit_are_left_out_with_a_warning(rig):

@@ -27,7 +27,7 @@ from tests.support.harness import ROOT, wait_for
 def stayer(tmp_path_factory):
     """A policy whose likeliest action never ends an episode."""
     log_dir = tmp_path_factory.mktemp("stay")
-    a3c_trainer.fit("toys:Stay-v0", log_dir, mode="serial", target_score=8, max_steps=50_000)
+    a3c_trainer.fit("toys:Stay-v0", log_dir, mode="serial", max_steps=1500)
     return log_dir
 
 

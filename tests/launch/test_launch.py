@@ -176,12 +176,12 @@ def test_pong_trains_and_tensorboard_gets_the_originals_tags(run, preset, width)
     assert "already done" in run.train_py(*flags).stdout
 
 
-def test_cartpole_is_learned_and_the_score_freezes_at_the_target(run):
+def test_cartpole_is_learned_to_its_target(run):
     flags = ["-l", run.dir, "-e", "CartPole-v1", "-w", "2", "-m", "child", "--no-tensorboard"]
     assert run.train_py(*flags, "--target-score", "200", "--max-steps", "5e5").returncode == 0
     now = json.loads(run.a3c("status", "--json").stdout)
     assert now["state"] == "finished" and now["steps"] == run.episodes()[-1]["step"]
-    assert now["score"] == pytest.approx(np.mean([e["return"] for e in run.episodes()[-20:]]))
+    assert now["score"] == run.episodes()[-1]["score"]
     assert now["score"] >= 200 and now["episodes"] == len(run.episodes())
     assert now["warnings"] == []
     assert all(process["steps"] and process["updates"] for process in now["processes"])

@@ -1,15 +1,21 @@
 """`--config`, and the flags that `fit` spells out."""
 
 import contextlib
+import json
+import re
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import a3c_trainer
+from a3c_trainer.algorithms.registry import built_in_fields
 from a3c_trainer.errors import UsageError
 from a3c_trainer.launch import flags
+from a3c_trainer.logdir import checkpoint
 from a3c_trainer.logdir.rundir import RunDir
 from a3c_trainer.settings.fields import HUGE
+from a3c_trainer.settings.groups import FIELDS
 from tests.support.harness import ROOT
 from tests.support.made import settings_of
 
@@ -101,3 +107,20 @@ def test_any_damage_gives_settings_or_a_refusal(tmp_path_factory, where, noise):
 )
 def test_settings_that_are_spelt_out_read_back(settings):
     assert flags.parse(flags.spelt_out(settings, "a3c"))[2] == settings
+
+
+def test_a_runs_config_gets_the_notes_and_the_result_of_typed_flags(tmp_path, capsys):
+    config = json.loads((ROOT / "tests/logs/format-4/impala-lstm/config.json").read_text())
+    changed = {"n_step": 3, "frame_size": 64}
+    (tmp_path / "config.json").write_text(json.dumps(config | changed | {"mode": "tmux"}))
+    typed = {n: v for n, v in config.items() if n in FIELDS and FIELDS[n].has_flag} | changed
+    typed = {name: config[name] for name in built_in_fields().keys() & config} | typed
+    outcomes = []
+    for name, given_as in (("filed", {"config": tmp_path / "config.json"}), ("typed", typed)):
+        settings = given_as | {"env_id": config["env_id"], "mode": "serial", "max_steps": 1}
+        run = a3c_trainer.fit(log_dir=tmp_path / name, **settings)
+        notes = re.findall(r"Note: (--\S+) has no effect", capsys.readouterr().out)
+        outcomes.append((checkpoint.load_named(RunDir(run.log_dir), "latest").arrays, notes))
+    (filed, filed_notes), (typed, typed_notes) = outcomes
+    assert {"--frame-size", "--n-step"} <= set(filed_notes) < set(typed_notes)
+    assert (filed["weights"] == typed["weights"]).all()

@@ -53,6 +53,7 @@ doubles = lambda x: dense(dtype="float64")(x)  # noqa: E731
 constrained = lambda x: dense(kernel_constraint="non_neg")(x)  # noqa: E731
 counts = lambda x: dense()(Counts()(x))  # noqa: E731
 dropout = lambda x: layers.Dropout(0.5, name="drop")(dense()(x))  # noqa: E731
+flipped = lambda x: layers.RandomFlip()(x)  # noqa: E731
 only_infers = lambda x: dense()(OnlyInfers()(x))  # noqa: E731
 spectral = lambda x: layers.SpectralNormalization(dense())(x)  # noqa: E731
 
@@ -128,3 +129,12 @@ def test_a_users_keras_configuration_changes_nothing_and_is_left_as_it_was():
         config.set_image_data_format("channels_last")
         config.set_floatx("float32")
         config.set_dtype_policy("float32")
+
+
+def test_a_random_augmentation_has_no_effect_and_does_no_harm():
+    options = {"env_kwargs": {"sees": "picture"}, "model": f"{__name__}:flipped"}
+    agent = Agent("mistakes:Cues-v0", **options)
+    agent.update()
+    seen = agent.trajectory().observations
+    once, again = (agent.network(agent.params(), seen).policy for _ in range(2))
+    assert agent.server.pushed and np.array_equal(once, again)

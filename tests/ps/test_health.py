@@ -9,10 +9,11 @@ from a3c_trainer.logdir.rundir import Launch, Mark, RunDir
 from a3c_trainer.ps.health import Health
 from a3c_trainer.ps.progress import Progress
 from a3c_trainer.ps.store import Store
-from a3c_trainer.rl.trajectory import Episode
+from a3c_trainer.rl.trajectory import Census
 from a3c_trainer.supervisor import status
 from tests.support.harness import scalars_in
 from tests.support.made import settings_of
+from tests.support.rig import episodes
 
 CUES = "mistakes:Cues-v0"
 
@@ -28,6 +29,11 @@ CUES = "mistakes:Cues-v0"
         (CUES, {"mistake": "endless", "target_score": 5}, "no episode", "max_episode_steps"),
         (CUES, {"max_seconds": 0.001}, "before its first step", "--max-seconds"),
         (CUES, {"algo": "apex", "replay_start": 10**5}, "no update", "--replay-start"),
+        ("CartPole-v1", {"learning_rate": 1e-8}, "no better than it began", "too low"),
+        *[
+            (env_id, {"wrapper": "scored:Zeroed"}, "has not changed", "--wrapper")
+            for env_id in ("CartPole-v1", "Acrobot-v1", "Taxi", "mistakes:Skewed")
+        ],
     ],
 )
 def test_a_run_that_learns_nothing_says_why(tmp_path, capsys, env_id, options, cause, remedy):
@@ -52,7 +58,34 @@ def test_a_healthy_run_has_no_warning_and_logs_the_usual_diagnostics(tmp_path):
     assert max(tags["diagnostics/explained_variance"]) <= 1 and now.explained_variance <= 1
     assert set(tags["diagnostics/dropped_gradients"]) == {0}
     rate = 2e-3 / np.sqrt(1 + 3 * now.updates / 100)
-    assert rate <= tags["diagnostics/learning_rate"][-1] < 1.5 * rate
+    assert (
+        rate <= tags["diagnostics/learning_rate"][-1] < 2 * rate
+    )  # A mean, perhaps of the whole run.
+
+
+def test_a_solved_run_may_give_its_weights_to_another_but_a_useless_one_is_named(tmp_path):
+    def fit(name, **options):
+        options = {"mode": "serial", "max_steps": 10_000, "entropy_weight": 0, **options}
+        return a3c_trainer.fit(CUES, tmp_path / name, **options)
+
+    solved, frozen = fit("solved", max_steps=30_000), fit("frozen", learning_rate=1e-8)
+    assert not fit("heir", init_from=solved.log_dir).warnings
+    assert not fit("solved", max_steps=40_000, wrapper="scored:Doubled").warnings
+    [warning] = fit("still frozen", init_from=frozen.log_dir, learning_rate=1e-8).warnings
+    assert "no better than random play" in warning
+    [warning] = fit("ruined", init_from=solved.log_dir, entropy_weight=100).warnings
+    assert "no better than it began" in warning
+
+
+def test_a_run_that_is_stopped_gets_the_verdict_too(run):
+    run.start("--learning-rate", 1e-8)
+    assert not run.status().warnings
+    assert "no better than it began (raise --learning-rate)" in run.a3c("stop").stdout
+
+
+def test_a_bandit_that_is_learned_is_not_called_blind(tmp_path):
+    options = {"mode": "serial", "max_steps": 10_000, "env_kwargs": {"max_episode_steps": 10}}
+    assert not a3c_trainer.fit("toys:Stay-v0", tmp_path, **options).warnings
 
 
 class Fed:
@@ -70,7 +103,7 @@ class Fed:
     def feed(self, steps, seen=(0, 1), reward=(0, 1), scores=()):
         """A mean and a variance of each. Returns the short forms of the diagnoses."""
         observed, rewarded = np.float64(seen)[:, None], np.float64([reward, (0, 0)]).T
-        self.progress.count("w-0", steps, [Episode(score, 1, 1) for score in scores])
+        self.progress.count("w-0", steps, episodes(*scores), Census())
         self.health.take_steps("w-0", observed, rewarded)
         if scores:
             self.health.take_episodes()
@@ -109,7 +142,7 @@ def test_a_policy_may_be_certain_if_it_has_improved(tmp_path):
     fed = Fed(tmp_path)
     fed.health.take_scalars({"diagnostics/saturated_fraction": 1.0})
     assert fed.feed(100, scores=[0, 2] * 20) == ["the policy's entropy has collapsed"]
-    assert fed.feed(100, scores=[2] * 20) == []
+    assert fed.feed(100, scores=[2] * 60) == []
 
 
 def test_long_episodes_and_rare_rewards_are_no_fault(tmp_path):

@@ -188,12 +188,12 @@ def test_poison_reaches_nothing_and_ends_the_run_if_it_persists(rig, poison):
     assert "diverged" in str(wait_for(lambda: rig.error))
 
 
-def test_the_score_needs_twenty_episodes_and_freezes_at_the_target(rig):
+def test_a_target_needs_twenty_episodes(rig):
     rig.start(target_score=5)
     client = rig.client()
     push_with(client, ONES, rollout(*[5.0] * 19))
     client.pull()
-    push_with(client, ONES, rollout(5.0, -100.0))
+    push_with(client, ONES, rollout(5.0))
     rig._thread.join()
     state = rig.saved().state
     assert (state["steps"], state["episodes"], state["score"]) == (20, 20, 5)
@@ -209,8 +209,8 @@ def test_the_best_checkpoint_needs_a_full_score_and_outlasts_a_resume(rig):
         rig.stop()
         return checkpoint.load_named(rig.run, "best").state
 
-    assert best_after([100], [0])["score"] == 50
-    peak = best_after([1] * 20, [5] * 20, [2] * 20)
+    assert best_after([7], [6])["steps"] == 20
+    peak = best_after([4] * 20, [5] * 20, [5] * 20, [4] * 20)
     assert (peak["score"], peak["steps"]) == (5, 40)
     assert best_after([4] * 20) == peak
     assert best_after([6] * 20)["score"] == 6

@@ -4,12 +4,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from a3c_trainer import A3C
 from a3c_trainer.logdir import checkpoint
 from a3c_trainer.logdir.rundir import RunDir
 from a3c_trainer.ps.optimisers import orthogonalised
 from a3c_trainer.ps.store import Store
 from a3c_trainer.rl.normaliser import Normaliser, moments_of
 from a3c_trainer.settings.groups import Learning, Optimiser
+from tests.support.agent import Agent
 
 GRADIENTS = np.random.default_rng(0).normal(size=(10, 6)).astype(np.float32)
 
@@ -126,6 +128,22 @@ def test_muon_moves_hidden_layers_alike_in_every_direction_and_leaves_the_rest_t
     assert moved.ravel() @ gradient[hidden] < 0
     expected = -0.1 * np.sign(np.delete(gradient, hidden))
     np.testing.assert_allclose(np.delete(store.weights, hidden), expected, rtol=0.01)
+
+
+def test_muon_leaves_even_a_wide_head_to_adam():
+    options = {"muon": True, "warmup_updates": 0, "halving_updates": None, "learning_rate": 0.1}
+    agent = Agent("scored:Aim", algo=f"{__name__}:WideHead", hidden_size=64, **options)
+    store, before = agent.store, agent.store.weights
+    store.add_gradient(np.random.default_rng(0).uniform(1, 2, before.size).astype("f"), 0)
+    ends = np.cumsum([np.prod(shape) for shape in store.shapes["weights"]])
+    moved = zip(store.shapes["weights"], np.split(before - store.weights, ends), strict=False)
+    by_muon = {tuple(shape) for shape, step in moved if not np.allclose(step, 0.1, rtol=0.01)}
+    assert by_muon == {(64, 64)} and (64, 40) in store.shapes["weights"]
+
+
+class WideHead(A3C):
+    def heads(self):
+        return {**super().heads(), "wide": 40}
 
 
 def test_weight_decay_is_that_of_keras_and_spares_frozen_weights():

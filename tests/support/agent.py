@@ -14,12 +14,14 @@ class LocalServer:
     """Stands in for the client and the server: each push is an update of a real store."""
 
     def __init__(self, settings):
-        self._settings, self.state, self.pushed = settings, {}, []
+        self.statistics = {}
+        self._settings, self.state, self.pushed, self.epoch = settings, {}, [], "first"
 
-    def join(self, initial, observation_shape):
+    def join(self, initial, observation_shape, outputs):
         shapes = {"weights": [w.shape for w in initial], "observation": observation_shape}
         flat = np.concatenate([w.ravel() for w in initial])
         self.store = Store(shapes, flat, self._settings.optimiser, self._settings.learning)
+        self.store.mark_outputs(outputs)
         return self.pull()
 
     def pull(self):
@@ -38,8 +40,7 @@ class Agent:
         """`rows` are those to take of the tables of defaults."""
         algorithm = registry.load(options.get("algo", "a3c"), [])
         values = {"env_id": env_id, "envs_per_worker": 2}
-        for table in (defaults.DEFAULTS, algorithm.defaults):
-            values |= defaults.chosen(table, rows)
+        values |= defaults.chosen(defaults.DEFAULTS, rows) | algorithm.defaults_for(rows)
         self.settings = settings = Settings.parse(values | options)
         rng = np.random.default_rng(0)
         self.envs = envs.fill(envs.VectorEnv(settings.env), settings.run.num_envs, rng)

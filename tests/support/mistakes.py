@@ -51,6 +51,14 @@ class Cues(gym.Env):
         return picture / 255 if self._mistake == "dim" else picture
 
 
+class Skewed(Cues):
+    """One cue is commoner than the others, so even a blind agent improves."""
+
+    def _observe(self):
+        self._state["cue"] = cue = int(self.np_random.choice(4, p=[0.55, 0.15, 0.15, 0.15]))
+        return np.eye(4)[cue]
+
+
 def stacked(as_channels=False):
     env = gym.wrappers.FrameStackObservation(Cues(sees="picture"), 4)
     if not as_channels:

@@ -94,7 +94,12 @@ def ask(socket, push):
 def rollout(*scores):
     """Ten steps."""
     trajectory = trajectory_of(np.ones((11, 1, 2), np.float32))
-    return Rollout(trajectory, 0, [Episode(score, 5, 1.0) for score in scores])
+    return Rollout(trajectory, 0, episodes(*scores))
+
+
+def episodes(*scores):
+    """So long that twenty make a score."""
+    return [Episode(score, 2000, 1.0, {}, number) for number, score in enumerate(scores)]
 
 
 def push_with(client, gradient, fresh, scalars=None):

@@ -64,7 +64,10 @@ class RemoteEnv(gym.Env[Pixels, Any]):
                 if self.server:
                     self.remote = self.server.start(self._on_wait)
                 assert self.remote
-                self._session = Session(self.game, self.remote, self._timeout, self._on_wait)
+                password = self.server.password if self.server else passwords.of(self.remote)
+                self._session = Session(
+                    self.game, self.remote, password, self._timeout, self._on_wait
+                )
             return self._session.reset(seed), {}
 
     def step(self, action: Any) -> tuple[Pixels, float, bool, bool, dict[str, Any]]:
@@ -189,7 +192,7 @@ class Attendant(gym.Wrapper[Pixels, Any, Pixels, Any]):
         viewer = remote and f"{remote.host}:{remote.vnc_port}"
         self._state |= {
             "address": remote and str(remote),
-            "viewer": f"{viewer}, with {passwords.hint()}" if viewer and server else viewer,
+            "viewer": viewer,
             "pid": server.process.pid if server and server.process else None,
             "state": state,
             "steps_per_second": rate,

@@ -15,6 +15,7 @@ from typing import Any
 import msgspec
 
 from a3c_trainer.errors import Refusal, RemoteError
+from a3c_trainer.logdir import passwords
 from a3c_trainer.settings.addresses import Remote
 from a3c_trainer.settings.groups import Environment
 from a3c_trainer.supervisor import deaths, processes
@@ -28,6 +29,7 @@ class OwnServer:
     ) -> None:
         """If `vnc_port` is taken, a free one is used. Its files go under `scratch`."""
         self.process: subprocess.Popen[bytes] | None = None
+        self.password = passwords.of_own_remotes()
         self._settings, self._vnc_port, self._scratch = settings, vnc_port, scratch
 
     def start(self, on_wait: Callable[[], None]) -> Remote:
@@ -38,6 +40,7 @@ class OwnServer:
             processes.a3c_command("_remote", str(self._vnc_port), self._directory),
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
+            env={**os.environ, passwords.VARIABLE: self.password},
             bufsize=0,
             start_new_session=True,
         )

@@ -13,7 +13,6 @@ from a3c_trainer.environments.vnc.rewarder_client import Episode, RewarderClient
 from a3c_trainer.environments.vnc.rfb import Pixels, Region
 from a3c_trainer.environments.vnc.stamps import Lags
 from a3c_trainer.errors import Refusal, RemoteError
-from a3c_trainer.logdir import passwords
 from a3c_trainer.settings import addresses
 from a3c_trainer.settings.addresses import Remote
 
@@ -26,19 +25,19 @@ class Session:
     """Any failure raises RemoteError, and then it is of no more use."""
 
     def __init__(
-        self, game: Game, remote: Remote, timeout: float, on_wait: Callable[[], None]
+        self, game: Game, remote: Remote, password: str, timeout: float, on_wait: Callable[[], None]
     ) -> None:
         """`timeout` is for a reset, a reward or a frame. `on_wait` is called while we wait."""
         self._game, self._timeout, self._on_wait = game, timeout, on_wait
         self._episode: Episode | None = None
         self._held = Press()
         with contextlib.ExitStack() as closing:
-            self._connect(remote, closing)
+            self._connect(remote, password, closing)
             self._await(lambda: self._rewarder.is_calibrated, "its rewarder has not answered")
             self.close = closing.pop_all().close
 
-    def _connect(self, remote: Remote, closing: contextlib.ExitStack) -> None:
-        game, password = self._game, passwords.of(remote)
+    def _connect(self, remote: Remote, password: str, closing: contextlib.ExitStack) -> None:
+        game = self._game
         connection, is_near = self._dial(remote.host, remote.vnc_port, closing)
         # Nearby, compression costs more than it saves. Elsewhere, stamps must arrive exactly.
         encodings = vnc_client.LOSSY if game.family == "flashgames" else vnc_client.LOSSLESS
