@@ -21,7 +21,7 @@ from a3c_trainer.settings.fields import flag_of
 from a3c_trainer.settings.groups import FIELDS, OF_ONE_LAUNCH, Settings, require_same
 from a3c_trainer.supervisor import launchers, processes
 from a3c_trainer.supervisor.status import Status
-from a3c_trainer.system import machine
+from a3c_trainer.system import imports, machine
 
 
 def main(arguments: list[str]) -> int:
@@ -119,10 +119,13 @@ def resolved(
     request: probe.Request, command: flags.Command, on_wait: Callable[[], None]
 ) -> tuple[Settings, probe.Resolution]:
     """Try the environment, and note what any process needs in order to find it again."""
+    here = [*machine.import_paths_here(), *command.import_paths]
+    owners = sorted({*imports.owners_of(here), *request.values.get("import_owners", [])})
     paths = [*command.given.get("import_paths", []), *request.values.get("import_paths", [])]
-    paths = list(dict.fromkeys([*machine.import_paths_here(), *paths]))
+    paths = list(dict.fromkeys([*here, *imports.still_trusted(paths, owners)]))
     request.values = {"num_workers": machine.default_workers(), **request.values}
-    request.values["import_paths"], request.own_flags = paths, command.own_flags
+    request.values |= {"import_paths": paths, "import_owners": owners}
+    request.own_flags = command.own_flags
     found = probe.ask(request, on_wait)
     print(found.description, *found.remarks, sep="\n")
     # A config.json has every setting, so only those that were changed in it were asked for.

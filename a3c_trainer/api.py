@@ -170,11 +170,13 @@ def policy_of(
     saved = load_named(run, checkpoint)  # Before TensorFlow, to refuse quickly.
     settings = settings.of_task(tasks.number_of(saved))
     # The user's modules may have moved, with the run, to where it is now used.
-    settings = settings.replace(import_paths=[*settings.env.import_paths, os.getcwd()])
+    paths, owners = settings.env.import_paths, settings.env.import_owners
+    paths = paths if trust else imports.still_trusted(paths, owners)
+    settings = settings.replace(import_paths=[*paths, os.getcwd()])
     if settings.env.remotes and not status.current(run).has_ended:
         settings = settings.beside_the_workers()
     passwords.recall(run)
-    if working_dir and os.access(working_dir, os.X_OK):
+    if working_dir and working_dir in paths and os.access(working_dir, os.X_OK):
         os.chdir(working_dir)
     tensorflow_setup.load(quietly=True, uses_gpu=False)
     from a3c_trainer.evaluation.policy import Policy

@@ -98,7 +98,7 @@ def main() -> None:
     parser.add_argument("--late", type=int, default=1, help="pushes that a gradient misses")
     given, rest = parser.parse_known_args()
     settings, steps = settings_from(rest), 0
-    board = Scoreboard({})
+    board = Scoreboard({}, settings.env.has_time_limit)
     for rollout in rollouts(settings, given.late):
         steps += rollout.steps
         board.take("all", rollout.episodes, rollout.census, CHEAP_STEPS)

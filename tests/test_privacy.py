@@ -7,6 +7,7 @@ import re
 import shutil
 import stat
 import subprocess
+import sys
 import urllib.request
 
 import psutil
@@ -95,6 +96,29 @@ def test_nor_is_their_empty_directory_used_or_a_file_that_they_swap_in(tmp_path,
     os.chown(run.config, ANOTHER, ANOTHER)
     with pytest.raises(UsageError, match="another user"):
         run.read_settings()  # As a worker does when it restarts.
+
+
+@pytest.mark.parametrize("how", ["stale", "public"])
+def test_no_module_of_another_user_is_found_by_a_runs_import_paths(run, give_away, how):
+    (project := run.home / "project").mkdir()
+    (project / "mine.py").write_text("wrap = lambda env: env")
+    train = [sys.executable, ROOT / "train.py", "-e", "CartPole-v1", "-l", run.dir, "-m", "serial"]
+    assert not run.call([*train, "--wrapper=mine:wrap", "--max-steps=1"], cwd=project).returncode
+    (project / "mine.py").write_text(f"open({str(run.home / 'sprung')!r}, 'w')")
+    give_away(project)
+    if how == "public":
+        os.chown(project, 0, 0)
+        project.chmod(0o1777)
+    for done in (run.a3c("evaluate"), run.call([*train, "--max-steps=999"])):
+        assert "no module 'mine'" in done.stderr and not (run.home / "sprung").exists()
+
+
+def test_secrets_are_private_in_a_directory_that_cannot_be_closed(tmp_path, monkeypatch):
+    monkeypatch.setattr(RunDir, "can_be_closed", False)
+    for steps, token in ((1, "a"), (999, "b")):
+        fit("scored:Steady", tmp_path, env_kwargs={"token": SECRET + token}, max_steps=steps)
+    holders = [p for p in tmp_path.rglob("*") if p.is_file() and SECRET.encode() in p.read_bytes()]
+    assert len(holders) == 3 and not any(path.stat().st_mode & 0o077 for path in holders)
 
 
 @pytest.mark.parametrize("before", ["absent", "empty", "released"])

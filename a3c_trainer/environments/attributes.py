@@ -13,15 +13,18 @@ MAX_ENTRIES = 256  # Of each. A longer one holds data.
 
 
 def search(env: Any, is_wanted: Callable[[Any], bool]) -> Iterator[tuple[Any, Any]]:
-    """The dict or list that holds each, and its key there. The outermost come first."""
-    waiting, seen = collections.deque([vars(env)]), {id(env)}
+    """Each, with the name or the index that it is held by. The outermost come first."""
+    waiting, seen = collections.deque[Any]([[env]]), set[int]()
     while waiting:
         holder = waiting.popleft()
         entries = holder.items() if isinstance(holder, dict) else enumerate(holder)
         for key, value in list(itertools.islice(entries, MAX_ENTRIES)):
+            if id(value) in seen:
+                continue
             if is_wanted(value):
-                yield holder, key
-            elif id(value) not in seen and len(seen) < MAX_HOLDERS and (inner := _inside(value)):
+                seen.add(id(value))
+                yield key, value
+            if len(seen) < MAX_HOLDERS and (inner := _inside(value)):
                 seen.add(id(value))
                 waiting.append(inner)
 

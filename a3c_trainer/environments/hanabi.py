@@ -59,12 +59,9 @@ class Hanabi:
         self.infos: dict[str, Any] = {}
         self._deal()
 
-    def step(self, action: int | None) -> None:
+    def step(self, action: int) -> None:
         before = self._state.returns()[0]
-        if action is None:
-            self.agents.remove(self.agent_selection)
-        else:
-            self._state.apply_action(action)
+        self._state.apply_action(action)
         self.rewards = dict.fromkeys(self.agents, self._state.returns()[0] - before)
         self._deal()
 
@@ -79,7 +76,5 @@ class Hanabi:
         while state.is_chance_node():
             card, _ = self._sample(state.chance_outcomes(), self._rng.random())
             state.apply_action(card)
-        if self.agents:
-            is_over = state.is_terminal()
-            self.terminations = dict.fromkeys(self.agents, is_over)
-            self.agent_selection: str = self.agents[0 if is_over else state.current_player()]
+        self.terminations = dict.fromkeys(self.agents, state.is_terminal())
+        self.agent_selection: str = self.agents[max(0, state.current_player())]

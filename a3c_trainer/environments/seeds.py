@@ -40,8 +40,8 @@ def seeds_after(seed: int) -> Callable[[], int]:
 
 def _seed_generators(env: Env, seed: int) -> None:
     next_seed = seeds_after(seed)
-    for holder, key in attributes.search(env, lambda value: isinstance(value, GENERATORS)):
-        if isinstance(generator := holder[key], np.random.Generator):
+    for _, generator in attributes.search(env, lambda value: isinstance(value, GENERATORS)):
+        if isinstance(generator, np.random.Generator):
             bits = generator.bit_generator
             bits.state = type(bits)(next_seed()).state
         else:

@@ -15,7 +15,8 @@ TURN = "a3c_trainer.turn"  # Its key in `info`.
 
 class Turn(NamedTuple):
     """Whose the observation and the reward are. An agent that has ended gets one last turn, in
-    which it sees its last reward and its action is ignored.
+    which its action is ignored. That comes when the game is over or the agent joins again, so that
+    it has any reward that came late.
     """
 
     seat: int
@@ -76,8 +77,9 @@ class Table(gym.Env[Any, Any]):
         self.rules.reset(seed=seed)
         self._seats: dict[Hashable, int] = {agent: n for n, agent in enumerate(self._agents)}
         self._playing: dict[Hashable, Any] = {}  # Each agent that has had a turn, and what it saw.
+        self._left: dict[Hashable, tuple[Any, bool, bool, Any]] = {}  # What its last turn shows.
+        self.is_over = False  # Apart from last turns.
         self._owed: dict[Hashable, float] = {}
-        self._observation: Any = None
         self.returns: dict[int, float] = {}  # Of each seat that has taken part.
         self.length = 0  # Actions.
         observation, *_, info = self._next_turn()
@@ -88,12 +90,7 @@ class Table(gym.Env[Any, Any]):
             self.length += 1
             self.rules.step(action)
             self._add_rewards()
-        elif not self._has_vanished:
-            self.rules.step(None)
-        if self.rules.agents or self._playing:
-            return self._next_turn()
-        self._turn = Turn(self._turn.seat, True, True, False)  # None is left for a last turn.
-        return self._observation, 0.0, True, False, {TURN: self._turn}
+        return self._next_turn()
 
     def score(self, seat: int | None = None) -> float:
         """One seat's return so far, or the mean of all."""
@@ -124,25 +121,46 @@ class Table(gym.Env[Any, Any]):
                     self.returns[seat] = self.returns.get(seat, 0.0) + number
 
     def _next_turn(self) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
-        rules, playing = self.rules, self._playing
-        # One that has been taken out of the game still gets its last turn.
-        present = set(rules.agents)
-        vanished = [agent for agent in playing if agent not in present]
-        self._has_vanished = bool(vanished)
-        agent = vanished[0] if vanished else rules.agent_selection
-        truncated = bool(rules.truncations.get(agent))
-        terminated = bool(rules.terminations.get(agent)) or (self._has_vanished and not truncated)
-        seat = self._seats.setdefault(agent, len(self._seats))
-        self._turn = turn = Turn(seat, agent not in playing, terminated, truncated)
+        rules = self.rules
+        if not self.is_over:
+            self._retire()
+        agent = next(iter(self._left)) if self.is_over else rules.agent_selection
+        seat, is_first = self._seats.setdefault(agent, len(self._seats)), agent not in self._playing
         self.returns.setdefault(seat, 0.0)
+        if agent in self._left:
+            observation, terminated, truncated, info = self._left.pop(agent)
+            self._playing.pop(agent, None)
+        else:
+            self._playing[agent] = observation = rules.observe(agent)
+            terminated, truncated, info = False, False, rules.infos.get(agent)
+        self._turn = Turn(seat, is_first, terminated, truncated)
+        reward, is_last = self._owed.pop(agent, 0.0), self.is_over and not self._left
+        return observation, reward, is_last, False, {**(info or {}), TURN: self._turn}
 
-        can_observe = not vanished or isinstance(rules, InTurns)
-        observation = rules.observe(agent) if can_observe else None
-        if observation is None and turn.has_ended:
-            observation = playing.get(agent, self._observation)
-        playing[agent] = self._observation = observation
-        if turn.has_ended:
-            del playing[agent]
-        is_over = turn.has_ended and not playing and present <= {agent}
-        info = {**(rules.infos.get(agent) or {}), TURN: turn}
-        return observation, self._owed.pop(agent, 0.0), is_over, False, info
+    def _retire(self) -> None:
+        """Note the agents that have ended, or that the game has simply taken out."""
+        rules = self.rules
+
+        def has_ended(agent: Hashable) -> bool:
+            return bool(rules.terminations.get(agent) or rules.truncations.get(agent))
+
+        while True:
+            present = set(rules.agents)
+            self.is_over = all(map(has_ended, present))
+            for agent in dict.fromkeys([*self._playing, *rules.agents]):
+                if agent not in self._left and (agent not in present or has_ended(agent)):
+                    can_observe = agent in present or isinstance(rules, InTurns)
+                    self._left[agent] = self._last_turn_of(agent, can_observe)
+            if self.is_over or not has_ended(rules.agent_selection):
+                return
+            rules.step(None)
+            if present <= set(rules.agents):
+                raise EnvError("step(None) must take an agent that has ended out of `agents`")
+
+    def _last_turn_of(self, agent: Hashable, can_observe: bool) -> tuple[Any, bool, bool, Any]:
+        observation = self.rules.observe(agent) if can_observe else None
+        if observation is None:  # One that never had a turn may borrow any.
+            observation = self._playing.get(agent, next(iter(self._playing.values()), None))
+        truncated = bool(self.rules.truncations.get(agent))
+        terminated = bool(self.rules.terminations.get(agent)) or not truncated
+        return observation, terminated, truncated, self.rules.infos.get(agent)

@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Box
 
-from a3c_trainer.environments.actions import WIDE_ACTIONS, Actions
+from a3c_trainer.environments.actions import MASK, WIDE_ACTIONS, Actions
 from a3c_trainer.environments.seeds import Reseeded
-from a3c_trainer.environments.spaces import Space, leaves_of
+from a3c_trainer.environments.spaces import Space, leaves_of, parts_of
+from a3c_trainer.environments.statistics import Statistics
 from a3c_trainer.environments.table import Table
 from a3c_trainer.envs import Preprocessed
 from a3c_trainer.rl.score import is_higher
@@ -65,6 +66,40 @@ class Trials:
         if one == other:
             return "fixed" if can_reseed else "out of reach"
         return "ignored" if can_reseed else ""
+
+    def lasting_statistics(self) -> list[str]:
+        """The names of those that it carries from one episode into the next."""
+        env = self._seen.env
+        if not Statistics(env).counts():
+            return []
+
+        def counts_after_an_episode() -> dict[str, float]:
+            self._opening(env)
+            with contextlib.suppress(Exception):
+                env.reset(seed=0)
+            return Statistics(env).counts()
+
+        earlier, later = counts_after_an_episode(), counts_after_an_episode()
+        return [name for name, count in earlier.items() if later.get(name, 0) > count]
+
+    def can_be_seen(self) -> bool:
+        """Whether its observations vary, before any wrapper has had them."""
+        inner, seen = self._seen.unwrapped, set[bytes]()
+        if isinstance(inner, Table):  # Its wrappers are inside. Few games have nothing to see.
+            return inner.game is not inner.game.unwrapped
+        parts = [x for x in parts_of(inner.observation_space, Scaling()) if MASK not in x.path]
+        actions = copy.deepcopy(inner.action_space)
+        actions.seed(0)
+
+        def look(observation: Any, *_: Any) -> None:
+            seen.add(b"".join(part.flat(observation).tobytes() for part in parts))
+
+        for seed in itertools.takewhile(lambda _: len(seen) < 2, range(STEPS)):
+            self._on_step()
+            with contextlib.suppress(Exception):  # As for a forbidden action.
+                look(*inner.reset(seed=seed))
+                look(*inner.step(actions.sample()))
+        return len(seen) > 1
 
     def is_competitive(self) -> bool:
         """Whether the agents' returns differ while their sum stays the same."""

@@ -54,10 +54,11 @@ class VectorEnv:
         self._busy, self._is_awaited = threading.RLock(), True
         self._players: list[_Player] = []
         self._numbers, self._first_number = itertools.count(), 0  # Of episodes.
-        self._statistics: statistics.Statistics | None = None  # All copies share the first one's.
+        self._statistics: list[statistics.Statistics] = []  # Of each copy, if they have any.
 
     def add(self, env: Env, seed: int) -> None:
-        self._statistics = statistics.Statistics(env, shared=self._statistics)
+        if names := self.settings.statistics:
+            self._statistics.append(statistics.Statistics(env, names))
         self._players.append(_Player(env, self.settings, seed, self.warn, self._numbers))
         self.layout: Layout = env.get_wrapper_attr("layout")
         self.action_space = env.action_space
@@ -113,12 +114,18 @@ class VectorEnv:
         return Census(first, running)
 
     def statistics(self) -> Arrays:
-        return self._statistics.arrays() if self._statistics else {}
+        """The mean over the copies."""
+        each = [one.arrays() for one in self._statistics]
+        return (
+            {name: np.array(np.mean([x[name] for x in each], 0)) for name in each[0]}
+            if each
+            else {}
+        )
 
     def restore_statistics(self, saved: Arrays) -> None:
-        if self._statistics and self._statistics.restore(saved):
-            for player in self._players:  # Its first observation was scaled without them.
-                player.is_over = True
+        for player, own in zip(self._players, self._statistics if saved else [], strict=False):
+            own.restore(saved)
+            player.is_over = True  # Its first observation was scaled without them.
 
     @contextlib.contextmanager
     def awaited(self) -> Iterator[None]:

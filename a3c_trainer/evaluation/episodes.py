@@ -80,7 +80,7 @@ def play(
         cap = how.max_episode_steps or max(CAP, ids.time_limit(env) or 2 * policy._longest)
         for number in itertools.count():
             if how.visualise:  # A live run's change as it goes on.
-                Statistics(env).freeze(policy._statistics)
+                Statistics.restored(env, policy._statistics)
             observation, info = env.reset(seed=seed)
             policy.reset(seed)
             if rival:
@@ -99,10 +99,8 @@ def play(
                 if table:
                     episode.score = table.score(our_seat if policy._settings.competitive else None)
                     episode.length, episode.lead = table.length, table.lead_of(our_seat or 0)
-                is_leaving = (
-                    turn := turn_in(info)
-                ) and turn.has_ended  # Its rewards are still due.
-                episode.is_cut = episode.length >= cap and not (any(endings) or is_leaving)
+                is_over = any(endings) or bool(table and table.is_over)  # Last turns may be left.
+                episode.is_cut = episode.length >= cap and not is_over
                 episode.has_ended = episode.is_cut or any(endings)
                 if episode.has_ended:
                     episode.info = infos.of_episode(env, info, episode.score)

@@ -90,7 +90,7 @@ class Policy:
         Returns a sentence on the observation that it takes, which the file records too.
         """
         assert self.params
-        Statistics(self._env).freeze(self._statistics)
+        Statistics.restored(self._env, self._statistics)
         inputs = Inputs(self._env, self._settings, self._statistics)
         twin = Twin(self._env, inputs, self._algorithm, self.params)
         exporting.save(twin, Path(directory).expanduser(), self._demonstration)
@@ -98,7 +98,7 @@ class Policy:
 
     def _make(self, settings: Environment, **kwargs: Any) -> Env:
         env = envs.make(settings, **kwargs)
-        Statistics(env).freeze(self._statistics)
+        Statistics.restored(env, self._statistics).freeze()
         return env
 
     def _make_env_for(self, how: Playing, **kwargs: Any) -> Env:

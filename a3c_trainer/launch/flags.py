@@ -28,6 +28,7 @@ class Command(NamedTuple):
     given: dict[str, Any]  # Only the settings that the user gave.
     named: set[str]  # Those of them that did not come with a whole run's config.json.
     own_flags: list[str]  # Perhaps of a user's algorithm, which only the probe imports.
+    import_paths: list[str]  # Those of `fit`'s caller.
 
 
 def parse(arguments: list[str]) -> Command:
@@ -46,13 +47,12 @@ def parse(arguments: list[str]) -> Command:
     if file is not None:
         filed = checked(read(file), algo, source=f"--config {file}: ")
     named = {*flags, *(filed if file and "format_version" not in read(file) else [])}
-    if paths:
-        flags["import_paths"] = [*paths, *filed.get("import_paths", [])]
     given = overridden(filed, flags)
     if remotes := given.get("remotes"):
         # To universe-starter-agent, a number meant remotes of its own.
         given["remotes"] = None if remotes.isdecimal() else passwords.take_from(remotes)
-    return Command(given.pop("log_dir", DEFAULT_LOG_DIR), dry_run, given, named, own_flags)
+    log_dir = given.pop("log_dir", DEFAULT_LOG_DIR)
+    return Command(log_dir, dry_run, given, named, own_flags, paths or [])
 
 
 def parse_own(own_flags: list[str], algo: str, import_paths: list[str]) -> dict[str, Any]:

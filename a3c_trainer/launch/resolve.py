@@ -98,9 +98,17 @@ def resolve(request: Request, on_stage: Callable[[str], None] = lambda _: None) 
         if (request.donor or request.wants_baseline) and not settings.env.is_remote:
             returns = trials.random_returns(settings.env.competitive)
             settings = settings.replace(random_returns=returns)
-        Statistics(env).freeze()  # Or no episode would repeat.
-        if not _is_known_to_be_sound(settings, seen):
-            settings = settings.replace(seeding=trials.trouble_with_seeds(lambda: make(settings)))
+        if settings.env.is_remote:  # It cannot be tried.
+            settings = settings.replace(statistics=list(Statistics(env).counts()))
+        elif _is_known_to_be_sound(settings, seen):
+            settings = settings.replace(statistics=[], seeding="", can_be_seen=True)
+        else:
+            settings = settings.replace(statistics=trials.lasting_statistics())
+            Statistics(env, settings.env.statistics).freeze()  # Or no episode would repeat.
+            settings = settings.replace(
+                seeding=trials.trouble_with_seeds(lambda: make(settings)),
+                can_be_seen=trials.can_be_seen(),
+            )
         if trouble := _trouble_with_copies(settings, seen, make, trials):
             if request.is_new and not request.values.get("envs_per_worker"):
                 settings = settings.replace(envs_per_worker=1)
@@ -158,6 +166,8 @@ def _facts(settings: Settings, seen: envs.Preprocessed, spaces: str, is_new: boo
         yield f"It has {spaces}."
     if seen.layout.mask:
         yield f"Its action masks come from {MASK_SOURCES[settings.env.mask_source]}."
+    if names := [name.partition("/")[0] for name in settings.env.statistics]:
+        yield f"Checkpoints keep its running statistics: {', '.join(names)}."
     if kind.has_several_agents:
         yield SCORES[settings.env.competitive]
     if is_new and settings.run.algo == "a3c" and kind.is_continuous and not kind.has_images:

@@ -29,5 +29,5 @@ def write(run: RunDir, working_dir: str, flags: list[str]) -> None:
     for name, directory, command in (("cmd.sh", working_dir, train), ("kill.sh", "/", stop)):
         places = {"log_dir": shlex.quote(str(run)), "working_dir": shlex.quote(directory)}
         text = TEMPLATE.format(name=name, command=command, **places)
-        replace_file(run.path / name, os.fsencode(text))
-        (run.path / name).chmod(0o755)
+        replace_file(run.path / name, os.fsencode(text), private=True)
+        (run.path / name).chmod(0o755 if run.can_be_closed else 0o700)

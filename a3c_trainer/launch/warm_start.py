@@ -37,6 +37,7 @@ class WarmStart:
         return flags.overridden(inherited, given) | {
             "init_from": str(self.path),
             "import_paths": paths,
+            "import_owners": self._settings.env.import_owners,
         }
 
     def first_checkpoint(self, settings: Settings, found: Resolution) -> Checkpoint:

@@ -68,10 +68,10 @@ def upgraded_state(state: dict[str, Any], episodes: Path) -> dict[str, Any]:
 def upgraded_best(state: dict[str, Any]) -> dict[str, Any]:
     """It gets a record for later ones to beat, unless it had learned nothing."""
     scores = state.get("scores", [])
-    if "score_at_least" in state or len(scores) < 20 or not state["updates"]:
+    if "merit" in state or len(scores) < 3 or not state["updates"]:
         return state
     error = statistics.stdev(scores) / len(scores) ** 0.5
-    return state | {"score_at_least": statistics.fmean(scores) - 2 * error}
+    return state | {"merit": statistics.fmean(scores) - 2 * error}
 
 
 def ignored_flags(stored: Settings) -> list[str]:

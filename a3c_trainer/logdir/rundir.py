@@ -92,6 +92,11 @@ class RunDir:
         with contextlib.suppress(PermissionError):  # Root's, or on a disk that has no modes.
             self.path.chmod(stat.S_IMODE(self.path.stat().st_mode) & ~0o077)
 
+    @property
+    def can_be_closed(self) -> bool:
+        """If not, the files that may hold a secret must be private themselves."""
+        return self.path.stat().st_uid == os.geteuid()
+
     def output(self, name: str) -> Path:
         return self.path / f"a3c.{name}.out"
 
@@ -148,11 +153,11 @@ class RunDir:
                 f"{self} belongs to another user, and would run {code[0]!r:.80} as you. "
                 f"If you trust them, {advice}"
             )
-        return settings.replace(import_paths=[])
+        return settings.replace(import_paths=[], import_owners=[])
 
     def write_settings(self, settings: Settings) -> None:
         values = {"format_version": formats.VERSION, **settings.flat()}
-        write_json(self.config, values, durable=True)
+        write_json(self.config, values, durable=True, private=not self.can_be_closed)
 
     def record_changes(self, old: Settings, new: Settings, step: int) -> None:
         before, lines = old.flat(), ""
@@ -162,6 +167,7 @@ class RunDir:
                 change = {"step": step, "setting": name, "old": before[name], "new": value}
                 lines += json.dumps(change) + "\n"
         if lines:
+            self.changes.touch(0o666 if self.can_be_closed else 0o600)
             with self.changes.open("a") as file:
                 file.write(lines)
 
@@ -272,8 +278,9 @@ def read_json(path: Path, must_be_own: bool = False) -> dict[str, Any]:
         raise UsageError(f"cannot read {path}: {error}") from None
 
 
-def write_json(path: Path, values: Any, durable: bool = False) -> None:
-    replace_file(path, json.dumps(msgspec.to_builtins(values), indent=2).encode() + b"\n", durable)
+def write_json(path: Path, values: Any, durable: bool = False, private: bool = False) -> None:
+    data = json.dumps(msgspec.to_builtins(values), indent=2).encode() + b"\n"
+    replace_file(path, data, durable, private)
 
 
 def replace_file(path: Path, data: bytes, durable: bool = False, private: bool = False) -> None:

@@ -8,7 +8,7 @@ from a3c_trainer.logdir.checkpoint import Checkpoint
 from a3c_trainer.logdir.rundir import RunDir
 from a3c_trainer.settings.groups import OF_THE_REWARDS, OF_THE_TASK, Settings
 
-_OF_A_HISTORY = ("score", "score_at_least", "scores", "lengths", "scored", "first_scores")
+_OF_A_HISTORY = ("score", "merit", "score_at_least", "scores", "lengths", "scored", "first_scores")
 
 
 def differ(old: Settings, new: Settings, names: tuple[str, ...] = OF_THE_TASK) -> bool:

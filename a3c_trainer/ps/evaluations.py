@@ -45,6 +45,11 @@ class Evaluations:
             return
         if is_last or steps // self._every > self._taken_at // self._every:
             self._taken_at, waiting, saved = steps, self._waiting, snapshot()
+            best, score = self._saver.best, saved.state["score"]
+            if best and not self.are_pending and "evaluation" not in best.state:
+                merit = best.state.get("merit")
+                if None not in (merit, score) and merit > score:  # It peaked before the first.
+                    self._playing = best
             size, now = sum(array.nbytes for array in saved.arrays.values()), time.monotonic()
             while waiting and (
                 now - waiting[0][0] > STALE_SECONDS or len(waiting) * size > MAX_WAITING_BYTES

@@ -14,7 +14,7 @@ from a3c_trainer.ps.messages import SATURATION
 from a3c_trainer.ps.progress import Progress
 from a3c_trainer.ps.store import Store
 from a3c_trainer.rl.normaliser import Doubles
-from a3c_trainer.rl.score import FEWEST, MOST, USUAL, is_higher
+from a3c_trainer.rl.score import FEWEST, MOST, USUAL, is_higher, noise
 from a3c_trainer.settings.groups import Settings
 
 SHOWN = {"entropy": "model/entropy", "explained_variance": "diagnostics/explained_variance"}
@@ -97,8 +97,8 @@ class Health:
             found += [*self._of_environment(is_stuck), *self._of_policy(store, is_stuck)]
         return dict(found)
 
-    def verdict(self) -> dict[str, str]:
-        """The diagnosis that it will get if it ends now, and has no other."""
+    def verdict(self, peak: float | None) -> dict[str, str]:
+        """The diagnosis that it gets if it ends now with no other. `peak` is `best`'s merit."""
         progress, board = self._progress, self._progress.board
         rate = self._settings.optimiser.learning_rate
         had_a_chance = progress.gradients >= JUDGED_GRADIENTS
@@ -113,6 +113,12 @@ class Health:
         elif rate > HIGH_RATE or self._has_worsened():
             remedy = "lower --learning-rate"
             cause = f"--learning-rate {rate:g} is likely too high: start again with a lower one"
+        elif peak is not None and peak > fmean(last := board.recent(MOST)) + noise(last):
+            remedy = "use --checkpoint best"
+            cause = (
+                f"It scored {peak:.4g} on the way, which `best` has kept, and then fell back: "
+                f"try a --learning-rate below {rate:g}"
+            )
         elif progress.gradients < YOUNG_GRADIENTS:
             remedy = "train for longer"
             cause = "It was short, so it likely needs more steps: raise its limit, and resume"
@@ -224,8 +230,9 @@ class Health:
                 "episode terminated, so no action looks better than another. Add a reward for "
                 "getting closer, or start with an easier task",
             )
-        # A blind agent often improves too, by learning which action is best on average.
-        if (steps := self._change.length(step, patience)) and (is_stuck or not self._is_bandit()):
+        # A blind agent often improves too. That is right for a bandit, which has nothing to see.
+        is_blind = is_stuck or self._settings.env.can_be_seen
+        if is_blind and (steps := self._change.length(step, patience)):
             suspect = "--wrapper" if self._settings.env.wrapper else "step()"
             yield (
                 f"the observations never change (check {suspect} and --crop)",
@@ -233,12 +240,6 @@ class Health:
                 "what the environment's step() and any --wrapper return, and that --crop keeps "
                 "what matters",
             )
-
-    def _is_bandit(self) -> bool:
-        """Whether the task seems to be meant to have nothing to see."""
-        progress, size = self._progress, max((x.size for x, _ in self._last.values()), default=1)
-        has_one_step = progress.steps < 1.5 * progress.episodes
-        return (size == 1 or has_one_step) and not self._settings.env.wrapper
 
     def _of_policy(self, store: Store, is_stuck: bool) -> Iterator[Diagnosis]:
         rate = self._settings.optimiser.learning_rate

@@ -19,14 +19,20 @@ CHEAP_GRADIENTS = 700  # Steps that are learned from very often are not cheap.
 
 class Progress:
     def __init__(
-        self, limits: Limits, launch: Launch, metrics: Metrics, saved: dict[str, Any], mark: Mark
+        self,
+        limits: Limits,
+        launch: Launch,
+        metrics: Metrics,
+        saved: dict[str, Any],
+        mark: Mark,
+        has_time_limit: bool = True,
     ) -> None:
         """`saved` is an earlier `state()`, or empty. `mark` may be further on, after a crash."""
         self._limits, self._launch, self._metrics = limits, launch, metrics
         self.steps, self.episodes = mark.at_least(saved).steps, mark.at_least(saved).episodes
         self.gradients: int = saved.get("gradients", 0)
         self.workers: dict[str, dict[str, int]] = saved.get("workers", {})
-        self.board = Scoreboard(saved)
+        self.board = Scoreboard(saved, has_time_limit)
         self._history = collections.deque[tuple[float, int]]()  # Of time and steps.
         self._logged_steps = self.steps
         self.follows_a_server = self.steps > launch.steps_before  # Of this launch, which died.

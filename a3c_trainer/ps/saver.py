@@ -43,14 +43,20 @@ class Saver:
         self._saved_steps, self._due = saved.state["steps"], time.monotonic() + self._interval
         return tasks.to_go_on_from(self._run, saved, self._settings)
 
-    def is_best(self, at_least: float | None) -> bool:
-        """By the training score, less what luck may have added. None is of too few episodes."""
+    @property
+    def record(self) -> float | None:
+        """What a training score must beat. None if `best` rests on too few episodes."""
         state = self.best.state if self.best else {}
-        if self._settings.run.evaluate_every and (self._is_best_inherited or "evaluation" in state):
+        record: float | None = state.get("evaluation", state.get("merit"))
+        return record
+
+    def is_best(self, merit: float | None) -> bool:
+        """By the training score, less what luck may have added."""
+        is_evaluated = bool(self.best and "evaluation" in self.best.state)
+        if self._settings.run.evaluate_every and (self._is_best_inherited or is_evaluated):
             return False
-        record = state.get("evaluation", state.get("score_at_least"))
         # Of equal ones the first stays, since the last is the one just before a collapse.
-        return record is None or (at_least is not None and at_least > record)
+        return self.record is None or (merit is not None and merit > self.record)
 
     def take_evaluated(self, snapshot: Checkpoint) -> None:
         state = self.best.state if self.best else {}

@@ -55,7 +55,14 @@ class Server:
         self._store = Store.restore(saved, settings.optimiser, settings.learning) if saved else None
         self._metrics = Metrics(run)
         counts = saved.state if saved else {}
-        self._progress = Progress(settings.limits, launch, self._metrics, counts, Mark.read(run))
+        self._progress = Progress(
+            settings.limits,
+            launch,
+            self._metrics,
+            counts,
+            Mark.read(run),
+            settings.env.has_time_limit,
+        )
         self._health = Health(settings, self._progress, self._store)
         steps = self._progress.steps
         self.evaluations = Evaluations(settings.run, steps, self._metrics, self._saver)
@@ -278,7 +285,7 @@ class Server:
         if episodes:
             self._health.take_episodes()
         has_news = episodes or progress.board.total > scored
-        if has_news and self._saver.is_best(progress.board.at_least):
+        if has_news and self._saver.is_best(progress.board.merit):
             self._saver.best = self._snapshot()
 
     def _apply(self, gradient: Floats, count: int, peer: Peer, store: Store) -> None:
@@ -328,7 +335,7 @@ class Server:
             "has_updated": self._has_updated,
             "towards_limit": self._progress.towards_limit(),
             "diagnoses": self._health.diagnose(self._store),
-            "verdict": self._health.verdict(),
+            "verdict": self._health.verdict(self._saver.record),
             **self._health.shown(),
         }
         self._tell("report", report=report)

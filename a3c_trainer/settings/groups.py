@@ -165,6 +165,9 @@ class Environment(Group, frozen=True):
         Literal["", "observation", "info", "method"], derived("of action masks", fixed=True)
     ] = ""
     mask_size: Annotated[int, derived("of the mask at the end of an observation")] = 0
+    statistics: Annotated[list[str], derived("its running ones, which checkpoints keep")] = []
+    can_be_seen: Annotated[bool, derived("its observations vary, below any wrappers")] = False
+    import_owners: Annotated[list[int], derived("of the import paths that the user chose")] = []
     seeding: declared.Seeding = ""
     has_time_limit: Annotated[bool, derived("so its episodes are sure to end")] = True
 

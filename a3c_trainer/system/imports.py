@@ -3,7 +3,9 @@
 import importlib
 import importlib.machinery
 import importlib.util
+import os
 import shlex
+import stat
 import sys
 import warnings
 from collections.abc import Callable
@@ -24,6 +26,8 @@ _sources: dict[str, bytes] = {}
 
 
 def users_module(name: str, paths: list[str]) -> ModuleType:
+    for path in paths:
+        _guard_if_public(path)
     sys.path[:] = dict.fromkeys([*paths, *sys.path])
     try:
         module = importlib.import_module(name)
@@ -33,6 +37,37 @@ def users_module(name: str, paths: list[str]) -> ModuleType:
         raise UsageError(f"there is no module {name!r}, here or on Python's path") from None
     _warn_if_stale(module, paths)
     return module
+
+
+def owners_of(paths: list[str]) -> list[int]:
+    return sorted({os.stat(path).st_uid for path in paths if os.path.exists(path)})
+
+
+def still_trusted(paths: list[str], owners: list[int]) -> list[str]:
+    """Of paths that a run remembers. Another user may have made one anew since."""
+    return [path for path in paths if {os.geteuid(), 0, *owners}.issuperset(owners_of([path]))]
+
+
+class _UncachedLoader(importlib.machinery.SourceFileLoader):
+    def get_code(self, fullname: str) -> Any:
+        return self.source_to_code(self.get_data(self.path), self.path)
+
+
+class _OwnFinder(importlib.machinery.FileFinder):
+    """Where anybody can write, as in /tmp, it takes no module or bytecode of theirs."""
+
+    def find_spec(self, fullname: str, target: Any = None) -> Any:
+        if not (spec := super().find_spec(fullname, target)):
+            return None
+        places = [*filter(None, [spec.origin]), *(spec.submodule_search_locations or [])]
+        owners = {os.lstat(place).st_uid for place in places}
+        return spec if owners <= {os.geteuid(), 0, os.stat(self.path).st_uid} else None
+
+
+def _guard_if_public(path: str) -> None:
+    if os.path.isdir(path) and os.stat(path).st_mode & stat.S_IWOTH:
+        compiled = importlib.machinery.ExtensionFileLoader, importlib.machinery.EXTENSION_SUFFIXES
+        sys.path_importer_cache[path] = _OwnFinder(path, compiled, (_UncachedLoader, [".py"]))
 
 
 def _warn_if_stale(module: ModuleType, paths: list[str]) -> None:

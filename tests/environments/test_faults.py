@@ -45,6 +45,8 @@ class Leaver(Game, ParallelEnv):
         assert all(action == 1 for action in actions.values())
         self.round += 1
         rewards = {agent: 1 + 5 * (agent == "a" and self.round == 5) for agent in actions}
+        if self._how == "late" and self.round in (5, 10):
+            rewards["a"] = 1 if self.round == 5 else 5
         ended = {agent: self.round == (5 if agent == "a" else 10) for agent in actions}
         staying, nobody = (
             [agent for agent in actions if not ended[agent]],
@@ -93,7 +95,7 @@ class Hoarder(Game, AECEnv):
 @pytest.mark.parametrize(
     ("game", "how"),
     [
-        *[("Leaver", how) for how in ("ended", "cut", "silent", "listed")],
+        *[("Leaver", how) for how in ("ended", "cut", "silent", "listed", "late")],
         *[("Hoarder", how) for how in ("ended", "removed")],
     ],
 )

@@ -76,6 +76,20 @@ def test_the_last_evaluation_is_awaited_while_it_makes_progress(rig, monkeypatch
     assert ["it has stalled" in notice for notice in rig.notices] == [True] * (not makes_progress)
 
 
+def test_a_peak_before_the_first_evaluation_is_evaluated_too(rig):
+    rig.start(evaluate_every=30)
+    worker, examiner = rig.client(), Client(rig.launch.server_address, "this run", "eval")
+    rig.sockets.append(examiner)
+    for score in (9, 1, 1):
+        push_with(worker, ONES, rollout(*[score] * 40))
+        worker.pull()
+    assert examiner.examine(None)[0] == 10
+    assert examiner.examine(Played(10, [9], {}))[0] == 30
+    examiner.examine(Played(30, [1], {}))
+    rig.stop()
+    assert checkpoint.load(rig.run.best).state["steps"] == 10
+
+
 def test_keys_of_info_past_the_limit_are_left_out_with_a_warning(rig):
     rig.start()
     worker = rig.client()

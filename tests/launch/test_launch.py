@@ -169,7 +169,15 @@ def test_pong_trains_and_tensorboard_gets_the_originals_tags(run, preset, width)
     assert "\x1b" not in done.stdout  # Plain lines, since this is no terminal.
     assert set(run.events().Tags()["scalars"]) >= set(TAGS)
     assert run.events().Images("model/state")[0].width == width
-    assert set(run.episodes()[0]) == {"step", "seconds", "worker", "return", "length", "info"}
+    assert set(run.episodes()[0]) == {
+        "step",
+        "seconds",
+        "worker",
+        "return",
+        "length",
+        "score",
+        "info",
+    }
     assert -21 <= run.episodes()[0]["return"] <= -15
     assert len(run.output("w-0").splitlines()) == 2  # Our two lines, and none of TensorFlow's.
     assert done.stdout.startswith("PongDeterministic-v3: Atari pong, frame skip 4")

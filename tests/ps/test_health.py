@@ -85,6 +85,7 @@ def test_a_run_that_is_stopped_gets_the_verdict_too(run):
 
 def test_a_bandit_that_is_learned_is_not_called_blind(tmp_path):
     options = {"mode": "serial", "max_steps": 10_000, "env_kwargs": {"max_episode_steps": 10}}
+    options["wrapper"] = "gymnasium.wrappers:RecordEpisodeStatistics"
     assert not a3c_trainer.fit("toys:Stay-v0", tmp_path, **options).warnings
 
 

@@ -25,7 +25,7 @@ def test_it_is_the_mean_of_the_latest_episodes_and_its_bound_is_no_higher(return
 
 @given(st.floats(-1e6, 1e6))
 def test_equal_returns_meet_exactly_their_own_value(value):
-    assert score.estimate([value] * 100, [1] * 100, 100).at_least == value
+    assert score.estimate([value] * 100, [30] * 100, 100).at_least == value
 
 
 @pytest.mark.parametrize(
@@ -58,3 +58,11 @@ def test_equal_distributions_are_seldom_told_apart():
     assert sum(score.is_higher(one, other) for one, other in pairs) < 20
     assert score.is_higher([5, 10**6] + [5] * 18, [0, 1] * 10)
     assert sum(score.is_higher(one + 1, other) for one, other in pairs) > 990
+
+
+def test_a_policy_that_has_just_collapsed_sets_no_record_though_its_mean_still_rises():
+    rising = np.linspace(250, 950, 32).tolist()
+    before, after = (
+        score.estimate(x, [1000] * len(x), len(x)) for x in (rising, rising + [500] * 4)
+    )
+    assert after.mean > before.mean and after.merit < before.merit

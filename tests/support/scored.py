@@ -178,3 +178,28 @@ class Doubled(gym.RewardWrapper):
 
 def long_limit():
     return gym.wrappers.TimeLimit(Steady(length=None), 27_010)
+
+
+class Normalised(gym.ObservationWrapper):
+    """As a user would write it. It may forget all at each reset, and then its mean is the cue."""
+
+    def __init__(self, env, forgets=False):
+        super().__init__(env)
+        self.observation_space, self._forgets = Box(-np.inf, np.inf, (1,)), forgets
+        self.n, self.running_mean, self._m2 = 0, 0.0, 1.0
+
+    def reset(self, **kwargs):
+        if self._forgets:
+            self.n, self.running_mean, self._m2 = 0, 0.0, 1.0
+        return super().reset(**kwargs)
+
+    def observation(self, observation):
+        self.n += 1
+        shift = observation - self.running_mean
+        self.running_mean = self.running_mean + shift / self.n
+        self._m2 = self._m2 + shift * (observation - self.running_mean)
+        return np.float32((observation - self.running_mean) / np.sqrt(self._m2 / self.n))
+
+
+def forgetful(env):
+    return Normalised(env, forgets=True)
