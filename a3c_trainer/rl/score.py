@@ -85,7 +85,10 @@ def _widened(latest: np.ndarray, count: int) -> np.ndarray:
 def _less_luck(window: np.ndarray, total: int) -> float:
     # The luckiest of k independent windows is about sqrt(2 ln k) standard errors too high.
     luck = math.sqrt(max(1, 2 * math.log(max(total / len(window), 1))))
-    bound = _mean(window) - luck * noise(window) / math.sqrt(len(window))
+    # While the score rises, the newer half shows sooner that it is no luck.
+    parts = window, window[: len(window) // 2 + 1]
+    bound = max(_mean(part) - luck * noise(window) / math.sqrt(len(part)) for part in parts)
+    bound = min(bound, _mean(window))
     # A mean can go on rising after the policy has collapsed, but the newest episodes cannot.
     for count in (1, 4, len(window) // 5 + 1):
         newest, older = window[:count], window[count:]
