@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from a3c_trainer.algorithms.base import Algorithm, Context, Loss
-from a3c_trainer.algorithms.loops import Optimiser
+from a3c_trainer.algorithms.optimiser import Optimiser
 from a3c_trainer.nn import diagnostics
 from a3c_trainer.rl.returns import generalised_advantages
 from a3c_trainer.rl.trajectory import Arrays, Floats, Params, Trajectory, unprefixed
@@ -45,25 +45,40 @@ class Scheduled(NamedTuple):
 
 class A3C(Algorithm):
     class Settings(Algorithm.Settings, frozen=True):
-        gae_lambda: Annotated[float, setting("1 gives plain n-step returns", 0, 1)] = 0.92
-        entropy_weight: Annotated[float, setting("of the entropy bonus", 0)] = 0.02
-        log_barrier: Annotated[float, setting("its weight over the entropy's", 0)] = 0.0
-        value_weight: Annotated[float, setting("of the squared value error", 0)] = 0.5
-        ratio_clip: Annotated[float, setting("PPO's clip range; 0 is no clip", 0)] = 0.5
-        normalise_advantages: Annotated[bool, setting("standardise them in each batch")] = True
-        reuse: Annotated[float, setting("how often a step is learned from", 1, 64)] = 6.0
-        replay_steps: Annotated[int, setting("steps kept, over all workers", 1, 10**6)] = 4096
-        priority: Annotated[float, setting("exponent of the replay's priorities", 0, 1)] = 1.0
-        batch_size: Annotated[int, setting("about how many steps a gradient has", 1, 10**6)] = 256
+        gae_lambda: Annotated[
+            float, setting("GAE's lambda. With 1, returns are plain n-step ones", 0, 1)
+        ] = 0.92
+        entropy_weight: Annotated[float, setting("Weight of the entropy bonus", 0)] = 0.02
+        log_barrier: Annotated[
+            float, setting("Weight of the log barrier, relative to that of the entropy bonus", 0)
+        ] = 0.0
+        value_weight: Annotated[float, setting("Weight of the squared value error", 0)] = 0.5
+        ratio_clip: Annotated[float, setting("PPO's clip range. With 0, nothing is clipped", 0)] = (
+            0.5
+        )
+        normalise_advantages: Annotated[
+            bool, setting("Standardise the advantages in each batch")
+        ] = True
+        reuse: Annotated[float, setting("Number of times that a step is learned from", 1, 64)] = 6.0
+        replay_steps: Annotated[int, setting("Steps in the replay, over all workers", 1, 10**6)] = (
+            4096
+        )
+        priority: Annotated[float, setting("Exponent of the replay's priorities", 0, 1)] = 1.0
+        batch_size: Annotated[int, setting("Steps in one gradient, roughly", 1, 10**6)] = 256
 
     defaults = {
-        "atari": {"frame_differences": False},  # They gained nothing over five games.
+        "atari": {
+            "frame_differences": False,  # They gained nothing over five games.
+            # A worker's minibatch needs steps that lie far apart, but old steps teach little.
+            "replay_steps": lambda workers: min(max(4096, 512 * workers), 16_384),
+        },
         # Priorities overrate rare rewards, and outside Atari a reward may be a gamble.
         "image": {"priority": 0},
         # A larger network fits more noise, so its updates are gentler and cool more slowly.
         "long": {
             "frame_differences": True,
             "total_envs": 32,
+            "replay_steps": 4096,
             "gae_lambda": 0.8,
             "value_weight": 1,
             "ratio_clip": 0.3,
@@ -110,6 +125,20 @@ class A3C(Algorithm):
         super().__init__(settings, context)
         self.replay = Replay(settings, context)
         self.replay_bytes = self.replay.capacity * context.num_envs * context.observation_bytes
+
+    @classmethod
+    def advice(cls, rows: list[str]) -> list[str]:
+        if {"continuous", "vector"} <= {*rows}:
+            return ["With continuous actions, --algo sac needs fewer steps."]
+        return ["For a run of an hour, try --preset long."] * (
+            "atari" in rows and "long" not in rows
+        )
+
+    def unused_settings(self) -> dict[str, str]:
+        unused = {} if self.settings.entropy_weight else {"log_barrier": "it has no bonus"}
+        if self.settings.reuse == 1:
+            unused |= dict.fromkeys(["replay_steps", "priority"], "--reuse is 1")
+        return unused
 
     def learn(self, trajectory: Trajectory, optimiser: Optimiser) -> None:
         for draw in self.replay.add(trajectory, self._late_decay(optimiser.params.age)):

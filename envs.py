@@ -3,6 +3,7 @@
 import contextlib
 from collections import defaultdict
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import cv2
@@ -13,8 +14,8 @@ from numpy.typing import NDArray
 
 from a3c_trainer.environments import actions, atari, hanabi, ids, seeds, spaces, wrapping
 from a3c_trainer.environments.kind import Kind
-from a3c_trainer.environments.spaces import Env
-from a3c_trainer.environments.table import Table, turn_in
+from a3c_trainer.environments.multi_agent import MultiAgentAdapter, turn_in
+from a3c_trainer.environments.spaces import Env, Space
 from a3c_trainer.environments.vector import VectorEnv
 from a3c_trainer.errors import BadNumber, EnvError, UsageError
 from a3c_trainer.rl.trajectory import MAX_MAGNITUDE
@@ -55,7 +56,7 @@ def fill(
             env = Preprocessed(make(vector.settings), vector.settings, vector.warn)
         if vector.settings.seeding == "out of reach":
             seeds.skip_episodes(env.env, seed, SKIPPING_SECONDS / count, vector.on_step)
-        if isinstance(env.unwrapped, Table):
+        if isinstance(env.unwrapped, MultiAgentAdapter):
             hanabi.take_shortcut(env.unwrapped, vector.settings)
         vector.add(env, seed)
     return vector
@@ -68,12 +69,14 @@ class Preprocessed(gym.Wrapper[NDArray[Any], Any, Any, Any]):
         super().__init__(env)
         self.kind = Kind.of(env, settings)
         self.decode = actions.Actions(env.action_space, settings.scaling, settings.fine_actions)
-        self.encode = Encoder(env, self.kind, settings, warn)
-        # Each of several agents stacks only its own frames.
-        self.encoders = defaultdict[Any, Encoder](
-            lambda: Encoder(env, self.kind, settings, warn), {None: self.encode}
+        encoder = partial(
+            Encoder, env.observation_space, env.action_space, self.kind, settings, warn
         )
+        self.encode = encoder()
+        # Each of several agents stacks only its own frames.
+        self.encoders = defaultdict[Any, Encoder](encoder, {None: self.encode})
         self.layout = self.encode.layout
+        self.spaces = spaces.Spaces(self.layout, env.action_space)
 
     def reset(self, **kwargs: Any) -> tuple[NDArray[Any], dict[str, Any]]:
         observation, info = self.env.reset(**kwargs)
@@ -104,12 +107,19 @@ class Preprocessed(gym.Wrapper[NDArray[Any], Any, Any, Any]):
 class Encoder:
     """Each image in an observation becomes a stack of small frames, and all the rest a vector."""
 
-    def __init__(self, env: Env, kind: Kind, settings: Environment, warn: Warn) -> None:
+    def __init__(
+        self,
+        observation_space: Space,
+        action_space: Space,
+        kind: Kind,
+        settings: Environment,
+        warn: Warn = lambda _: None,
+    ) -> None:
         source = settings.mask_source
-        self.masks = actions.Masks(env.action_space, source) if source else None
+        self.masks = actions.Masks(action_space, source) if source else None
         self.images: list[Frames] = []
         self.others: list[spaces.Part] = []
-        for part in spaces.parts_seen(env.observation_space, settings):
+        for part in spaces.parts_seen(observation_space, settings):
             if kind.has_images and part.is_image:
                 self.images.append(Frames(part, settings, kind.game, warn))
             else:

@@ -39,7 +39,7 @@ def main(arguments: list[str]) -> int:
     arguments = command_line.hide_secrets(arguments)
     run, name = parse(arguments)
     if heartbeat := Heartbeat.inherited():
-        carry_out(run, name, heartbeat)
+        run_process(run, name, heartbeat)
     # The user started us: become a keeper, which runs this command again.
     return Keeper(run, name, by_hand=True).run()
 
@@ -47,10 +47,10 @@ def main(arguments: list[str]) -> int:
 def helper(arguments: list[str]) -> NoReturn:
     heartbeat = Heartbeat.inherited()
     assert heartbeat
-    carry_out(RunDir(arguments[0]), arguments[1], heartbeat)
+    run_process(RunDir(arguments[0]), arguments[1], heartbeat)
 
 
-def carry_out(run: RunDir, name: str, heartbeat: Heartbeat) -> NoReturn:
+def run_process(run: RunDir, name: str, heartbeat: Heartbeat) -> NoReturn:
     prepare_to_die(signal.SIGTERM if name == "ps" else signal.SIGKILL)
     machine.limit_blas_threads()
     try:
@@ -88,17 +88,21 @@ def work(run: RunDir, launch: Launch, name: str, heartbeat: Heartbeat) -> None:
     passwords.recall(run)
     if settings.env.is_real_time:  # The runner must not wait long for the learner's turn to end.
         sys.setswitchinterval(0.0005)
-    envs, server, rng = equip(settings, launch, name, start, on_request, heartbeat)
+    envs, server, rng = make_worker(settings, launch, name, start, on_request, heartbeat)
 
     close_on_sigterm(envs.close)
     print(f"{name} (pid {os.getpid()}) has {settings.run.num_envs} x {settings.env.env_id}")
-    algorithm = registry.build(settings, envs, rng.spawn(1)[0], int(name.removeprefix("w-")))
-    # A thread for acting pays if a CPU is spare, or if the worker waits on a network. Otherwise the
+    algorithm = registry.build(settings, envs.spaces, rng.spawn(1)[0], int(name.removeprefix("w-")))
+    worker = loops.Worker(algorithm, envs, server, rng)
+    # Acting ahead pays if a CPU is spare, or if the worker waits on a network. Otherwise the
     # two threads only wait for the GIL, and each wait makes a gradient later.
     has_spare_cpu = machine.usable_cpus() >= 2 * settings.run.num_workers
     waits = launch.gate or settings.run.has_learner
-    acts_ahead = settings.env.is_remote or (algorithm.acts_ahead and (has_spare_cpu or waits))
-    loops.train(algorithm, envs, server, rng, None if acts_ahead else lambda: None)
+    if not (settings.env.is_remote or (algorithm.acts_ahead and (has_spare_cpu or waits))):
+        worker.runner.take_turns()
+    worker.runner.start()
+    while True:
+        worker.take(worker.runner.next_rollout)
 
 
 def learn(run: RunDir, launch: Launch, heartbeat: Heartbeat) -> None:
@@ -114,7 +118,7 @@ def learn(run: RunDir, launch: Launch, heartbeat: Heartbeat) -> None:
     server = Client(launch.server_address, launch.run_id, "learner", heartbeat.tick)
     rng = np.random.default_rng([launch.number, MAX_WORKERS, start, settings.run.seed])
     with envs.make(settings.env) as env:  # Only for its spaces.
-        algorithm = registry.build(settings, envs.Preprocessed(env, settings.env), rng)
+        algorithm = registry.build(settings, envs.Preprocessed(env, settings.env).spaces, rng)
     learner = loops.Learner(algorithm, server, run, settings.run)
     close_on_sigterm(learner.close)
     print(f"the learner (pid {os.getpid()}) runs on {tensorflow_setup.device()}")
@@ -124,7 +128,7 @@ def learn(run: RunDir, launch: Launch, heartbeat: Heartbeat) -> None:
             heartbeat.worked()
 
 
-def equip(
+def make_worker(
     settings: Settings,
     launch: Launch,
     name: str,
@@ -155,10 +159,10 @@ def equip(
     vector = VectorEnv(settings.env, on_step, server.warn)
     make: Callable[[Any], Any] = envs.make
     if settings.env.is_remote:
-        from a3c_trainer.environments.vnc.env import Attendant
+        from a3c_trainer.environments.vnc.env import Reconnecting
 
-        attendant = Attendant(settings.env, task, launch.sockets, vector.on_step, post, server.log)
-        make = lambda env: wrapping.wrapped(attendant, env)  # noqa: E731
+        remote = Reconnecting(settings.env, task, launch.sockets, vector.on_step, post, server.log)
+        make = lambda env: wrapping.wrapped(remote, env)  # noqa: E731
     envs.fill(vector, settings.run.num_envs, rng, make)
     return vector, server, rng
 
@@ -219,15 +223,15 @@ def die_by(signum: int) -> None:
 
 def parse(arguments: list[str]) -> tuple[RunDir, str]:
     parser = Parser(prog="worker.py", description="Start one process of a live run.")
-    parser.add_argument("--log-dir", default=DEFAULT_LOG_DIR, help="the run's directory")
+    parser.add_argument("--log-dir", default=DEFAULT_LOG_DIR, help="The run's directory")
     parser.add_argument("--job-name", choices=["worker", "ps", "learner"], default="worker")
-    parser.add_argument("--task", type=int, default=0, help="the worker's number, from 0")
+    parser.add_argument("--task", type=int, default=0, help="The worker's number, from 0")
     known = parser.add_argument_group("known from the run; if given, they must agree with it")
     known.add_argument("--env-id")
     known.add_argument("--num-workers", type=int)
     known.add_argument("-r", "--remotes")
     known.add_argument("--visualise", action="store_true")
-    parser.add_argument("-v", "--verbose", action="count", help="accepted; it changes nothing")
+    parser.add_argument("-v", "--verbose", action="count", help="Accepted, but changes nothing")
     given = parser.parse_args(arguments)
 
     run = RunDir(given.log_dir)

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from a3c_trainer.a3c import A3C
     from a3c_trainer.algorithms.base import Algorithm
 
+__version__ = "0.2.0"
 __all__ = ["connect", "evaluate", "fit", "load"]
 __all__ += ["A3C", "Algorithm", "RunError", "UsageError", "setting"]
 _NEED_NUMPY = {"Algorithm": "a3c_trainer.algorithms.base", "A3C": "a3c_trainer.a3c"}

@@ -72,9 +72,11 @@ def rollouts(settings: Settings, late: int) -> Iterator[Rollout]:
     tensorflow_setup.load(quietly=True)
     run, rng = settings.run, np.random.default_rng(settings.run.seed)
     vector = envs.fill(envs.VectorEnv(settings.env), run.num_workers * run.num_envs, rng)
-    workers = [registry.create(settings, vector, rng, number) for number in range(run.num_workers)]
+    workers = [
+        registry.create(settings, vector.spaces, rng, number) for number in range(run.num_workers)
+    ]
     server: Any = LateServer(settings, late)
-    shared = registry.build(settings, vector, rng)
+    shared = registry.build(settings, vector.spaces, rng)
     learning, acting = loops.Optimiser(shared, server), loops.Optimiser(shared, server)
     runner = loops.Runner(vector, shared, acting, rng)
     while True:

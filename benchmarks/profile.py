@@ -37,9 +37,11 @@ def _one_core(settings: Settings) -> dict[str, float]:
 
     rng, count = np.random.default_rng(0), settings.run.num_envs
     vector = envs.fill(envs.VectorEnv(settings.env), count, rng)
-    a3c: Any = registry.build(settings, vector, rng, worker=0)
+    a3c: Any = registry.build(settings, vector.spaces, rng, worker=0)
     flat = np.concatenate([array.ravel() for array in a3c.network.weights.initial()])
-    store = Store({"observation": vector.layout.shape}, flat, settings.optimiser, settings.learning)
+    store = Store(
+        {"observation": vector.spaces.layout.shape}, flat, settings.optimiser, settings.learning
+    )
     held = store.published._replace(flat=aligned(store.published.flat))  # As a worker holds them.
     pushed = collections.deque[Any](maxlen=1)
     server: Any = types.SimpleNamespace(  # It takes no time.

@@ -105,7 +105,7 @@ class Idler:
         return steps
 
     def pull(self) -> None:
-        self._send(messages.Pull(self._reply.version, has_shelf=True), {})
+        self._send(messages.Pull(self._reply.version, can_read_shared=True), {})
         self.due = math.inf
 
     def _send(self, request: messages.Request, arrays: Arrays) -> None:

@@ -39,9 +39,12 @@ import psutil
 import pytest
 
 import a3c_trainer
+from a3c_trainer.algorithms.registry import built_in_fields
 from a3c_trainer.logdir.rundir import RunDir
+from a3c_trainer.settings.groups import FIELDS
 from a3c_trainer.supervisor import status
 from tests.release import directories
+from tools import reference
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -307,7 +310,7 @@ def test_a_page_opens_with_an_example(page):
 @functools.cache
 def help_of(*command):
     words = list(command) if command == ("benchmarks",) else ["a3c_trainer", *command]
-    call = [sys.executable, "-m", *words, "--help"]
+    call = [sys.executable, "-m", *words, "--help-all" if command == ("train",) else "--help"]
     return subprocess.run(call, cwd=ROOT, capture_output=True, text=True, check=True).stdout
 
 
@@ -347,7 +350,7 @@ def commands_in(script):
 def faults_of(words, own_flags):
     command, *arguments = words
     if command not in subcommands():
-        return [] if command == "--help" else [f"there is no command {command}"]
+        return [] if command in ("--help", "--version") else [f"there is no command {command}"]
     known = flags_of(command) | own_flags
     arguments = [part for word in arguments for part in re.split(r"(?<=\w)=", word, maxsplit=1)]
     faults = [f"{command} has no {w}" for w in arguments if FLAG.fullmatch(w) and w not in known]
@@ -416,3 +419,23 @@ def test_relative_links_resolve(page):
             if not target.exists() or (has_anchor and anchor not in anchors_of(target)):
                 broken.append(link)
     assert not broken
+
+
+def test_the_reference_is_that_of_todays_code():
+    assert reference.PAGE.read_text() == reference.text(), "run `python -m tools.reference`"
+
+
+def test_the_short_help_fits_two_screens_and_each_help_is_a_sentence():
+    call = [sys.executable, "-m", "a3c_trainer", "train", "--algo=a3c", "--help"]
+    env = {**os.environ, "COLUMNS": "100"}
+    lines = subprocess.check_output(call, cwd=ROOT, env=env, text=True).splitlines()
+    assert 30 < len(lines) <= 80
+    helps = [
+        field.about["help"] for field in (FIELDS | built_in_fields()).values() if field.has_flag
+    ]
+    assert all(text[0].isupper() and not text.startswith("Of ") for text in helps)
+
+
+def test_the_version_is_the_packages():
+    printed = subprocess.check_output([sys.executable, "-m", "a3c_trainer", "--version"], cwd=ROOT)
+    assert printed.split() == [b"a3c", a3c_trainer.__version__.encode()]

@@ -11,7 +11,7 @@ from gymnasium.spaces import Discrete
 from numpy.typing import NDArray
 
 from a3c_trainer.algorithms.base import Algorithm, Context, Loss
-from a3c_trainer.algorithms.loops import Optimiser
+from a3c_trainer.algorithms.optimiser import Optimiser
 from a3c_trainer.errors import UsageError
 from a3c_trainer.nn import diagnostics
 from a3c_trainer.nn.compiled import Compiled
@@ -28,14 +28,18 @@ EVALUATION_EPSILON = 0.001
 
 class ApeX(Algorithm):
     class Settings(Algorithm.Settings, frozen=True):
-        exploration: Annotated[float, setting("the highest chance of a random action", 0, 1)] = 0.4
-        n_step: Annotated[int, setting("rewards in a target, before it bootstraps", 1, 10**4)] = 8
-        target_updates: Annotated[int, setting("between copies to the target network", 1)] = 100
-        replay_start: Annotated[int, setting("steps in the replay before learning", 1)] = 4000
-        reuse: Annotated[float, setting("how often a step is learned from", 1, 64)] = 6.0
-        replay_steps: Annotated[int, setting("steps kept", 1, 10**6)] = 50_000
-        priority: Annotated[float, setting("exponent of the replay's priorities", 0, 1)] = 0.6
-        batch_size: Annotated[int, setting("steps in a gradient", 1, 10**6)] = 128
+        exploration: Annotated[float, setting("Highest chance of a random action", 0, 1)] = 0.4
+        n_step: Annotated[int, setting("Rewards in a target, before it bootstraps", 1, 10**4)] = 8
+        target_updates: Annotated[
+            int, setting("Updates between copies to the target network", 1)
+        ] = 100
+        replay_start: Annotated[int, setting("Steps in the replay before learning begins", 1)] = (
+            4000
+        )
+        reuse: Annotated[float, setting("Number of times that a step is learned from", 1, 64)] = 6.0
+        replay_steps: Annotated[int, setting("Steps in the replay", 1, 10**6)] = 50_000
+        priority: Annotated[float, setting("Exponent of the replay's priorities", 0, 1)] = 0.6
+        batch_size: Annotated[int, setting("Steps in one gradient", 1, 10**6)] = 128
 
     has_learner = True
     defaults = {

@@ -14,7 +14,7 @@ from a3c_trainer.settings.groups import Learning
 from a3c_trainer.system.tensorflow_setup import Tensor
 
 if TYPE_CHECKING:
-    from a3c_trainer.algorithms.loops import Optimiser
+    from a3c_trainer.algorithms.optimiser import Optimiser
     from a3c_trainer.model import Network
 
 Loss = tuple[Tensor, dict[str, Tensor]]
@@ -61,10 +61,20 @@ class Algorithm:
         self.saved_steps = 0  # With a learner: how many of the latest steps to keep on disk.
 
     @classmethod
-    def defaults_for(cls, rows: list[str]) -> dict[str, Any]:
+    def defaults_for(cls, rows: list[str], num_workers: int = 1) -> dict[str, Any]:
         """A subclass's `defaults` go on top of those of its bases."""
         tables = (vars(base).get("defaults", {}) for base in reversed(cls.__mro__))
-        return {name: value for table in tables for name, value in chosen(table, rows).items()}
+        values = {name: value for table in tables for name, value in chosen(table, rows).items()}
+        return {name: x(num_workers) if callable(x) else x for name, x in values.items()}
+
+    @classmethod
+    def advice(cls, rows: list[str]) -> list[str]:
+        """Sentences for the user who starts a run to which these rows of `defaults` apply."""
+        return []
+
+    def unused_settings(self) -> dict[str, str]:
+        """Those of its own that have no effect on this run, and why."""
+        return {}
 
     def heads(self) -> dict[str, Any]:
         """Each is a count of linear outputs, or a Keras layer. There must be a "policy"."""

@@ -11,7 +11,7 @@ import numpy as np
 
 from a3c_trainer.a3c import standardised
 from a3c_trainer.algorithms.base import Algorithm, Context, Loss
-from a3c_trainer.algorithms.loops import Optimiser
+from a3c_trainer.algorithms.optimiser import Optimiser
 from a3c_trainer.nn import diagnostics
 from a3c_trainer.rl.trajectory import Params, Trajectory
 from a3c_trainer.settings.fields import setting
@@ -21,12 +21,14 @@ from a3c_trainer.system.tensorflow_setup import Tensor, tf
 class Impala(Algorithm):
     class Settings(Algorithm.Settings, frozen=True):
         gae_lambda: Annotated[float, setting("V-trace's lambda", 0, 1)] = 0.95
-        entropy_weight: Annotated[float, setting("of the entropy bonus", 0)] = 0.01
-        value_weight: Annotated[float, setting("of the squared value error", 0)] = 0.5
-        normalise_advantages: Annotated[bool, setting("standardise them in each batch")] = True
-        reuse: Annotated[float, setting("how often a step is learned from", 1, 64)] = 4.0
-        replay_steps: Annotated[int, setting("steps kept", 1, 10**6)] = 4096
-        batch_size: Annotated[int, setting("about how many steps a gradient has", 1, 10**6)] = 256
+        entropy_weight: Annotated[float, setting("Weight of the entropy bonus", 0)] = 0.01
+        value_weight: Annotated[float, setting("Weight of the squared value error", 0)] = 0.5
+        normalise_advantages: Annotated[
+            bool, setting("Standardise the advantages in each batch")
+        ] = True
+        reuse: Annotated[float, setting("Number of times that a step is learned from", 1, 64)] = 4.0
+        replay_steps: Annotated[int, setting("Steps in the replay", 1, 10**6)] = 4096
+        batch_size: Annotated[int, setting("Steps in one gradient, roughly", 1, 10**6)] = 256
 
     has_learner = True
     defaults = {

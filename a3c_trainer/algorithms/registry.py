@@ -1,19 +1,14 @@
 """From `--algo` to an algorithm and its network. Ours are loaded in the same way as a user's."""
 
-from typing import TYPE_CHECKING
-
 from numpy.random import Generator
 
 from a3c_trainer.algorithms.base import Algorithm, Context
 from a3c_trainer.environments.actions import Actions
+from a3c_trainer.environments.spaces import Spaces
 from a3c_trainer.errors import UsageError, suggest
 from a3c_trainer.settings.fields import Field, fields_of
 from a3c_trainer.settings.groups import FIELDS, Settings
 from a3c_trainer.system import imports
-
-if TYPE_CHECKING:
-    from a3c_trainer.environments.vector import VectorEnv
-    from a3c_trainer.envs import Preprocessed
 
 BUILT_IN = {
     "a3c": "a3c_trainer.a3c:A3C",
@@ -41,7 +36,7 @@ def built_in_fields(first: str = "a3c") -> dict[str, Field]:
 
 
 def create(
-    settings: Settings, env: "Preprocessed | VectorEnv", rng: Generator, worker: int | None = None
+    settings: Settings, spaces: Spaces, rng: Generator, worker: int | None = None
 ) -> Algorithm:
     """Without its network, so without TensorFlow."""
     run, algorithm = settings.run, load(settings.run.algo, settings.env.import_paths)
@@ -50,11 +45,11 @@ def create(
         raise UsageError(
             f"{name!r:.80} is not a setting of --algo {run.algo}{suggest(name, known)}"
         )
-    actions = Actions(env.action_space, settings.env.scaling, settings.env.fine_actions)
+    actions = Actions(spaces.action_space, settings.env.scaling, settings.env.fine_actions)
     context = Context(
-        action_space=env.action_space,
-        observation_shape=env.layout.shape,
-        frame_stack=env.layout.frame_stack,
+        action_space=spaces.action_space,
+        observation_shape=spaces.layout.shape,
+        frame_stack=spaces.layout.frame_stack,
         is_recurrent=settings.model.lstm or settings.model.preset == "classic",
         num_workers=run.num_workers,
         num_envs=run.num_envs,
@@ -67,11 +62,11 @@ def create(
 
 
 def build(
-    settings: Settings, env: "Preprocessed | VectorEnv", rng: Generator, worker: int | None = None
+    settings: Settings, spaces: Spaces, rng: Generator, worker: int | None = None
 ) -> Algorithm:
     from a3c_trainer.model import Network
 
-    algorithm, model = create(settings, env, rng, worker), settings.model
+    algorithm, model = create(settings, spaces, rng, worker), settings.model
     body = imports.named("--model", model.model, settings.env.import_paths) if model.model else None
-    algorithm.network = Network(env.layout, model, algorithm.heads, settings.run.seed, body)
+    algorithm.network = Network(spaces.layout, model, algorithm.heads, settings.run.seed, body)
     return algorithm

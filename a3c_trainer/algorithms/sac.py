@@ -18,7 +18,7 @@ from gymnasium.spaces import Box
 from numpy.typing import NDArray
 
 from a3c_trainer.algorithms.base import Algorithm, Context, Loss
-from a3c_trainer.algorithms.loops import Optimiser
+from a3c_trainer.algorithms.optimiser import Optimiser
 from a3c_trainer.errors import UsageError
 from a3c_trainer.nn import diagnostics
 from a3c_trainer.nn.distributions import Gaussian
@@ -52,15 +52,27 @@ class Noise(NamedTuple):
 
 class SAC(Algorithm):
     class Settings(Algorithm.Settings, frozen=True):
-        n_step: Annotated[int, setting("rewards in a target, before it bootstraps", 1, 10**4)] = 2
-        critic_size: Annotated[int, setting("of a critic's layers", 1, 4096, fixed=True)] = 128
-        target_entropy: Annotated[float, setting("of each element of an action", -20, 0.69)] = -1.0
-        replay_start: Annotated[int, setting("steps in the replay before learning", 1)] = 1000
-        reuse: Annotated[float, setting("how often a step is learned from", 1, 4096)] = 96.0
-        replay_steps: Annotated[int, setting("steps kept", 1, 10**6)] = 10**6
-        batch_size: Annotated[int, setting("steps in a gradient", 1, 10**6)] = 128
-        recency: Annotated[float, setting("above 1, new steps are drawn more often", 1, 100)] = 3.0
-        dynamics_weight: Annotated[float, setting("of the critics' predictions", 0, 1000)] = 1.0
+        n_step: Annotated[int, setting("Rewards in a target, before it bootstraps", 1, 10**4)] = 2
+        critic_size: Annotated[
+            int, setting("Units of each of a critic's layers", 1, 4096, fixed=True)
+        ] = 128
+        target_entropy: Annotated[
+            float, setting("Entropy to aim for, for each element of an action", -20, 0.69)
+        ] = -1.0
+        replay_start: Annotated[int, setting("Steps in the replay before learning begins", 1)] = (
+            1000
+        )
+        reuse: Annotated[float, setting("Number of times that a step is learned from", 1, 4096)] = (
+            96.0
+        )
+        replay_steps: Annotated[int, setting("Steps in the replay", 1, 10**6)] = 10**6
+        batch_size: Annotated[int, setting("Steps in one gradient", 1, 10**6)] = 128
+        recency: Annotated[
+            float, setting("Preference for new steps in the replay. With 1, there is none", 1, 100)
+        ] = 3.0
+        dynamics_weight: Annotated[
+            float, setting("Weight of the critics' predictions of the next observation", 0, 1000)
+        ] = 1.0
 
     has_learner = True
     acts_ahead = False  # The learner sets the pace, so that would only make the policy staler.

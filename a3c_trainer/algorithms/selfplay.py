@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from a3c_trainer.algorithms.loops import Runner
-from a3c_trainer.environments.table import Table, Turn, turn_in
+from a3c_trainer.algorithms.runner import Runner
+from a3c_trainer.environments.multi_agent import MultiAgentAdapter, Turn, turn_in
 from a3c_trainer.nn.distributions import FORBIDDEN
 from a3c_trainer.ps.client import Client
 from a3c_trainer.rl.trajectory import Arrays, Episode, Floats, Params, Rollout, Trajectory
@@ -27,7 +27,7 @@ class Match(NamedTuple):
 class SelfPlay(Runner):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self._tables: list[Table] = self._envs.unwrapped
+        self._tables: list[MultiAgentAdapter] = self._envs.unwrapped
         self._matches = [Match("self", None)] * len(self._tables)
         self._rewards = np.zeros(len(self._tables), np.float32)  # Of whoever is to move.
         self._memories: dict[tuple[int, int], Floats] = {}  # By game and seat, as are the streams.

@@ -12,5 +12,5 @@ def run_parser(command: str, description: str, is_read_only: bool = False) -> Pa
         return run
 
     parser = Parser(prog=f"a3c {command}", description=description)
-    parser.add_argument("run", metavar="DIR", type=run_in, help="the run's log directory")
+    parser.add_argument("run", metavar="DIR", type=run_in, help="The run's log directory")
     return parser

@@ -17,7 +17,7 @@ from a3c_trainer.supervisor import link, processes, status, view
 
 def show_status(arguments: list[str]) -> int:
     parser = run_parser("status", "Show a run at a glance, live or ended.", is_read_only=True)
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.add_argument("--json", action="store_true", help="Print one JSON object")
     given = parser.parse_args(arguments)
     settings, now = given.run.read_settings(), status.current(given.run)
     if given.json:
@@ -57,7 +57,9 @@ def stop(arguments: list[str]) -> int:
 
 def restart(arguments: list[str]) -> int:
     parser = run_parser("restart", "Restart one process of a live run, or start a stopped one.")
-    parser.add_argument("name", metavar="NAME", help="ps, learner, tb, view, gate, w-0, w-1, ...")
+    parser.add_argument(
+        "name", metavar="NAME", help="The process: ps, learner, tb, view, gate, w-0, w-1, ..."
+    )
     given = parser.parse_args(arguments)
     starts = _ask(given.run, "restart", name=given.name)["starts"]
     deadline = time.monotonic() + processes.SERVER_GRACE + 10
@@ -76,7 +78,7 @@ def restart(arguments: list[str]) -> int:
 
 def scale(arguments: list[str]) -> int:
     parser = run_parser("scale", "Add workers to a live run, or remove the last ones.")
-    parser.add_argument("workers", metavar="N", type=int, help="how many there should be")
+    parser.add_argument("workers", metavar="N", type=int, help="Number of workers to have")
     given = parser.parse_args(arguments)
     _ask(given.run, "scale", workers=given.workers)
     print(f"The run now has {given.workers} workers.")

@@ -23,8 +23,11 @@ from a3c_trainer.system import machine
 class Joining(Group, frozen=True):
     """This machine's part."""
 
-    num_workers: Annotated[int, setting("its workers", 1, MAX_WORKERS, alias="-w")] | None = None
-    wait: Annotated[int, setting("seconds to wait for the run's first answer", 1)] = 10
+    num_workers: (
+        Annotated[int, setting("Number of workers on this machine", 1, MAX_WORKERS, alias="-w")]
+        | None
+    ) = None
+    wait: Annotated[int, setting("Seconds to wait for the run's first answer", 1)] = 10
 
 
 def main(arguments: list[str]) -> int:
@@ -33,7 +36,9 @@ def main(arguments: list[str]) -> int:
         description="Add this machine's workers to a run that has --listen, until the run ends.",
     )
     parser.add_argument("address", metavar="HOST:PORT")
-    parser.add_argument("--key-file", required=True, metavar="FILE", help="the run's join.key")
+    parser.add_argument(
+        "--key-file", required=True, metavar="FILE", help="A copy of the run's join.key"
+    )
     parser.add_settings(Joining)
     given = parser.parse_args(arguments)
     how = Joining.parse(vars(given))

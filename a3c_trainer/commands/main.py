@@ -4,6 +4,7 @@ import importlib
 import sys
 from typing import NoReturn
 
+from a3c_trainer import __version__
 from a3c_trainer.errors import UsageError, exit_with, suggest
 from a3c_trainer.system import inheritance
 
@@ -39,10 +40,13 @@ def main() -> NoReturn:
 def dispatch(arguments: list[str]) -> int:
     public = {name: about for name, (_, _, about) in COMMANDS.items() if about}
     if not arguments or arguments[0] in ("-h", "--help"):
-        print("usage: a3c COMMAND [--help] ...\n")
+        print("usage: a3c COMMAND [--help] ...\n       a3c --version\n")
         print("\n".join(f"  {name:10}{about}" for name, about in public.items()))
         return 0 if arguments else UsageError.exit_code
     name, *rest = arguments
+    if name == "--version":
+        print(f"a3c {__version__}")
+        return 0
     if name not in COMMANDS:
         raise UsageError(f"there is no command {name!r}{suggest(name, public)}")
     module, function, _ = COMMANDS[name]

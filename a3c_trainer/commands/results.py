@@ -27,17 +27,20 @@ PLOT_KINDS = (".png", ".svg", ".pdf", ".jpg", ".jpeg")
 class Plotting(Group, frozen=True):
     """The curves."""
 
-    x: Annotated[Literal["steps", "seconds"], setting("the axis", alias="-x")] = "steps"
+    x: Annotated[Literal["steps", "seconds"], setting("The horizontal axis", alias="-x")] = "steps"
     y: Annotated[
-        str, setting("score, return, evaluation, or a key of info", alias="-y", metavar="KEY")
+        str,
+        setting(
+            "What to draw: score, return, evaluation, or a key of info", alias="-y", metavar="KEY"
+        ),
     ] = "score"
-    window: Annotated[int, setting("episodes in each mean", 1)] = 20
-    separate: Annotated[bool, setting("a line for each run, and no bands")] = False
+    window: Annotated[int, setting("Episodes in each mean of returns or of a key of info", 1)] = 20
+    separate: Annotated[bool, setting("Draw a line for each run, and no bands")] = False
 
 
 def evaluate(arguments: list[str]) -> int:
     parser = _checkpoint_parser("evaluate", "Play a checkpoint, and report its returns.")
-    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.add_argument("--json", action="store_true", help="Print one JSON object")
     parser.add_settings(Playing, "The episodes")
     given = parser.parse_args(command_line.hide_secrets(arguments))
     how = Playing.parse(vars(given) | {"video": _path(given.video) if "video" in given else None})
@@ -98,7 +101,7 @@ def export(arguments: list[str]) -> int:
         type=_path,
         required=True,
         metavar="PATH",
-        help="FILE.onnx, or a directory",
+        help="Where to write: FILE.onnx, or a directory",
     )
     given = parser.parse_args(arguments)
     if given.output.suffix.lower() == ".onnx":
@@ -115,7 +118,7 @@ def plot(arguments: list[str]) -> int:
         description="Draw learning curves. Runs that differ only in their seed share a band.",
     )
     add = parser.add_argument
-    add("runs", metavar="DIR", nargs="+", help="log directories")
+    add("runs", metavar="DIR", nargs="+", help="The runs' log directories")
     add("-o", "--output", type=_path, required=True, metavar="FILE", help=" ".join(PLOT_KINDS))
     parser.add_settings(Plotting)
     given = parser.parse_args(arguments)
@@ -151,9 +154,9 @@ def plot(arguments: list[str]) -> int:
 
 def _checkpoint_parser(command: str, description: str) -> Parser:
     parser = run_parser(command, description, is_read_only=True)
-    about = "latest (the default), best, a step, or a file"
+    about = "The checkpoint: latest (the default), best, a step, or a file"
     parser.add_argument("--checkpoint", default="latest", metavar="NAME", help=about)
-    about = "if the run is another user's, import the modules that it names all the same"
+    about = "Import the modules that the run names, even if it is another user's"
     parser.add_argument("--trust", action="store_true", help=about)
     return parser
 

@@ -36,10 +36,14 @@ LOOPBACK = "127.0.0.1"
 class Serving(Group, frozen=True):
     """The server."""
 
-    env_kwargs: Annotated[dict[str, Any], setting("for the environment's constructor")] = {}
-    host: Annotated[str, setting("to listen on")] = LOOPBACK
-    vnc_port: Annotated[int, setting("0 takes a free one", 0, 65535)] = 5900
-    rewarder_port: Annotated[int, setting("0 takes a free one", 0, 65535)] = 15900
+    env_kwargs: Annotated[
+        dict[str, Any], setting("Arguments for the environment's constructor, as a JSON object")
+    ] = {}
+    host: Annotated[str, setting("Address to listen on")] = LOOPBACK
+    vnc_port: Annotated[int, setting("Port for VNC. With 0, a free one is used", 0, 65535)] = 5900
+    rewarder_port: Annotated[
+        int, setting("Port for the rewarder. With 0, a free one is used", 0, 65535)
+    ] = 15900
 
 
 def main(arguments: list[str]) -> int:
@@ -48,7 +52,7 @@ def main(arguments: list[str]) -> int:
         description="Host an environment in real time, for an agent and for VNC viewers. The "
         f"password is that in ${passwords.VARIABLE}, or else {passwords.WELL_KNOWN}.",
     )
-    parser.add_argument("env_id", metavar="ENV_ID", help="a Gymnasium, gym-core or browser id")
+    parser.add_argument("env_id", metavar="ENV_ID", help="A Gymnasium, gym-core or browser id")
     parser.add_settings(Serving)
     given = parser.parse_args(command_line.hide_secrets(arguments))
     how = Serving.parse(vars(given))

@@ -7,8 +7,8 @@ import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 from numpy.typing import NDArray
 
+from a3c_trainer.environments.multi_agent import turn_in
 from a3c_trainer.environments.spaces import Env, Space, choices_of, leaves_of
-from a3c_trainer.environments.table import turn_in
 from a3c_trainer.errors import EnvError, UsageError
 from a3c_trainer.settings.groups import Scaling
 

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from a3c_trainer.environments.multi_agent import MultiAgentAdapter
 from a3c_trainer.environments.seeds import seeds_after
-from a3c_trainer.environments.table import Table
 from a3c_trainer.settings.groups import Environment
 
 
@@ -34,7 +34,7 @@ def mend(game: Any) -> None:
     inner.reset, inner.step = reset_from_seed, step_uncut
 
 
-def take_shortcut(table: Table, settings: Environment) -> None:
+def take_shortcut(table: MultiAgentAdapter, settings: Environment) -> None:
     """Only if the game is PettingZoo's own, with none of the user's code around it."""
     is_hanabi = settings.env_id.startswith("pettingzoo:classic/hanabi")
     if is_hanabi and settings.mask_source and not settings.wrapper:
@@ -42,7 +42,7 @@ def take_shortcut(table: Table, settings: Environment) -> None:
 
 
 class Hanabi:
-    """As much of PettingZoo's turn-based interface as a `Table` uses."""
+    """As much of PettingZoo's turn-based interface as a `MultiAgentAdapter` uses."""
 
     def __init__(self, config: dict[str, Any], agents: list[str]) -> None:
         import pyspiel

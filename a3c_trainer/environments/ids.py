@@ -16,7 +16,7 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec, get_env_id
 from gymnasium.wrappers import TimeLimit
 
-from a3c_trainer.environments.table import Table, is_game
+from a3c_trainer.environments.multi_agent import MultiAgentAdapter, is_game
 from a3c_trainer.environments.wrapping import layers_of
 from a3c_trainer.errors import UsageError, suggest
 from a3c_trainer.settings.groups import Environment
@@ -106,7 +106,7 @@ def _entry_point(factory: Callable[..., Any]) -> Callable[..., Any]:
             )
         if mode:
             env.unwrapped.render_mode = mode
-        return Table(env) if is_game(env) else env
+        return MultiAgentAdapter(env) if is_game(env) else env
 
     return create
 
@@ -222,7 +222,7 @@ def time_limit(env: gym.Env[Any, Any]) -> int | None:
     if isinstance(inner := layers[-1], ale_py.AtariEnv):
         frames = inner.ale.getInt("max_num_frames_per_episode")
         limits.append(math.ceil(frames / np.min(inner._frameskip)))
-    elif isinstance(inner, Table):
+    elif isinstance(inner, MultiAgentAdapter):
         cycles = getattr(inner.game.unwrapped, "max_cycles", None)
         limits.append(isinstance(cycles, int) and cycles * inner.seats)
     elif not limits:  # These are the names in MiniGrid and other suites.

@@ -6,7 +6,7 @@ from ale_py.env import AtariEnv
 from gymnasium.spaces import Box
 
 from a3c_trainer.environments import ids, spaces
-from a3c_trainer.environments.table import Table
+from a3c_trainer.environments.multi_agent import MultiAgentAdapter
 from a3c_trainer.settings.groups import Environment
 
 
@@ -40,7 +40,7 @@ class Kind(NamedTuple):
             ),
             is_continuous=all(isinstance(s, Box) for _, s in spaces.leaves_of(env.action_space)),
             is_remote=settings.is_remote,
-            has_several_agents=isinstance(env.unwrapped, Table),
+            has_several_agents=isinstance(env.unwrapped, MultiAgentAdapter),
             prepared_size=height if 16 <= height == width < 160 else 0,
         )
 

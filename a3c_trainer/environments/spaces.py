@@ -39,6 +39,13 @@ class Layout(NamedTuple):
         return (sum(map(math.prod, self.parts)) + self.mask,)
 
 
+class Spaces(NamedTuple):
+    """All that an algorithm and its network need of an environment."""
+
+    layout: Layout
+    action_space: Space
+
+
 class Part(NamedTuple):
     """One space inside any nesting of Tuple and Dict."""
 

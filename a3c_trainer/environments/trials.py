@@ -12,10 +12,10 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from a3c_trainer.environments.actions import MASK, WIDE_ACTIONS, Actions
+from a3c_trainer.environments.multi_agent import MultiAgentAdapter
 from a3c_trainer.environments.seeds import Reseeded
 from a3c_trainer.environments.spaces import Space, leaves_of, parts_of
 from a3c_trainer.environments.statistics import Statistics
-from a3c_trainer.environments.table import Table
 from a3c_trainer.envs import Preprocessed
 from a3c_trainer.rl.score import is_higher
 from a3c_trainer.settings.groups import Scaling
@@ -30,7 +30,7 @@ BASELINE_EPISODES, BASELINE_STEPS, BASELINE_SECONDS = 100, 20_000, 5.0
 
 class Trials:
     def __init__(self, seen: Preprocessed, on_step: Callable[[], None]) -> None:
-        self._seen, self._on_step = seen, on_step
+        self.seen, self._on_step = seen, on_step
         self._space = copy.deepcopy(seen.action_space)
         self._space.seed(0)
         self._actions = [self._space.sample() for _ in range(STEPS)]
@@ -40,7 +40,7 @@ class Trials:
 
         A simulator may keep its state in a module or a C library, so that all copies are one.
         """
-        env = self._seen.env
+        env = self.seen.env
         usual, suspects = self._opening(env), [0, 1, 2]
         for _ in range(ROUNDS):
             alone, disturbed = self._opening(env), self._opening(env, meanwhile=self._play(other))
@@ -50,7 +50,7 @@ class Trials:
 
     def trouble_with_seeds(self, make: Callable[[], Any]) -> str:
         """A value of the setting `seeding`. `make` gives a new copy of the environment."""
-        env = self._seen.env
+        env = self.seen.env
         if self._repeats(env, [0]):
             return "" if self._repeats(env, [0, None]) else "forgotten"
         can_reseed = self._repeats(Reseeded(env, seeds_generators=True), [0])
@@ -69,7 +69,7 @@ class Trials:
 
     def lasting_statistics(self) -> list[str]:
         """The names of those that it carries from one episode into the next."""
-        env = self._seen.env
+        env = self.seen.env
         if not Statistics(env).counts():
             return []
 
@@ -84,8 +84,10 @@ class Trials:
 
     def can_be_seen(self) -> bool:
         """Whether its observations vary, before any wrapper has had them."""
-        inner, seen = self._seen.unwrapped, set[bytes]()
-        if isinstance(inner, Table):  # Its wrappers are inside. Few games have nothing to see.
+        inner, seen = self.seen.unwrapped, set[bytes]()
+        if isinstance(
+            inner, MultiAgentAdapter
+        ):  # Its wrappers are inside. Few games have nothing to see.
             return inner.game is not inner.game.unwrapped
         parts = [x for x in parts_of(inner.observation_space, Scaling()) if MASK not in x.path]
         actions = copy.deepcopy(inner.action_space)
@@ -103,7 +105,7 @@ class Trials:
 
     def is_competitive(self) -> bool:
         """Whether the agents' returns differ while their sum stays the same."""
-        table: Any = self._seen.unwrapped
+        table: Any = self.seen.unwrapped
         ends = itertools.islice(self._returns(self._space, GAME_STEPS), GAMES)
         games = [list(table.returns.values()) for _ in ends]
         sums, spread = list(map(sum, games)), max(map(np.ptp, games), default=0)
@@ -128,19 +130,19 @@ class Trials:
         self, is_competitive: bool = False, space: Space | None = None
     ) -> list[float]:
         """As the score counts them. There are none if episodes take too long."""
-        table, returns = self._seen.unwrapped, []
+        table, returns = self.seen.unwrapped, []
         played = self._returns(space or self._space, BASELINE_STEPS, BASELINE_SECONDS)
         ends = itertools.islice(played, BASELINE_EPISODES)
         with contextlib.suppress(Exception):  # Workers will report the error.
             for number, total in enumerate(ends):
-                if isinstance(table, Table):
+                if isinstance(table, MultiAgentAdapter):
                     total = table.score(number % table.seats if is_competitive else None)
                 returns += [total] * math.isfinite(total)
         return returns if len(returns) > 2 else []
 
     def _returns(self, space: Space, steps: int, seconds: float = math.inf) -> Iterator[float]:
         """Of one episode after another."""
-        seen, rng, until = self._seen, np.random.default_rng(0), time.monotonic() + seconds
+        seen, rng, until = self.seen, np.random.default_rng(0), time.monotonic() + seconds
         masks, has_ended = seen.encode.masks, True
         space.seed(0)
         for step in range(steps):
@@ -175,7 +177,7 @@ class Trials:
         with contextlib.suppress(Exception):  # Then it is shorter. Workers will report the error.
             with seeded(0):
                 observation, info = env.reset(seed=seed)
-            seen.append(self._seen.encode(observation, is_first=True).tobytes())
+            seen.append(self.seen.encode(observation, is_first=True).tobytes())
             while not has_ended and len(rewards) < STEPS:
                 self._on_step()
                 if meanwhile:
@@ -184,7 +186,7 @@ class Trials:
                     action = self._action(env, len(rewards), observation, info)
                     observation, reward, *endings, info = env.step(action)
                 rewards.append(repr(reward))
-                seen.append(self._seen.encode(observation, is_first=True).tobytes())
+                seen.append(self.seen.encode(observation, is_first=True).tobytes())
                 has_ended = any(endings)
         return [seen, rewards, (len(rewards), has_ended)]
 
@@ -199,7 +201,7 @@ class Trials:
             yield
 
     def _action(self, env: Any, number: int, observation: Any, info: Any) -> Any:
-        if not (masks := self._seen.encode.masks):
+        if not (masks := self.seen.encode.masks):
             return self._actions[number]
         rng = np.random.default_rng(number % STEPS)
-        return self._seen.decode(masks.pick(masks.read(env, observation, info), rng))
+        return self.seen.decode(masks.pick(masks.read(env, observation, info), rng))

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from a3c_trainer.environments import infos, statistics
-from a3c_trainer.environments.spaces import Env, Layout
+from a3c_trainer.environments.spaces import Env, Spaces
 from a3c_trainer.errors import BadNumber, EnvError, RemoteError, RunError
 from a3c_trainer.rl.trajectory import MAX_MAGNITUDE, Arrays, Census, Episode, Floats
 from a3c_trainer.settings.groups import Environment
@@ -60,8 +60,7 @@ class VectorEnv:
         if names := self.settings.statistics:
             self._statistics.append(statistics.Statistics(env, names))
         self._players.append(_Player(env, self.settings, seed, self.warn, self._numbers))
-        self.layout: Layout = env.get_wrapper_attr("layout")
-        self.action_space = env.action_space
+        self.spaces: Spaces = env.get_wrapper_attr("spaces")
         self.on_step()
 
     @property
@@ -187,7 +186,7 @@ class _Player:
                 return 0.0, False, False, False
             except BadNumber as problem:
                 self._drop_episode(str(problem))
-            except RemoteError:  # Its attendant has told of it, and reconnects in `reset`.
+            except RemoteError:  # It has been reported, and `reset` connects again.
                 self.is_over = True
             except Exception as error:
                 error.add_note(f"(in the environment {self._settings.env_id})")

@@ -8,7 +8,7 @@ import gymnasium as gym
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 
 from a3c_trainer.environments import atari, hanabi, infos, seeds
-from a3c_trainer.environments.table import Table, is_game
+from a3c_trainer.environments.multi_agent import MultiAgentAdapter, is_game
 from a3c_trainer.errors import UsageError
 from a3c_trainer.settings.groups import Environment
 from a3c_trainer.system import imports
@@ -29,7 +29,7 @@ def layers_of(env: gym.Env[Any, Any]) -> list[Any]:
 
 
 def _wrapped(env: gym.Env[Any, Any], settings: Environment) -> gym.Env[Any, Any]:
-    if isinstance(table := env.unwrapped, Table):
+    if isinstance(table := env.unwrapped, MultiAgentAdapter):
         hanabi.mend(table.game)
         table.lay(_with_users_wrappers(table.game, settings))
         return env

@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 
 from a3c_trainer.environments import ids, infos
+from a3c_trainer.environments.multi_agent import MultiAgentAdapter, turn_in
 from a3c_trainer.environments.statistics import Statistics
-from a3c_trainer.environments.table import Table, turn_in
 from a3c_trainer.environments.vector import checked_reward
 from a3c_trainer.errors import EnvError, RunError, UsageError
 from a3c_trainer.evaluation import screens
@@ -69,7 +69,7 @@ def play(
             shown_on.append(closing.enter_context(screens.video(video, fps)))
         if visualise and not shows_itself:
             shown_on.append(closing.enter_context(screens.window(policy.env_id, fps)))
-        table = env.unwrapped if isinstance(env.unwrapped, Table) else None
+        table = env.unwrapped if isinstance(env.unwrapped, MultiAgentAdapter) else None
         rival: Player | None = opponent or (RandomPlayer(policy._env) if how.opponent else None)
         if rival and not table:
             raise UsageError(

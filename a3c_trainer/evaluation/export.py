@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from a3c_trainer.errors import RunError, UsageError
 from a3c_trainer.evaluation import onnx_noise
-from a3c_trainer.evaluation.twin import Twin
+from a3c_trainer.evaluation.exported_policy import ExportedPolicy
 from a3c_trainer.system import imports
 
 CHECKED_STEPS = 200
@@ -35,7 +35,9 @@ class Decision(NamedTuple):
     value: float
 
 
-def save(twin: Twin, path: Path, demonstration: Callable[[], Iterable[Decision]]) -> None:
+def save(
+    exported: ExportedPolicy, path: Path, demonstration: Callable[[], Iterable[Decision]]
+) -> None:
     is_onnx = path.suffix.lower() == ".onnx"
     try:
         if is_onnx and path.is_dir():
@@ -45,7 +47,11 @@ def save(twin: Twin, path: Path, demonstration: Callable[[], Iterable[Decision]]
         (path.parent if is_onnx else path).mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory() as scratch:
             draft = Path(scratch, "model")
-            _check(twin, (_as_onnx if is_onnx else _as_saved_model)(twin, draft), demonstration())
+            _check(
+                exported,
+                (_as_onnx if is_onnx else _as_saved_model)(exported, draft),
+                demonstration(),
+            )
             if is_onnx:
                 shutil.copyfile(draft, path)
             else:
@@ -54,13 +60,15 @@ def save(twin: Twin, path: Path, demonstration: Callable[[], Iterable[Decision]]
         raise UsageError(f"cannot write to {path}: {error}") from None
 
 
-def _as_saved_model(twin: Twin, directory: Path) -> Player:
-    specs, module, signatures = [twin.observation_spec, twin.state_spec], tf.Module(), {}
-    module.initial_state = tf.function(lambda: tf.zeros(twin.state_spec.shape), [], autograph=False)
+def _as_saved_model(exported: ExportedPolicy, directory: Path) -> Player:
+    specs, module, signatures = [exported.observation_spec, exported.state_spec], tf.Module(), {}
+    module.initial_state = tf.function(
+        lambda: tf.zeros(exported.state_spec.shape), [], autograph=False
+    )
 
     def traced(is_greedy: bool, takes_mask: bool, is_flat: bool = False) -> Any:
         def masked(observation: Any, state: tf.Tensor, mask: Any) -> dict[str, Any]:
-            action, value, state = twin.act(observation, state, mask, [is_greedy])
+            action, value, state = exported.act(observation, state, mask, [is_greedy])
             results = _named("action", action) if is_flat else {"action": action}
             return results | {"value": value, "state": state}
 
@@ -68,23 +76,23 @@ def _as_saved_model(twin: Twin, directory: Path) -> Player:
             return masked(observation, state, None)
 
         if takes_mask:
-            return tf.function(masked, [*specs, twin.mask_spec], autograph=False)
+            return tf.function(masked, [*specs, exported.mask_spec], autograph=False)
         return tf.function(act, specs, autograph=False)
 
-    for takes_mask in {False, twin.takes_mask}:
+    for takes_mask in {False, exported.takes_mask}:
         for name, is_greedy in (("sample", False), ("greedy", True)):
             name += "_masked" * takes_mask
             setattr(module, name, function := traced(is_greedy, takes_mask))
-            if twin.has_nested_actions:  # A signature's outputs must be flat.
+            if exported.has_nested_actions:  # A signature's outputs must be flat.
                 function = traced(is_greedy, takes_mask, is_flat=True)
             signatures["serving_default" if name == "sample" else name] = function
     tf.saved_model.save(module, str(directory), signatures)
     (directory / "assets.extra").mkdir()
-    (directory / "assets.extra" / f"{RECORD}.json").write_text(json.dumps(twin.inputs.record()))
+    (directory / "assets.extra" / f"{RECORD}.json").write_text(json.dumps(exported.inputs.record()))
     loaded = tf.saved_model.load(str(directory))
 
     def play(observation: Any, state: Any, mask: Any) -> list[Any]:
-        if twin.takes_mask:
+        if exported.takes_mask:
             results = loaded.greedy_masked(observation, state, mask)
         else:
             results = loaded.greedy(observation, state)
@@ -93,23 +101,23 @@ def _as_saved_model(twin: Twin, directory: Path) -> Player:
     return play
 
 
-def _as_onnx(twin: Twin, path: Path) -> Player:
+def _as_onnx(exported: ExportedPolicy, path: Path) -> Player:
     for module in ("tf2onnx", "onnxruntime"):
         imports.require_extra(module, "ONNX")
     import onnxruntime
     import tf2onnx
 
-    observed = _named("observation", twin.observation_spec)
+    observed = _named("observation", exported.observation_spec)
     specs = [tf.TensorSpec(x.shape, x.dtype, name) for name, x in observed.items()]
-    specs += [twin.state_spec, *[twin.mask_spec] * twin.takes_mask]
+    specs += [exported.state_spec, *[exported.mask_spec] * exported.takes_mask]
 
     def act(*inputs: tf.Tensor) -> dict[str, tf.Tensor]:
         # Random nodes then get a seed each. The converter would merge those that have none.
         tf.compat.v1.get_default_graph().seed = 1
         given = dict(zip(map(id, observed.values()), inputs, strict=False))
-        observation = tf.nest.map_structure(lambda x: given.get(id(x)), twin.observation_spec)
+        observation = tf.nest.map_structure(lambda x: given.get(id(x)), exported.observation_spec)
         state, mask = (*inputs[len(observed) :], None)[:2]
-        action, sampled, value, state = twin.act(observation, state, mask, [True, False])
+        action, sampled, value, state = exported.act(observation, state, mask, [True, False])
         actions = _named("action", action) | _named("sampled_action", sampled)
         return actions | {"value": value, "next_state": state}
 
@@ -117,15 +125,15 @@ def _as_onnx(twin: Twin, path: Path) -> Player:
         function = tf.function(act, specs, autograph=False)
         model, _ = tf2onnx.convert.from_function(function, specs, opset=OPSET)
         onnx_noise.make_independent(model.graph)
-        model.doc_string = twin.inputs.sentence
-        model.metadata_props.add(key=RECORD, value=json.dumps(twin.inputs.record()))
+        model.doc_string = exported.inputs.sentence
+        model.metadata_props.add(key=RECORD, value=json.dumps(exported.inputs.record()))
         path.write_bytes(model.SerializeToString())
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
         session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
     except Exception as error:  # Neither library has one class for "unsupported".
         raise RunError(f"this network cannot be written as ONNX: {error!s:.500}") from None
-    actions = list(_named("action", twin.example_action))
+    actions = list(_named("action", exported.example_action))
 
     def play(observation: Any, state: Any, mask: Any) -> list[Any]:
         inputs = _named("observation", observation) | {"state": np.asarray(state), "mask": mask}
@@ -149,12 +157,12 @@ def _named(name: str, value: Any) -> dict[str, Any]:
     return named
 
 
-def _check(twin: Twin, play: Player, decisions: Iterable[Decision]) -> None:
+def _check(exported: ExportedPolicy, play: Player, decisions: Iterable[Decision]) -> None:
     theirs, ours, state = [], [], None
     for step in decisions:
-        state = np.zeros(twin.state_spec.shape, np.float32) if step.is_first else state
-        mask = twin.masks(step.mask)[twin.masks.places] if twin.masks else None
-        *results, state = play(_fitted(step.observation, twin.observation_spec), state, mask)
+        state = np.zeros(exported.state_spec.shape, np.float32) if step.is_first else state
+        mask = exported.masks(step.mask)[exported.masks.places] if exported.masks else None
+        *results, state = play(_fitted(step.observation, exported.observation_spec), state, mask)
         expected = [*_named("", step.action).values(), step.value]
         theirs.append(np.concatenate([np.ravel(x) for x in results], dtype=float))
         ours.append(np.concatenate([np.ravel(x) for x in expected], dtype=float))

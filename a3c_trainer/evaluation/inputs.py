@@ -7,8 +7,8 @@ import gymnasium as gym
 from gymnasium import wrappers
 
 from a3c_trainer.environments import atari, infos, seeds
+from a3c_trainer.environments.multi_agent import MultiAgentAdapter
 from a3c_trainer.environments.spaces import Env
-from a3c_trainer.environments.table import Table
 from a3c_trainer.environments.wrapping import GYMNASIUMS_OWN, layers_of
 from a3c_trainer.envs import Preprocessed
 from a3c_trainer.rl.trajectory import Arrays
@@ -34,7 +34,7 @@ class Inputs:
         self.normaliser: Any = last if is_ours else None
         self.space = (self.normaliser.env if self.normaliser else env).observation_space
         self._wrappers = [type(x).__name__ for x in reversed(seen) if x is not self.normaliser]
-        if isinstance(inner, Table):
+        if isinstance(inner, MultiAgentAdapter):
             self._wrappers = list(settings.wrapper)
         self._pools = any(isinstance(x, atari.Console) and x.pools for x in layers)
 

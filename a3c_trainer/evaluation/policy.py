@@ -14,13 +14,13 @@ from gymnasium.spaces import Box
 
 from a3c_trainer import envs
 from a3c_trainer.algorithms import registry
+from a3c_trainer.environments.multi_agent import MultiAgentAdapter
 from a3c_trainer.environments.spaces import Env, Space, is_usable, leaves_of
 from a3c_trainer.environments.statistics import Statistics
-from a3c_trainer.environments.table import Table
 from a3c_trainer.errors import UsageError
 from a3c_trainer.evaluation import export as exporting
+from a3c_trainer.evaluation.exported_policy import ExportedPolicy
 from a3c_trainer.evaluation.inputs import Inputs
-from a3c_trainer.evaluation.twin import Twin
 from a3c_trainer.logdir.checkpoint import Checkpoint
 from a3c_trainer.nn.compiled import Compiled
 from a3c_trainer.ps.store import MISFIT, Store
@@ -39,7 +39,7 @@ class Policy:
         with envs.make(settings.env) as raw:
             self._env = env = envs.Preprocessed(raw, settings.env)
             self.render_modes = list(env.metadata.get("render_modes", []))
-        self._algorithm = registry.build(settings, env, self._rng)
+        self._algorithm = registry.build(settings, env.spaces, self._rng)
         self._graph, self.params = Compiled(self._forward), None
         self.steps: int = saved.state["steps"] if saved else 0  # Of training, behind the weights.
         self._statistics: Arrays = {}  # Of its wrappers.
@@ -59,7 +59,7 @@ class Policy:
     def make_env(self, **kwargs: Any) -> Any:
         """The environment that it was trained on. `kwargs` add to the run's `--env-kwargs`."""
         env = self._make(self._settings, **kwargs)
-        return env.unwrapped.game if isinstance(env.unwrapped, Table) else env
+        return env.unwrapped.game if isinstance(env.unwrapped, MultiAgentAdapter) else env
 
     def reset(self, seed: int | None = None) -> None:
         """Forget the episode. A seed makes the sampled actions from here on repeatable."""
@@ -92,8 +92,8 @@ class Policy:
         assert self.params
         Statistics.restored(self._env, self._statistics)
         inputs = Inputs(self._env, self._settings, self._statistics)
-        twin = Twin(self._env, inputs, self._algorithm, self.params)
-        exporting.save(twin, Path(directory).expanduser(), self._demonstration)
+        exported = ExportedPolicy(self._env, inputs, self._algorithm, self.params)
+        exporting.save(exported, Path(directory).expanduser(), self._demonstration)
         return inputs.sentence
 
     def _make(self, settings: Environment, **kwargs: Any) -> Env:

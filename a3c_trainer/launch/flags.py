@@ -20,6 +20,12 @@ from a3c_trainer.settings.parser import Parser
 from a3c_trainer.system import machine, tensorflow_setup
 
 MAX_BYTES = 2**20
+# What most people need. --help-all has the rest.
+USUAL = {
+    *("algo", "num_workers", "mode", "seed", "init_from", "evaluate_every", "visualise"),
+    *("max_steps", "max_seconds", "target_score", "env_id", "env_kwargs", "wrapper"),
+    *("preset", "model", "lstm", "learning_rate", "gamma", "entropy_weight"),
+}
 
 
 class Command(NamedTuple):
@@ -33,13 +39,11 @@ class Command(NamedTuple):
 
 def parse(arguments: list[str]) -> Command:
     read = functools.cache(read_file)  # The file may be a pipe.
-    parser = _parser(is_whole=False, shown={})
+    parser = _parser(is_whole=False, shown={}, listed=None)
     typed, own_flags = parser.parse_known_args(arguments)
     algo = algo_of({**(read(typed.config) if typed.config else {}), **vars(typed)})
-    if algo in registry.BUILT_IN or {"-h", "--help"} & {*own_flags}:
-        paths = machine.import_paths_here()
-        shown = _defaults_for_atari(_load(algo, paths))
-        parser = _with_algorithm(_parser(is_whole=True, shown=shown), algo, paths)
+    if algo in registry.BUILT_IN or {"-h", "--help", "--help-all"} & {*own_flags}:
+        parser = whole_parser(algo, None if "--help-all" in own_flags else USUAL)
         typed, own_flags = parser.parse_args(arguments), []
 
     flags, filed = vars(typed), {}
@@ -55,8 +59,15 @@ def parse(arguments: list[str]) -> Command:
     return Command(log_dir, dry_run, given, named, own_flags, paths or [])
 
 
+def whole_parser(algo: str, listed: set[str] | None) -> Parser:
+    """Its help has the `listed` settings and those of a user's algorithm, or with None all."""
+    paths = machine.import_paths_here()
+    parser = _parser(is_whole=True, shown=_defaults_for_atari(_load(algo, paths)), listed=listed)
+    return _with_algorithm(parser, algo, paths, listed)
+
+
 def parse_own(own_flags: list[str], algo: str, import_paths: list[str]) -> dict[str, Any]:
-    return vars(_with_algorithm(Parser(), algo, import_paths).parse_args(own_flags))
+    return vars(_with_algorithm(Parser(), algo, import_paths, None).parse_args(own_flags))
 
 
 def overridden(earlier: dict[str, Any], later: dict[str, Any]) -> dict[str, Any]:
@@ -89,7 +100,7 @@ def spelt_out(keywords: dict[str, Any], algo: str) -> list[str]:
     return words
 
 
-def _parser(is_whole: bool, shown: dict[str, Any]) -> Parser:
+def _parser(is_whole: bool, shown: dict[str, Any], listed: set[str] | None) -> Parser:
     """Until it has the algorithm's flags too, it must not take one for an abbreviation."""
     parser = Parser(
         prog="a3c train",
@@ -100,21 +111,28 @@ def _parser(is_whole: bool, shown: dict[str, Any]) -> Parser:
         add_help=is_whole,
     )
     add = parser.add_argument
-    about = f"where the run lives; the same command again resumes (default: {DEFAULT_LOG_DIR})"
+    if is_whole:
+        add("--help-all", action="help", help="Show every flag")
+    about = f"The run's directory. The same command again resumes (default: {DEFAULT_LOG_DIR})"
     add("-l", "--log-dir", metavar="DIR", default=argparse.SUPPRESS, help=about)
-    add("-n", "--dry-run", action="store_true", help="print each process's command, start nothing")
-    add("--config", metavar="FILE", help="settings as TOML, or a run's config.json; flags win")
+    add("-n", "--dry-run", action="store_true", help="Print each process's command, and exit")
+    add("--config", metavar="FILE", help="Read settings from TOML, or from a run's config.json")
     add("--import-path", action="append", help=argparse.SUPPRESS)  # For `fit`.
     for group in GROUPS:
-        parser.add_settings(group, shown=shown)
+        parser.add_settings(group, shown=shown, listed=listed)
     return parser
 
 
-def _with_algorithm(parser: Parser, algo: str, import_paths: list[str]) -> Parser:
+def _with_algorithm(
+    parser: Parser, algo: str, import_paths: list[str], listed: set[str] | None
+) -> Parser:
     """Its own flags, and then the others of ours: every run accepts those."""
     for name in dict.fromkeys([algo, *registry.BUILT_IN]):
         found = _load(name, import_paths)
-        parser.add_settings(found.Settings, f"With --algo {name}", _defaults_for_atari(found))
+        title, is_ours = f"With --algo {name}", name in registry.BUILT_IN
+        parser.add_settings(
+            found.Settings, title, _defaults_for_atari(found), listed if is_ours else None
+        )
     return parser
 
 

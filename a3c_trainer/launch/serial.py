@@ -15,8 +15,8 @@ from typing import Any, NoReturn
 from a3c_trainer import worker
 from a3c_trainer.algorithms import loops, registry
 from a3c_trainer.errors import RunError
-from a3c_trainer.evaluation.examiner import Examiner
-from a3c_trainer.launch.desk import Desk
+from a3c_trainer.evaluation.evaluator import Evaluator
+from a3c_trainer.launch.serial_supervisor import SerialSupervisor
 from a3c_trainer.launch.watcher import REASON, Watcher
 from a3c_trainer.logdir.rundir import Launch, RunDir
 from a3c_trainer.ps.client import Client
@@ -38,21 +38,23 @@ def train(run: RunDir, lock: int, watcher: Watcher) -> None:
     """Holding the directory's "run" lock, carry out the launch that has been prepared."""
     launch = run.own_launch()
     assert launch
-    desk = Desk(run, launch, lock, may_be_killed=not tensorflow_setup.is_guest)
+    supervisor = SerialSupervisor(run, launch, lock, may_be_killed=not tensorflow_setup.is_guest)
     try:
         tensorflow_setup.load(quietly=True)
-        Serial(run, launch, desk, watcher).train()
+        Serial(run, launch, supervisor, watcher).train()
     except BaseException as error:
-        desk.close(error)
+        supervisor.close(error)
         raise
-    desk.close(None)
+    supervisor.close(None)
 
 
 class Serial:
-    def __init__(self, run: RunDir, launch: Launch, desk: Desk, watcher: Watcher) -> None:
-        self._run, self._launch, self._desk, self._watcher = run, launch, desk, watcher
-        self._examiner: Examiner | None = None
-        self._settings = run.read_settings().replace(num_workers=1)
+    def __init__(
+        self, run: RunDir, launch: Launch, supervisor: SerialSupervisor, watcher: Watcher
+    ) -> None:
+        self._run, self._launch, self._supervisor, self._watcher = run, launch, supervisor, watcher
+        self._evaluator: Evaluator | None = None
+        self._settings = run.read_settings().as_run()
         self._timeout = self._settings.run.hang_timeout
         self._watchdog = Watchdog(self._timeout + START_SECONDS, self._give_up)
         self._close_envs: Callable[[], None] = lambda: None
@@ -62,7 +64,7 @@ class Serial:
     def train(self) -> None:
         with contextlib.closing(Heartbeat.create()) as unwatched, ThreadPoolExecutor(1) as thread:
             self._server = server = Server(self._run, self._launch, unwatched, self._tell, cpus=1)
-            self._serving = thread.submit(server.serve, until=self._desk.stopping.is_set)
+            self._serving = thread.submit(server.serve, until=self._supervisor.stopping.is_set)
             self._serving.add_done_callback(lambda _: self._hurry())
             with self._watchdog, contextlib.ExitStack() as closing:
                 closing.callback(self._end)
@@ -80,40 +82,38 @@ class Serial:
 
     def _work(self, closing: contextlib.ExitStack) -> NoReturn:
         settings, launch = self._settings, self._launch
-        envs, client, rng = worker.equip(settings, launch, "w-0", 0, self._on_progress)
-        self._close_envs = lambda: envs.close(self._watchdog.tick, self._desk.warn)
+        envs, client, rng = worker.make_worker(settings, launch, "w-0", 0, self._on_progress)
+        self._close_envs = lambda: envs.close(self._watchdog.tick, self._supervisor.warn)
         closing.callback(client.close)
         self._lines.append(client)
         if settings.run.evaluate_every:
             with seeded(0):  # One more environment must not move the global generators.
-                self._examiner = Examiner(settings, launch, self._on_examiners_progress)
-            closing.callback(self._examiner.server.close)
-        if not settings.run.has_learner:
-            algorithm = registry.build(settings, envs, rng.spawn(1)[0], worker=0)
-            loops.train(algorithm, envs, client, rng, in_turn=lambda: None)
-        line = Client(launch.server_address, launch.run_id, "learner", self._on_progress)
-        closing.callback(line.close)
-        self._lines.append(line)
-        learner = loops.Learner(
-            registry.build(settings, envs, rng.spawn(1)[0]), line, self._run, settings.run
-        )
-        closing.callback(learner.close)
-
-        def learn() -> None:
-            learner.take_trajectory()
-            line.pull()  # Its push must land before the worker's next pull.
-
-        algorithm = registry.build(settings, envs, rng.spawn(1)[0], worker=0)
-        loops.train(algorithm, envs, client, rng, in_turn=learn)
+                self._evaluator = Evaluator(settings, launch, self._on_evaluators_progress)
+            closing.callback(self._evaluator.server.close)
+        learner = None
+        if settings.run.has_learner:
+            line = Client(launch.server_address, launch.run_id, "learner", self._on_progress)
+            closing.callback(line.close)
+            self._lines.append(line)
+            algorithm = registry.build(settings, envs.spaces, rng.spawn(1)[0])
+            learner = loops.Learner(algorithm, line, self._run, settings.run)
+            closing.callback(learner.close)
+        algorithm = registry.build(settings, envs.spaces, rng.spawn(1)[0], worker=0)
+        acting = loops.Worker(algorithm, envs, client, rng)
+        while True:
+            acting.take(acting.runner.roll_out)  # On this thread: the runner's is never started.
+            if learner:
+                learner.take_trajectory()
+                line.pull()  # Its push must land before the worker's next pull.
 
     def _on_progress(self) -> None:
         """The worker's. With no other process, an evaluation must interrupt it."""
         self._on_any_progress(any(line.is_unanswered for line in self._lines))
-        if self._examiner and self._server.evaluations.are_pending:
-            self._examiner.play_what_is_due()
+        if self._evaluator and self._server.evaluations.are_pending:
+            self._evaluator.play_what_is_due()
 
-    def _on_examiners_progress(self) -> None:
-        self._on_any_progress(bool(self._examiner and self._examiner.server.is_unanswered))
+    def _on_evaluators_progress(self) -> None:
+        self._on_any_progress(bool(self._evaluator and self._evaluator.server.is_unanswered))
 
     def _on_any_progress(self, is_waiting: bool) -> None:
         if not is_waiting:  # Nothing would restart this server, so a wait for it can be a hang.
@@ -121,13 +121,13 @@ class Serial:
         if self._serving.done():
             raise _Ended
         if self._watcher.is_due:
-            self._watcher.show(self._desk.status)
+            self._watcher.show(self._supervisor.status)
             if self._watcher.has_had_enough:
-                self._desk.stop(REASON)
+                self._supervisor.stop(REASON)
 
     def _tell(self, kind: str, **fields: Any) -> None:
-        self._desk.tell(kind, **fields)
-        if self._desk.status.state == "running":
+        self._supervisor.tell(kind, **fields)
+        if self._supervisor.status.state == "running":
             self._watchdog.patience = self._timeout
         if tensorflow_setup.is_guest:
             return
@@ -146,7 +146,7 @@ class Serial:
     def _end(self) -> None:
         """The save comes first, since closing may fail or hang. Neither spoils the run."""
         self._watchdog.tick()
-        self._desk.stopping.set()
+        self._supervisor.stopping.set()
         error = self._serving.exception()
         self._watchdog.tick()
         if not tensorflow_setup.is_guest:
@@ -154,22 +154,22 @@ class Serial:
         try:
             self._close_envs()
         except Stuck as stuck:
-            self._desk.warn(f"an environment did not close: {stuck}")
+            self._supervisor.warn(f"an environment did not close: {stuck}")
         if error:
             raise error
 
     def _error_for(self, stuck: Stuck) -> RunError | None:
         if self._serving.done():
-            self._desk.warn(f"the run is over, but its worker did not end: {stuck}")
+            self._supervisor.warn(f"the run is over, but its worker did not end: {stuck}")
             return None
         return RunError(f"the run hung: {stuck}. If that is only slow, raise --hang-timeout")
 
     def _give_up(self, stuck: Stuck) -> None:
         """The calling thread cannot be interrupted, so the run ends without it."""
         error = self._failure or self._error_for(stuck)
-        self._desk.stopping.set()
+        self._supervisor.stopping.set()
         failure = self._serving.exception() or error
-        self._desk.close(failure)
+        self._supervisor.close(failure)
         if failure:
             print(f"error: {failure}", file=sys.stderr)
         if not tensorflow_setup.is_guest:

@@ -65,7 +65,7 @@ class Client:
             self._retry_seconds = NETWORK_RETRY_SECONDS
         self._socket.connect(address)
         self._mailbox: Shared | None = None
-        self._shelf: Shared | None = None
+        self._shared_params: Shared | None = None
         self._has_mailed = False  # And the server may not have read it yet.
         self._unsent = GradientAccumulator()
         self._pace = self._pushed_at = 0.0  # The server says how far apart pushes must be.
@@ -119,7 +119,9 @@ class Client:
         if self._params and self.is_summing:  # A sum must be all of the same parameters.
             return self._params
         version = self._params.version if self._params else 0
-        reply, arrays = self._request(messages.Pull(version, has_shelf=bool(self._shelf)))
+        reply, arrays = self._request(
+            messages.Pull(version, can_read_shared=bool(self._shared_params))
+        )
         while reply.kind == "unknown":  # A new server: it checks that our model is its own.
             reply, arrays = self._request(*self._offer)
             self._share_memory(reply)
@@ -128,8 +130,8 @@ class Client:
         if reply.kind == "refused":
             raise RunError(f"the parameter server refused this worker: {reply.reason}")
         if reply.kind == "params":
-            if reply.slot is not None and self._shelf and self._params:
-                arrays = prefixed("params/", in_slot(self._shelf, reply.slot, self._params))
+            if reply.slot is not None and self._shared_params and self._params:
+                arrays = prefixed("params/", in_slot(self._shared_params, reply.slot, self._params))
             self._sender["epoch"], self._params = reply.epoch, _params_in(reply, arrays)
         self.has_contributed |= reply.contributed
         self._pace = reply.pace
@@ -217,12 +219,12 @@ class Client:
         self._share_memory(None)
 
     def _share_memory(self, welcome: Reply | None) -> None:
-        for memory in filter(None, (self._mailbox, self._shelf)):
+        for memory in filter(None, (self._mailbox, self._shared_params)):
             memory.close()
-        self._mailbox = self._shelf = None
+        self._mailbox = self._shared_params = None
         if welcome and self._host[0] is None:  # On the server's own machine.
             self._mailbox = Shared.open(self._sender["token"], welcome.mailbox)
-            self._shelf = Shared.open(welcome.epoch, welcome.shelf)
+            self._shared_params = Shared.open(welcome.epoch, welcome.shared_params)
 
     def _occasional_image(self, observation: Any) -> Arrays:
         is_image = observation.dtype == np.uint8 and observation.ndim == 3

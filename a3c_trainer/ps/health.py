@@ -29,7 +29,7 @@ LOW_RATE, HIGH_RATE = 3e-5, 0.03  # A hundredth of the usual learning rates, and
 Diagnosis = tuple[str, str]  # A few words for a progress line, and the whole explanation.
 
 
-class Drought:
+class StepsSince:
     """The steps since something last happened."""
 
     def __init__(self, step: int) -> None:
@@ -51,12 +51,12 @@ class Health:
         self._late: dict[str, tuple[int, int, float]] = {}  # Pushes in a row, staleness, and when.
         self._updated_at: int | None = None  # The step of this server's last update.
         self._first_step = step = progress.steps
-        # A resumed run's droughts go on, if they have lasted from its start.
+        # A resumed run's counts go on, if they have lasted from its start.
         rewards = store.rewards if store else None
-        self._reward = Drought(step * bool(rewards and (rewards.mean[0] or rewards.variance[0])))
-        self._surprise = Drought(step * bool(rewards and rewards.variance.any()))
-        self._change = Drought(step * bool(store and store.normaliser.variance.any()))
-        self._episode = Drought(step * bool(progress.episodes))
+        self._reward = StepsSince(step * bool(rewards and (rewards.mean[0] or rewards.variance[0])))
+        self._surprise = StepsSince(step * bool(rewards and rewards.variance.any()))
+        self._change = StepsSince(step * bool(store and store.normaliser.variance.any()))
+        self._episode = StepsSince(step * bool(progress.episodes))
         self._last: dict[str, tuple[Doubles, Doubles]] = {}  # Of each worker: two means.
 
     def shown(self) -> dict[str, float | None]:

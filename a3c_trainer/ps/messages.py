@@ -151,7 +151,7 @@ class Join(Request):
 
 class Pull(Request):
     version: Count  # Of the parameters that it holds.
-    has_shelf: bool = False
+    can_read_shared: bool = False
 
 
 class Fetch(Request):
@@ -192,8 +192,8 @@ class Reply(Struct):
     steps: int = 0  # Behind the parameters, if they are to be evaluated.
     longest: int = 0  # Of their recent episodes.
     mailbox: str = ""  # The paths of shared memory, for one who has just joined.
-    shelf: str = ""
-    slot: int | None = None  # Of the shelf, if the parameters are there.
+    shared_params: str = ""
+    slot: int | None = None  # Of the shared parameters, if the parameters are there.
 
 
 def offered(join: Join, arrays: Arrays) -> Floats:

@@ -5,7 +5,7 @@ import time
 import msgspec
 
 from a3c_trainer.ps.messages import STATE, STATISTICS, Join, Pull, Reply
-from a3c_trainer.ps.shared import Shared, Shelf, arrays_of
+from a3c_trainer.ps.shared import Shared, SharedParams, arrays_of
 from a3c_trainer.ps.store import Store
 from a3c_trainer.rl.trajectory import Arrays, Params, prefixed
 
@@ -18,7 +18,7 @@ class Peer(msgspec.Struct):
     token: str
     host: int | None  # None on the server's own machine.
     mailbox: Shared | None
-    slot: int | None = None  # Of the shelf, which it may be reading.
+    slot: int | None = None  # Of the shared parameters, which it may be reading.
     answered: int = 0  # The serial of the request that sent it there.
     heard_at: float = 0.0  # Its last pull.
     supplied_at: float = 0.0  # The last that brought it weights.
@@ -30,10 +30,10 @@ class Peer(msgspec.Struct):
 class Peers(dict[str, Peer]):
     def __init__(self, epoch: str) -> None:
         self._epoch = epoch
-        self._shelf: Shelf | None = None
+        self._shared_params: SharedParams | None = None
 
     def admit(self, join: Join, store: Store) -> None:
-        self._shelf = self._shelf or Shelf(self._epoch, store.published)
+        self._shared_params = self._shared_params or SharedParams(self._epoch, store.published)
         if join.name not in self or self[join.name].token != join.token:
             self._forget(join.name)
             mailbox = Shared.create(join.token, store.weights.size) if join.host is None else None
@@ -46,9 +46,9 @@ class Peers(dict[str, Peer]):
     def supply(
         self, asked: Join | Pull, store: Store, pace: float, only_acts: bool
     ) -> tuple[Reply, Arrays]:
-        """Nothing if it has them already, a slot of the shelf if it can read that, or else all."""
-        assert self._shelf
-        peer, shelf = self[asked.name], self._shelf
+        """Nothing if it has them already, a shared slot if it can read that, or else all."""
+        assert self._shared_params
+        peer, shared_params = self[asked.name], self._shared_params
         reply = Reply("params", epoch=self._epoch, contributed=peer.contributed, pace=pace)
         # A worker that only acts has no gradients to sum, so it gets new parameters less often.
         is_too_soon = only_acts and peer.heard_at - peer.supplied_at < pace
@@ -58,19 +58,19 @@ class Peers(dict[str, Peer]):
         peer.supplied_at, arrays = peer.heard_at, as_sent(store.published)
         if isinstance(asked, Join):
             arrays |= prefixed(STATE, store.state) | prefixed(STATISTICS, store.statistics)
-            if peer.mailbox and shelf.memory:
-                reply.mailbox, reply.shelf = peer.mailbox.path, shelf.memory.path
-        elif asked.has_shelf and peer.slot is None:  # Else this is a repeat of its request.
+            if peer.mailbox and shared_params.memory:
+                reply.mailbox, reply.shared_params = peer.mailbox.path, shared_params.memory.path
+        elif asked.can_read_shared and peer.slot is None:  # Else this is a repeat of its request.
             in_use = (other.slot for other in self.values())
-            reply.slot = peer.slot = shelf.slot_of(store.published, in_use)
+            reply.slot = peer.slot = shared_params.slot_of(store.published, in_use)
             peer.answered = asked.serial
         return reply, arrays if reply.slot is None else {}
 
     def close(self) -> None:
         for name in list(self):
             self._forget(name)
-        if self._shelf and self._shelf.memory:
-            self._shelf.memory.close()
+        if self._shared_params and self._shared_params.memory:
+            self._shared_params.memory.close()
 
     def _forget(self, name: str) -> None:
         if (peer := self.pop(name, None)) and peer.mailbox:

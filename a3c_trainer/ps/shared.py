@@ -1,7 +1,7 @@
 """Memory that the server shares with the workers on its machine, so large arrays skip the socket.
 
 It needs no lock, since messages say whose turn it is. A worker writes a gradient to its mailbox
-only when the server has read the last one. The server keeps the parameters in a slot of the shelf
+only when the server has read the last one. The server keeps the parameters in a shared slot
 until every worker that was sent there has spoken again.
 """
 
@@ -53,7 +53,7 @@ class Shared:
         os.close(self._descriptor)
 
 
-class Shelf:
+class SharedParams:
     """The server's side. Each version is written once, however many workers pull it."""
 
     def __init__(self, label: str, params: Params) -> None:
@@ -77,8 +77,8 @@ def arrays_of(params: Params) -> Arrays:
     return {name: x for name, x in params._asdict().items() if isinstance(x, np.ndarray)}
 
 
-def in_slot(shelf: Shared, slot: int, like: Params) -> dict[str, Floats]:
-    rest, places = shelf.array.reshape(SLOTS, -1)[slot], {}
+def in_slot(shared_params: Shared, slot: int, like: Params) -> dict[str, Floats]:
+    rest, places = shared_params.array.reshape(SLOTS, -1)[slot], {}
     for name, array in arrays_of(like).items():
         places[name], rest = rest[: array.size].reshape(array.shape), rest[array.size :]
     return places

@@ -23,19 +23,20 @@ def _check_crop(crop: str) -> None:
 
 
 ALGO = fixed(
-    "a3c, impala, apex, sac, or module:Name of your own",
+    "The algorithm: a3c, impala, apex, sac, or module:Name of your own",
     pattern=rf"\A(a3c|impala|apex|sac|{_NAMED})\Z",
     wanted="a3c, impala, apex, sac, or module:Name such as myalgo:Reinforce",
 )
 LISTEN = address(
-    "also take workers from `a3c join` here; their key is DIR/join.key",
+    "Also take workers from `a3c join` at this address. Their key is DIR/join.key",
     check=partial(addresses.host_and_port, what="--listen"),
 )
 RAY_ADDRESS = address(
-    "of the Ray head, for --mode ray", check=partial(addresses.host_and_port, what="--ray-address")
+    "Address of the Ray head, for --mode ray",
+    check=partial(addresses.host_and_port, what="--ray-address"),
 )
 REMOTES = setting(
-    "vnc://host:5900+15900,... with one for each worker; else each starts its own",
+    "One remote for each worker, as vnc://host:5900+15900,... Without it, each starts its own",
     alias="-r",
     metavar="vnc://...",
     wanted="one text, with commas between the remotes",
@@ -43,35 +44,35 @@ REMOTES = setting(
     check=lambda text: text.isdecimal() or addresses.remotes_in(text),
 )
 CROP = fixed(
-    "rows to keep, as FIRST:END; auto crops only Pong; all",
+    "Rows of a frame to keep: FIRST:END, all, or auto, which crops only Pong",
     pattern=r"\A(auto|all|\d{1,5}:\d{1,5})\Z",
     wanted="auto, all, or rows such as 34:194",
     check=_check_crop,
 )
 MODEL = fixed(
-    "makes your own Keras network",
+    "Use your own Keras network, which this function makes",
     metavar="MODULE:FACTORY",
     pattern=rf"\A{_NAMED}\Z",
     wanted="module:factory, such as mymodel:build",
 )
 CONVOLUTIONS = fixed(
-    "FILTERS:KERNEL:STRIDE of each, with commas between",
+    "The convolutions, as FILTERS:KERNEL:STRIDE with commas between",
     pattern=rf"\A{_LAYER}(,{_LAYER})*\Z",
     wanted="FILTERS:KERNEL:STRIDE, each from 1 to 999, such as 32:6:3,32:3:2",
 )
 WRAPPER = setting(
-    "takes an environment and returns one; repeat it for several, innermost first",
+    "Wrap the environment in this. Repeat the flag for several, innermost first",
     metavar="MODULE:CALLABLE",
     wanted="module:callable, such as mywrappers:Shaped",
     repeated=True,
 )
 OBSERVATION_KEYS = fixed(
-    "the entries of a Dict observation that the network sees; by default, all that it can",
+    "Entries of a Dict observation that the network sees. By default it sees all that it can",
     metavar="KEY,KEY",
     pattern=r"\A[^,]+(,[^,]+)*\Z",
     wanted="keys with commas between, such as image,direction",
 )
-NOOP_MAX = setting("in Atari, up to so many frames of no-ops after each reset", 0, 10_000)
+NOOP_MAX = setting("In Atari, start each game with up to this many frames of no-ops", 0, 10_000)
 Named = Annotated[str, msgspec.Meta(pattern=rf"\A{_NAMED}\Z")]
 Seeding = Annotated[
     Literal[
@@ -83,4 +84,6 @@ Seeding = Annotated[
     ],
     derived("what is wrong with how it takes a seed"),
 ]
-HangTimeout = Annotated[float, setting("seconds without progress until a restart", 1, 1e8)]
+HangTimeout = Annotated[
+    float, setting("Restart a process after this many seconds without progress", 1, 1e8)
+]

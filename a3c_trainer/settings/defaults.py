@@ -67,8 +67,3 @@ ROWS = ("atari", "continuous", "competitive", "cooperative", *DEFAULTS)
 
 def chosen(table: Defaults, rows: Collection[str]) -> dict[str, Any]:
     return {name: value for row in table if row in rows for name, value in table[row].items()}
-
-
-def least_atari_replay(workers: int) -> int:
-    """A3C's. A worker's minibatch needs steps that lie far apart, but old steps teach little."""
-    return min(512 * workers, 16_384)

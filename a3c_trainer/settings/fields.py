@@ -21,7 +21,7 @@ def setting(
     fixed: bool = False,
     **more: Any,
 ) -> msgspec.Meta:
-    """As in `gamma: Annotated[float, setting("discount", 0, 1)] = 0.99`.
+    """As in `gamma: Annotated[float, setting("Discount of future rewards", 0, 1)] = 0.99`.
 
     A `fixed` setting shapes the network or its input, so a resume cannot change it. `more` may have
     a text's `pattern` and what is `wanted` in words, a `check`, and a flag's `alias` and `metavar`.

@@ -30,31 +30,63 @@ class Run(Group, frozen=True):
     """The run: its processes, and how they are watched."""
 
     algo: Annotated[str, declared.ALGO] = "a3c"
-    num_workers: Annotated[int, setting("worker processes", 1, MAX_WORKERS, alias="-w")] = 1
-    total_envs: Annotated[int, setting("environments, over all workers", 1, 1024)] = 8
-    envs_per_worker: Annotated[int, setting("environments of each worker", 1, 1024)] | None = None
+    num_workers: Annotated[
+        int, setting("Number of worker processes", 1, MAX_WORKERS, alias="-w")
+    ] = 1
+    total_envs: Annotated[
+        int, setting("Number of copies of the environment, over all workers", 1, 1024)
+    ] = 8
+    envs_per_worker: Annotated[int, setting("Number of copies in each worker", 1, 1024)] | None = (
+        None
+    )
     mode: Annotated[
         Literal["tmux", "nohup", "child", "serial", "ray"],
-        setting("in tmux; detached; in the foreground; all in one process; on Ray", alias="-m"),
+        setting(
+            "Run in tmux, detached, in the foreground, all in one process, or on Ray", alias="-m"
+        ),
     ] = "tmux"
-    seed: Annotated[int, setting("of the first weights and every worker's streams", 0, None)] = 0
+    seed: Annotated[
+        int, setting("Seed of the first weights and of every worker's random streams", 0, None)
+    ] = 0
     init_from: (
-        Annotated[str, setting("start from this run's weights, or checkpoint's", metavar="DIR")]
+        Annotated[str, setting("Start from the weights of this run or checkpoint", metavar="DIR")]
         | None
     ) = None
-    checkpoint_every: Annotated[float, setting("seconds between checkpoints", 0.01)] = 30.0
-    save_replay: Annotated[bool, setting("keep Ape-X's or SAC's on disk, for a resume")] = True
-    evaluate_every: Annotated[int, setting("steps between evaluations", 1)] | None = None
-    evaluate_episodes: Annotated[int, setting("in each of those evaluations", 1, 10_000)] = 10
-    evaluate_greedy: Annotated[bool, setting("they take the likeliest action")] = False
+    checkpoint_every: Annotated[float, setting("Seconds between checkpoints", 0.01)] = 30.0
+    save_replay: Annotated[
+        bool, setting("Keep the replay of Ape-X or SAC on disk, for a resume")
+    ] = True
+    evaluate_every: (
+        Annotated[
+            int,
+            setting(
+                "Evaluate the policy every N steps, and let that choose the best checkpoint", 1
+            ),
+        ]
+        | None
+    ) = None
+    evaluate_episodes: Annotated[
+        int, setting("Number of episodes in each evaluation during training", 1, 10_000)
+    ] = 10
+    evaluate_greedy: Annotated[
+        bool, setting("Take the likeliest actions in evaluations during training")
+    ] = False
     hang_timeout: HangTimeout = 60.0
-    tensorboard: Annotated[bool, setting("run TensorBoard; events are written either way")] = True
-    tensorboard_port: Annotated[int, setting("if taken, a free one is used", 0, 65535)] = 12345
-    visualise: Annotated[bool, setting("show the newest policy at play, in a window")] = False
+    tensorboard: Annotated[bool, setting("Run TensorBoard. Its events are written either way")] = (
+        True
+    )
+    tensorboard_port: Annotated[
+        int, setting("TensorBoard's port. If it is taken, a free one is used", 0, 65535)
+    ] = 12345
+    visualise: Annotated[bool, setting("Show the newest policy at play, in a window")] = False
     listen: Annotated[str, declared.LISTEN] | None = None
     ray_address: Annotated[str, declared.RAY_ADDRESS] | None = None
     max_push_rate: Annotated[
-        float, setting("pushes a second from all other machines; past it, they sum", 0.01)
+        float,
+        setting(
+            "Most pushes a second from all other machines. Past that, their workers sum gradients",
+            0.01,
+        ),
     ] = 300.0
     has_learner: Annotated[bool, derived("one learner computes the gradients")] = False
     num_weights: Annotated[int, derived("of the network, if it may be large; else 0")] = 0
@@ -99,9 +131,15 @@ class Run(Group, frozen=True):
 class Limits(Group, frozen=True):
     """When to end: at the first limit that is met."""
 
-    max_steps: Annotated[int, setting("steps, over all resumes", 1)] = 100_000_000
-    max_seconds: Annotated[float, setting("seconds, over this launch", 0.001)] | None = None
-    target_score: Annotated[float, setting("the score, beyond luck", -HUGE)] | None = None
+    max_steps: Annotated[int, setting("End after this many steps, over all resumes", 1)] = (
+        100_000_000
+    )
+    max_seconds: (
+        Annotated[float, setting("End after this many seconds of this launch", 0.001)] | None
+    ) = None
+    target_score: (
+        Annotated[float, setting("End when the score is this high, beyond luck", -HUGE)] | None
+    ) = None
 
     def target_met(self, at_least: float | None) -> bool:
         """`at_least` is the score, less what luck may have added."""
@@ -131,28 +169,40 @@ class Environment(Group, frozen=True):
 
     env_id: Annotated[
         str,
-        fixed("a Gymnasium or old Atari id; module:Id or :function", alias="-e", pattern=r"[\s\S]"),
+        fixed(
+            "The environment: a Gymnasium or old Atari id, module:Id or module:function",
+            alias="-e",
+            pattern=r"[\s\S]",
+        ),
     ] = "PongDeterministic-v3"
-    env_kwargs: Annotated[dict[str, Any], setting("a JSON object for its constructor")] = {}
+    env_kwargs: Annotated[
+        dict[str, Any], setting("Arguments for the environment's constructor, as a JSON object")
+    ] = {}
     wrapper: Annotated[list[Named], declared.WRAPPER] = []
     remotes: Annotated[str, declared.REMOTES] | None = None
     observation_keys: Annotated[str, declared.OBSERVATION_KEYS] | None = None
-    action_masks: Annotated[bool, fixed("never take an action that its mask forbids")] = False
-    flatten: Annotated[bool, fixed("take even an image as a plain vector")] = False
-    colour: Annotated[bool, fixed("keep an image's channels apart")] = False
-    frame_size: Annotated[int, fixed("side of the resized frame", 16, 512)] = 42
-    frame_stack: Annotated[int, fixed("frames in one observation", 1, 16)] = 2
+    action_masks: Annotated[
+        bool, fixed("Never take an action that the environment's mask forbids")
+    ] = False
+    flatten: Annotated[bool, fixed("Take even an image as a plain vector")] = False
+    colour: Annotated[bool, fixed("Keep an image's channels apart")] = False
+    frame_size: Annotated[int, fixed("Side of the resized frame, in pixels", 16, 512)] = 42
+    frame_stack: Annotated[int, fixed("Number of frames in one observation", 1, 16)] = 2
     crop: Annotated[str, declared.CROP] = "auto"
-    fine_actions: Annotated[bool, fixed("between wide bounds, act more finely near 0")] = False
-    clip_rewards: Annotated[bool, setting("learn from rewards cut to -1 to 1")] = True
-    life_ends_return: Annotated[bool, setting("in Atari, a lost life ends the return")] = True
-    max_pool: Annotated[bool, fixed("in Atari, see the brighter of the last two frames")] = False
+    fine_actions: Annotated[bool, fixed("Between wide bounds, act more finely near 0")] = False
+    clip_rewards: Annotated[bool, setting("Learn from rewards cut to -1 to 1")] = True
+    life_ends_return: Annotated[bool, setting("In Atari, a lost life ends the return")] = True
+    max_pool: Annotated[bool, fixed("In Atari, see the brighter of the last two frames")] = False
     noop_max: Annotated[int, declared.NOOP_MAX] = 0
-    competitive: Annotated[bool, setting("its agents play against each other; found by trial")] = (
-        False
-    )
-    random_share: Annotated[float, setting("of those games, against random moves", 0.01, 1)] = 0.25
-    earlier_share: Annotated[float, setting("of them, against earlier weights", 0, 1)] = 0.25
+    competitive: Annotated[
+        bool, setting("Treat a game's agents as rivals. By default, a trial decides")
+    ] = False
+    random_share: Annotated[
+        float, setting("Share of competitive games that are against random moves", 0.01, 1)
+    ] = 0.25
+    earlier_share: Annotated[
+        float, setting("Share of competitive games that are against earlier weights", 0, 1)
+    ] = 0.25
 
     hang_timeout: HangTimeout = 60.0  # The run's. A remote gets as long to answer.
     import_paths: Annotated[list[str], derived("where the user's own modules may be")] = []
@@ -186,17 +236,28 @@ class Model(Group, frozen=True):
 
     preset: Annotated[
         Literal["fast", "long", "classic"],
-        fixed("long is for long runs on images; classic is universe-starter-agent's plain A3C"),
+        fixed(
+            "A set of defaults: long is for long runs on images, and classic is universe- "
+            "starter-agent's plain A3C"
+        ),
     ] = "fast"
     model: Annotated[str, declared.MODEL] | None = None
-    lstm: Annotated[bool, fixed("add an LSTM; the classic preset always has one")] = False
+    lstm: Annotated[bool, fixed("Add an LSTM. The classic preset always has one")] = False
     convolutions: Annotated[str, declared.CONVOLUTIONS] = "16:6:4"
-    hidden_size: Annotated[int, fixed("units of each dense layer, and of --lstm", 1, 8192)] = 128
-    activation: Annotated[Literal["tanh", "relu"], fixed("of the layers for a vector")] = "tanh"
-    layer_norm: Annotated[bool, fixed("in the layers for a vector")] = False
-    shared_body: Annotated[bool, fixed("the policy and the value share those layers")] = False
-    normalise: Annotated[bool, fixed("observations, by their running mean and variance")] = True
-    frame_differences: Annotated[bool, fixed("show older frames as the change since then")] = True
+    hidden_size: Annotated[int, fixed("Units of each dense layer, and of the LSTM", 1, 8192)] = 128
+    activation: Annotated[
+        Literal["tanh", "relu"], fixed("Activation of the layers that take a vector")
+    ] = "tanh"
+    layer_norm: Annotated[
+        bool, fixed("Use layer normalisation in the layers that take a vector")
+    ] = False
+    shared_body: Annotated[
+        bool, fixed("Let the policy and the value share the layers that take a vector")
+    ] = False
+    normalise: Annotated[
+        bool, fixed("Normalise observations by their running mean and variance")
+    ] = True
+    frame_differences: Annotated[bool, fixed("Show older frames as the change since then")] = True
     variance_floor: Annotated[float, derived("of a vector's elements", fixed=True)] = 1e-30
 
     @property
@@ -208,22 +269,44 @@ class Model(Group, frozen=True):
 class Optimiser(Group, frozen=True):
     """The parameter server's optimiser, and its schedule."""
 
-    learning_rate: Annotated[float, setting("Adam's, before it decays", 1e-12)] = 3e-3
-    warmup_updates: Annotated[int, setting("the learning rate rises from 0 over these", 0)] = 100
+    learning_rate: Annotated[float, setting("Adam's learning rate, before it decays", 1e-12)] = 3e-3
+    warmup_updates: Annotated[
+        int, setting("Updates over which the learning rate rises from 0", 0)
+    ] = 100
     halving_updates: (
-        Annotated[int, setting("the learning rate and entropy weight halve over these", 1)] | None
+        Annotated[
+            int, setting("Updates over which the learning rate and the entropy weight halve", 1)
+        ]
+        | None
     ) = 1500
-    final_rate: Annotated[float, setting("the share of both that stays", 1e-6, 1)] = 0.1
-    muon: Annotated[bool, setting("move the hidden layers with Muon, and not Adam")] = False
-    weight_decay: Annotated[float, setting("as in AdamW; in learning rates", 0, 10)] = 0.0
-    adam_beta1: Annotated[float, setting("decay of Adam's first moment", 0, 0.999999)] = 0.9
-    adam_beta2: Annotated[float, setting("decay of Adam's second moment", 0, 0.999999)] = 0.99
-    adam_epsilon: Annotated[float, setting("added to Adam's denominator", 1e-12)] = 1e-6
-    max_grad_norm: Annotated[float, setting("an update's gradient is clipped to it", 1e-12)] = 40.0
+    final_rate: Annotated[
+        float,
+        setting("Share of the learning rate and the entropy weight that never decays", 1e-6, 1),
+    ] = 0.1
+    muon: Annotated[bool, setting("Move the hidden layers with Muon, and not Adam")] = False
+    weight_decay: Annotated[
+        float, setting("Weight decay as in AdamW, in units of the learning rate", 0, 10)
+    ] = 0.0
+    adam_beta1: Annotated[float, setting("Decay of Adam's first moment", 0, 0.999999)] = 0.9
+    adam_beta2: Annotated[float, setting("Decay of Adam's second moment", 0, 0.999999)] = 0.99
+    adam_epsilon: Annotated[float, setting("Number that is added to Adam's denominator", 1e-12)] = (
+        1e-6
+    )
+    max_grad_norm: Annotated[
+        float, setting("Norm to which an update's gradient is clipped", 1e-12)
+    ] = 40.0
     staleness: (
-        Annotated[float, setting("pushes are averaged to stay this many updates late", 0.1)] | None
+        Annotated[
+            float,
+            setting(
+                "Average pushes into one update, so that they are only this many updates late", 0.1
+            ),
+        ]
+        | None
     ) = 2.0
-    max_staleness: Annotated[int, setting("a gradient more updates late is dropped", 0)] = 100
+    max_staleness: Annotated[
+        int, setting("Drop a gradient that is more updates late than this", 0)
+    ] = 100
     ages_by_batch: Annotated[bool, derived("an update of k gradients counts as sqrt(k)")] = False
 
     @property
@@ -234,29 +317,44 @@ class Optimiser(Group, frozen=True):
 class Learning(Group, frozen=True):
     """Learning, with any algorithm."""
 
-    rollout_length: Annotated[int, setting("steps of each environment", 1, 10_000)] = 32
-    gamma: Annotated[float, setting("discount", 0, 1)] = 0.99
-    normalise_rewards: Annotated[bool, fixed("learn values in units of a typical return")] = False
-    optimism: Annotated[float, fixed("values start so many of those units too high", 0, 100)] = 5.0
+    rollout_length: Annotated[int, setting("Steps of each copy in one rollout", 1, 10_000)] = 32
+    gamma: Annotated[float, setting("Discount of future rewards", 0, 1)] = 0.99
+    normalise_rewards: Annotated[bool, fixed("Learn values in units of a typical return")] = False
+    optimism: Annotated[
+        float, fixed("Start the values this many typical returns too high", 0, 100)
+    ] = 5.0
 
 
 class Playing(Group, frozen=True):
     """How a checkpoint is played. It is no part of a run's settings."""
 
-    episodes: Annotated[int, setting("how many", 1)] = 10
-    greedy: Annotated[bool, setting("take the likeliest action, not a sampled one")] = False
-    seed: Annotated[int, setting("of the environment and the actions", 0, None)] = 0
-    max_episode_steps: Annotated[int, setting("a longer episode is reported as cut", 1)] | None = (
-        None
-    )
-    video: Annotated[str, setting("record them, as .mp4 or .gif", metavar="FILE")] | None = None
-    visualise: Annotated[bool, setting("show them in a window")] = False
-    env_id: Annotated[str, setting("play this, and not the run's", pattern=r"[\s\S]")] | None = None
-    env_kwargs: Annotated[dict[str, Any], setting("a JSON object, added to the run's")] = {}
+    episodes: Annotated[int, setting("Number of episodes to play", 1)] = 10
+    greedy: Annotated[bool, setting("Take the likeliest action, not a sampled one")] = False
+    seed: Annotated[int, setting("Seed of the environment and of the sampled actions", 0, None)] = 0
+    max_episode_steps: (
+        Annotated[int, setting("Cut an episode after this many steps, and report that", 1)] | None
+    ) = None
+    video: (
+        Annotated[str, setting("Record the episodes, as .mp4 or .gif", metavar="FILE")] | None
+    ) = None
+    visualise: Annotated[bool, setting("Show the episodes in a window")] = False
+    env_id: (
+        Annotated[str, setting("Play this environment in place of the run's", pattern=r"[\s\S]")]
+        | None
+    ) = None
+    env_kwargs: Annotated[
+        dict[str, Any], setting("Arguments to add to the run's, as a JSON object")
+    ] = {}
     noop_max: Annotated[int, declared.NOOP_MAX] | None = None
-    opponent: Annotated[str, setting("who plays the other agents", metavar="random|DIR")] | None = (
-        None
-    )
+    opponent: (
+        Annotated[
+            str,
+            setting(
+                "Let random moves or another run play a game's other agents", metavar="random|DIR"
+            ),
+        ]
+        | None
+    ) = None
 
     def conditions(self, trained: Environment) -> Environment:
         """The run's environment, with what this changes."""
@@ -303,6 +401,10 @@ class Settings(msgspec.Struct, frozen=True):
 
     def replace(self, **changes: Any) -> "Settings":
         return self.parse(self.flat() | changes)
+
+    def as_run(self) -> "Settings":
+        """Serial mode has one worker, but keeps the number that a resume in another mode gets."""
+        return self.replace(num_workers=1) if self.run.mode == "serial" else self
 
     def of_task(self, number: int) -> "Settings":
         """As they were while the run trained on that task."""

@@ -4,7 +4,7 @@ import argparse
 import contextlib
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from functools import partial
 from typing import Any, NoReturn
 
@@ -29,21 +29,27 @@ class Parser(argparse.ArgumentParser):
         raise UsageError(f"{message} (see --help)")
 
     def add_settings(
-        self, group: type[Group], title: str = "", shown: Mapping[str, Any] = {}
+        self,
+        group: type[Group],
+        title: str = "",
+        shown: Mapping[str, Any] = {},
+        listed: Container[str] | None = None,
     ) -> None:
         """Only the flags that are typed get a value, since a resume must know which they are.
 
-        `shown` has the defaults that differ from the group's own, for the help.
+        `shown` has the defaults that differ from the group's own, for the help. That leaves out
+        any that is not `listed`.
         """
         section = self.add_argument_group(title or str(group.__doc__).rstrip("."))
         for name, field in fields_of(group).items():
             if field.has_flag and flag_of(name) not in self._option_string_actions:
                 default = {name: field.default, **_DERIVED, **shown}[name]
                 default = "none" if default in (None, []) else default
+                about = f"{field.about.get('help', '')} (default: {default})".replace("%", "%%")
                 section.add_argument(
                     *filter(None, [field.about.get("alias"), flag_of(name)]),
                     default=argparse.SUPPRESS,
-                    help=f"{field.about.get('help', '')} (default: {default})".replace("%", "%%"),
+                    help=about if listed is None or name in listed else argparse.SUPPRESS,
                     **_reader_of(field),
                 )
 

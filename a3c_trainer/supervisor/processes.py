@@ -22,7 +22,7 @@ SERVER_GRACE = 20.0  # The server has a checkpoint to write.
 HELPERS = {  # The processes that take no part in learning, and the modules that `serve` as them.
     "tb": "supervisor.board",
     "view": "evaluation.viewer",
-    "eval": "evaluation.examiner",
+    "eval": "evaluation.evaluator",
     "gate": "multihost.gate",
     "ray": "multihost.ray_driver",
 }

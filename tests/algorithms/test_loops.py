@@ -1,5 +1,7 @@
 """The runner, the optimiser and the worker's loop."""
 
+import time
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -34,6 +36,16 @@ def test_a_slow_learner_holds_the_runner_back_so_that_lag_is_bounded():
     )
 
 
+def test_a_runner_that_takes_turns_acts_only_when_it_is_asked():
+    agent = Agent("Counter-v0", env_kwargs={"length": 999}, rollout_length=5)
+    agent.runner.take_turns()
+    agent.runner.start()
+    for first in (0, 5, 10):
+        assert agent.runner.next_rollout().trajectory.observations[0, 0, 0] == first
+        time.sleep(0.05)  # One that did not wait would have gone on by now.
+        assert agent.envs.observe()["observations"][0, 0] == first + 5
+
+
 def test_the_first_action_follows_the_global_weights_and_not_the_local_ones():
     agent = Agent("Counter-v0")
     params = agent.params()
@@ -53,7 +65,8 @@ def test_the_first_action_follows_the_global_weights_and_not_the_local_ones():
             raise StopIteration
 
     with pytest.raises(StopIteration):
-        loops.train(agent.algorithm, agent.envs, Server(), np.random.default_rng(0))
+        worker = loops.Worker(agent.algorithm, agent.envs, Server(), np.random.default_rng(0))
+        worker.take(worker.runner.roll_out)
     assert (counted[0].trajectory.actions == 2).all()
 
 
@@ -91,5 +104,6 @@ def test_steps_are_no_sign_of_life_while_the_thread_that_learns_is_not_waiting_f
         raise TimeoutError(len(ticks))
 
     agent.algorithm.learn, agent.server.count = hang, lambda _: ticks.pop()
+    worker = loops.Worker(agent.algorithm, agent.envs, agent.server, np.random.default_rng(0))
     with pytest.raises(TimeoutError, match="0"):
-        loops.train(agent.algorithm, agent.envs, agent.server, np.random.default_rng(0), print)
+        worker.take(worker.runner.roll_out)

@@ -180,15 +180,15 @@ def test_it_learns_exports_and_resumes_with_its_replay(tmp_path):
 class TellsItsThread(gymnasium.Wrapper):
     def step(self, action):
         *outcome, _ = self.env.step(action)
-        return *outcome, {"is_ahead": threading.current_thread().name == "runner"}
+        return *outcome, {"is_runner": threading.current_thread().name == "runner"}
 
 
-@pytest.mark.parametrize(("algo", "is_ahead"), [("sac", False), ("impala", True)])
-def test_only_sacs_workers_wait_for_the_learner_before_they_act(tmp_path, algo, is_ahead):
-    options = {"wrapper": [f"{__name__}:TellsItsThread"], "num_workers": 1, "total_envs": 1}
+@pytest.mark.parametrize("algo", ["sac", "a3c"])
+def test_the_runner_has_a_thread_even_if_it_takes_turns(tmp_path, algo):
+    options = {"wrapper": [f"{__name__}:TellsItsThread"], "num_workers": 2, "total_envs": 2}
     a3c_trainer.fit("Pendulum-v1", tmp_path, algo=algo, max_steps=600, **options)
     lines = (tmp_path / "episodes.jsonl").read_text().splitlines()
-    assert {json.loads(line)["info"]["is_ahead"] for line in lines} == {is_ahead}
+    assert {json.loads(line)["info"]["is_runner"] for line in lines} == {True}
 
 
 @pytest.mark.parametrize("does", ["discrete", "unbounded", "part_bounded", "choice_and_amount"])

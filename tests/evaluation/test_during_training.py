@@ -37,15 +37,15 @@ def rig(run):
 def test_the_best_is_the_best_in_evaluation_over_all_resumes_and_the_last_is_awaited(rig):
     for scores, limit in (([5, 1], 20), ([3], 25)):
         rig.start(evaluate_every=10, max_steps=limit)
-        worker, examiner = rig.client(), Client(rig.launch.server_address, "this run", "eval")
-        rig.sockets.append(examiner)
+        worker, evaluator = rig.client(), Client(rig.launch.server_address, "this run", "eval")
+        rig.sockets.append(evaluator)
         for score in scores:
             worker.pull()
             push_with(worker, ONES, rollout(*[-score] * 20))  # Training says the opposite.
-            while not (due := examiner.examine(None)):
+            while not (due := evaluator.examine(None)):
                 pass
-            assert examiner.examine(None)[0] == due[0]  # As after its restart.
-            examiner._send(Examine(Played(due[0], [score - 1, score + 1], {})), None)
+            assert evaluator.examine(None)[0] == due[0]  # As after its restart.
+            evaluator._send(Examine(Played(due[0], [score - 1, score + 1], {})), None)
         rig._thread.join()
     lines = lines_of(rig.run.evaluations)
     assert [(e["step"], e["mean"]) for e in lines] == [(10, 5), (20, 1), (30, 3)]
@@ -60,15 +60,15 @@ def test_the_last_evaluation_is_awaited_while_it_makes_progress(rig, monkeypatch
     monkeypatch.setattr(evaluations, "time", SimpleNamespace(monotonic=lambda: clock.now))
     monkeypatch.setattr(Launch, "elapsed", lambda _: clock.now)
     rig.start(evaluate_every=10, max_steps=10)
-    worker, examiner = rig.client(), Client(rig.launch.server_address, "this run", "eval")
-    rig.sockets.append(examiner)
+    worker, evaluator = rig.client(), Client(rig.launch.server_address, "this run", "eval")
+    rig.sockets.append(evaluator)
     push_with(worker, ONES, rollout())
-    wait_for(lambda: examiner.examine(None))
+    wait_for(lambda: evaluator.examine(None))
     if makes_progress:
         for clock.now in range(100, 1000, 100):
-            examiner.say_still_playing()
-            examiner.peek()
-        examiner._send(Examine(Played(10, [1], {})), None)
+            evaluator.say_still_playing()
+            evaluator.peek()
+        evaluator._send(Examine(Played(10, [1], {})), None)
     else:
         clock.now = 1000
     rig._thread.join()
@@ -78,14 +78,14 @@ def test_the_last_evaluation_is_awaited_while_it_makes_progress(rig, monkeypatch
 
 def test_a_peak_before_the_first_evaluation_is_evaluated_too(rig):
     rig.start(evaluate_every=30)
-    worker, examiner = rig.client(), Client(rig.launch.server_address, "this run", "eval")
-    rig.sockets.append(examiner)
+    worker, evaluator = rig.client(), Client(rig.launch.server_address, "this run", "eval")
+    rig.sockets.append(evaluator)
     for score in (9, 1, 1):
         push_with(worker, ONES, rollout(*[score] * 40))
         worker.pull()
-    assert examiner.examine(None)[0] == 10
-    assert examiner.examine(Played(10, [9], {}))[0] == 30
-    examiner.examine(Played(30, [1], {}))
+    assert evaluator.examine(None)[0] == 10
+    assert evaluator.examine(Played(10, [9], {}))[0] == 30
+    evaluator.examine(Played(30, [1], {}))
     rig.stop()
     assert checkpoint.load(rig.run.best).state["steps"] == 10
 

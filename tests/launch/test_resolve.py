@@ -1,10 +1,17 @@
 """Settings are resolved once, before anything is recorded from them."""
 
+import dataclasses
+
 import gymnasium as gym
 import pytest
+from gymnasium.spaces import Discrete
 
 import a3c_trainer
-from a3c_trainer import UsageError, envs, train
+from a3c_trainer import A3C, UsageError, envs, train
+from a3c_trainer.environments.kind import Kind
+from a3c_trainer.launch import checks
+from a3c_trainer.launch.choice import choose
+from a3c_trainer.launch.facts import Facts
 from a3c_trainer.launch.probe import Request
 from a3c_trainer.launch.resolve import resolve
 from a3c_trainer.logdir.rundir import RunDir
@@ -130,3 +137,32 @@ def test_another_algorithm_takes_the_long_network_and_keeps_its_own_updates():
     fast, long = (resolved(algo="impala", preset=name).flat() for name in ("fast", "long"))
     changed = {name for name in fast if fast[name] != long[name]} - {"num_weights", "replay_bytes"}
     assert changed == {"preset", "frame_size", "frame_stack", "convolutions", "hidden_size"}
+
+
+def facts_of(**kind):
+    plain = dict.fromkeys(Kind._fields, False) | {"game": "", "prepared_size": 0}
+    return Facts(Kind(**plain | kind), Discrete(2), Discrete(2))
+
+
+@pytest.mark.parametrize(
+    ("given", "steps"),
+    [
+        ({"num_workers": 2}, 4096),
+        ({"num_workers": 16}, 8192),
+        ({"num_workers": 16, "mode": "serial"}, 4096),
+        ({"num_workers": 16, "preset": "long"}, 4096),
+        ({"num_workers": 16, "replay_steps": 7}, 7),
+    ],
+)
+def test_choosing_needs_only_the_facts(given, steps):
+    settings = choose(facts_of(game="pong", has_images=True), A3C, given, is_new=True)
+    assert settings.algorithm["replay_steps"] == steps
+
+
+def test_and_so_does_checking():
+    facts = dataclasses.replace(facts_of(), trouble_with_copies="they clash")
+    chosen, insisted = (choose(facts, A3C, given, True) for given in ({}, {"envs_per_worker": 2}))
+    assert checks.remarks(facts, chosen) == [
+        "Note: they clash, so this run has --envs-per-worker 1."
+    ]
+    assert checks.remarks(facts, insisted) == ["warning: they clash: use --envs-per-worker 1"]

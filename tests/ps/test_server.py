@@ -63,7 +63,7 @@ def test_only_the_first_answer_to_a_pull_sends_a_worker_to_the_shelf(rig):
     worker, _, push = rig.raw_worker()
     worker.send_multipart(messages.encode(push, {"gradient": ONES}))
     for is_first in (True, False):
-        pull = {**push, "kind": "pull", "serial": 5, "has_shelf": True}
+        pull = {**push, "kind": "pull", "serial": 5, "can_read_shared": True}
         worker.send_multipart(messages.encode(pull))
         reply, arrays = messages.decode(worker.recv_multipart())
         assert (reply["slot"] is not None) == is_first == ("params/flat" not in arrays)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from a3c_trainer.ps import shared
-from a3c_trainer.ps.shared import Shared, Shelf
+from a3c_trainer.ps.shared import Shared, SharedParams
 from a3c_trainer.rl.trajectory import Params
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux has such memory")
@@ -31,7 +31,7 @@ def test_the_shelf_never_overwrites_a_slot_that_is_in_use():
     def params(n):
         return Params(*(np.full(size, n + size, np.float32) for size in (5, 4, 3, 2, 1)), version=n)
 
-    shelf, slots = Shelf("", params(0)), []
+    shelf, slots = SharedParams("", params(0)), []
     for version in range(shared.SLOTS):
         slots.append(shelf.slot_of(params(version), slots))
         assert shelf.slot_of(params(version), slots) == slots[-1]

@@ -44,7 +44,7 @@ class Agent:
         self.settings = settings = Settings.parse(values | options)
         rng = np.random.default_rng(0)
         self.envs = envs.fill(envs.VectorEnv(settings.env), settings.run.num_envs, rng)
-        self.algorithm = registry.build(settings, self.envs, rng, worker=0)
+        self.algorithm = registry.build(settings, self.envs.spaces, rng, worker=0)
         self.envs.scored, self.envs.extras = self.algorithm.scored, self.algorithm.extras
         self.network, self.server = self.algorithm.network, LocalServer(settings)
         self.optimiser = loops.Optimiser(self.algorithm, self.server)

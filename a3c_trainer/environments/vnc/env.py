@@ -105,7 +105,7 @@ def for_run(settings: Environment, more_kwargs: dict[str, Any]) -> RemoteEnv:
     return RemoteEnv(msgspec.structs.replace(settings, env_kwargs=kwargs), remote)
 
 
-class Attendant(gym.Wrapper[Pixels, Any, Pixels, Any]):
+class Reconnecting(gym.Wrapper[Pixels, Any, Pixels, Any]):
     """Brings a worker's remote back after a failure, and tells how it is doing.
 
     A failure in `step` is raised, so that the episode is dropped. `reset` outlasts failures.

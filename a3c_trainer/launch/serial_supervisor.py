@@ -15,7 +15,7 @@ from a3c_trainer.supervisor.link import Link
 from a3c_trainer.supervisor.status import ProcessStatus
 
 
-class Desk:
+class SerialSupervisor:
     def __init__(self, run: RunDir, launch: Launch, lock: int, may_be_killed: bool) -> None:
         """It holds the directory's "run" `lock` until it closes."""
         self.stopping, self._stopped_by = threading.Event(), ""

@@ -38,7 +38,7 @@ def is_game(env: Any) -> bool:
     return bool(zoo and isinstance(env, (zoo.AECEnv, zoo.ParallelEnv)))
 
 
-class Table(gym.Env[Any, Any]):
+class MultiAgentAdapter(gym.Env[Any, Any]):
     """A step's reward is all that the next agent has earned since its own last turn.
 
     That is the sum of the game's `rewards` after each move. Many games get their

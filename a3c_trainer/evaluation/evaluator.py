@@ -15,7 +15,7 @@ from a3c_trainer.system.heartbeat import Heartbeat
 ASK_SECONDS = 0.2
 
 
-class Examiner:
+class Evaluator:
     def __init__(self, settings: Settings, launch: Launch, on_progress: Callable[[], None]) -> None:
         from a3c_trainer.evaluation.policy import Policy
 
@@ -58,7 +58,7 @@ def serve(run: RunDir, launch: Launch, heartbeat: Heartbeat) -> None:
     processes.offer_to_oom_killer()
     tensorflow_setup.load(uses_gpu=False)
     passwords.recall(run)
-    examiner = Examiner(run.read_settings(), launch, heartbeat.tick)
+    evaluator = Evaluator(run.read_settings(), launch, heartbeat.tick)
     while True:
-        examiner.play_what_is_due(heartbeat.worked)
+        evaluator.play_what_is_due(heartbeat.worked)
         time.sleep(ASK_SECONDS)

@@ -1,6 +1,6 @@
 """A policy in TensorFlow's own ops, from the observation to the action, for export.
 
-Each function here is the twin of one in envs.py, spaces.py or actions.py.
+Each function here mirrors one in envs.py, spaces.py or actions.py.
 """
 
 import math
@@ -19,7 +19,7 @@ from a3c_trainer.evaluation.inputs import Inputs
 from a3c_trainer.rl.trajectory import Params
 
 
-class Twin:
+class ExportedPolicy:
     """Its state is one vector: 0 until an episode has begun, then the memory, then the frames."""
 
     def __init__(

@@ -1,0 +1,96 @@
+"""An algorithm's steps of the optimiser: pull the parameters, compute a gradient, and push it."""
+
+import collections
+import re
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from a3c_trainer.errors import UsageError
+from a3c_trainer.nn.compiled import Compiled
+from a3c_trainer.ps.client import Client
+from a3c_trainer.ps.messages import MAX_SCALARS, TAG
+from a3c_trainer.rl.trajectory import Arrays, Floats, Params
+from a3c_trainer.system.tensorflow_setup import Tensor, tf
+
+if TYPE_CHECKING:
+    from a3c_trainer.algorithms.base import Algorithm
+
+LATE = 2  # So many gradients go on while we wait for the server.
+
+
+class Optimiser:
+    """An algorithm's side of the parameter server. This is public: see docs/extending.md."""
+
+    def __init__(self, algorithm: "Algorithm", server: Client) -> None:
+        self._algorithm, self._server = algorithm, server
+        self._gradient, self._has_pulled = Compiled(self._differentiate), False
+        self._fused = Compiled(tf.function(self._differentiate, jit_compile=True, autograph=False))
+        self._threads = ThreadPoolExecutor(LATE + 1)  # It starts none until they are needed.
+        self._started = collections.deque[Future[tuple[Floats, Arrays]]]()
+        network = algorithm.network
+        self.params = server.join(network.weights.initial(), network.layout.shape, network.outputs)
+        self._epoch = ""  # Of the server whose parameters those gradients are of.
+        self.state: Arrays = server.state  # Whatever has been kept, by this run or before a resume.
+
+    def pull(self) -> Params:
+        """The current global parameters. The next step's gradient is taken at these."""
+        self.params, self._has_pulled = self._server.pull(), True
+        return self.params
+
+    def step(self, *batch: Any) -> Arrays:
+        """Push the gradient of the algorithm's loss. Returns the loss's named outputs."""
+        return self._push(*self._gradient(self._take_params(), batch))
+
+    def start_step(self, *batch: Any) -> None:
+        """Compute a gradient on another thread. A later call pushes it, `LATE` updates late.
+
+        Meanwhile this thread draws batches, and the server applies earlier gradients. XLA compiles
+        the loss, to fuse its many small operations. Do not change `batch` afterwards.
+        """
+        params = self._take_params()
+        if self._server.epoch != self._epoch:  # A new server has gone back to its checkpoint.
+            self._epoch = self._server.epoch
+            self._started.clear()
+        self._fused.prepare(params, batch)
+        self._started.append(self._threads.submit(self._fused, params, batch))
+        if len(self._started) > LATE:
+            self._push(*self._started.popleft().result())
+
+    def keep(self, **arrays: Any) -> None:
+        """Put arrays in `state`. They go to the server with the next step, for its checkpoints."""
+        self._server.keep({name: np.array(array) for name, array in arrays.items()})
+
+    def _take_params(self) -> Params:
+        if not self._has_pulled:  # As late as can be: a gradient is worth less with each update.
+            self.pull()
+        self._has_pulled = False
+        return self.params
+
+    def _push(self, gradient: Floats, outputs: Arrays) -> Arrays:
+        self._server.push(gradient, {_tag(n): float(x) for n, x in outputs.items() if not x.ndim})
+        return dict(outputs)
+
+    def _differentiate(self, params: Params, batch: Any) -> tuple[Tensor, dict[str, Tensor]]:
+        with tf.GradientTape() as tape:
+            tape.watch(params.flat)
+            match self._algorithm.loss(params, *batch):
+                case (loss, dict(outputs)) if tf.is_tensor(loss) and not loss.shape.rank:
+                    penalty = self._algorithm.network.weights.penalty(params.flat)
+                case _:
+                    raise UsageError("`loss` must return one number and a dict: (loss, outputs)")
+            if penalty is not None:  # From a user's own Keras layers.
+                loss, outputs = loss + penalty, {**outputs, "regularization_loss": penalty}
+            loss *= self._algorithm.settings.rollout_length  # The paper sums over one.
+        if (gradient := tape.gradient(loss, params.flat)) is None:
+            raise UsageError("the loss does not depend on `params`, so it has no gradient")
+        outputs = {name: tf.convert_to_tensor(x) for name, x in outputs.items()}
+        tags = [_tag(name) for name, x in outputs.items() if not x.shape.rank]
+        if len(tags) > MAX_SCALARS // 2 or not all(re.match(TAG, tag) for tag in tags):
+            raise UsageError(f"`loss` may log {MAX_SCALARS // 2} numbers, named in A-Z, 0-9 and _")
+        return gradient, outputs
+
+
+def _tag(name: str) -> str:
+    return name if "/" in name else f"model/{name}"

@@ -1,0 +1,141 @@
+"""A launch's third step: what to refuse, and what to tell the user. It is pure."""
+
+import math
+from collections.abc import Iterator
+
+from a3c_trainer.algorithms.base import Algorithm
+from a3c_trainer.environments import spaces
+from a3c_trainer.environments.actions import Actions
+from a3c_trainer.environments.spaces import Layout
+from a3c_trainer.errors import UsageError
+from a3c_trainer.launch.facts import Facts
+from a3c_trainer.ps.messages import MAX_FRAME_BYTES
+from a3c_trainer.settings.fields import fields_of
+from a3c_trainer.settings.groups import Settings
+
+MASK_SOURCES = {
+    "observation": "observation['action_mask']",
+    "info": "info['action_mask']",
+    "method": "action_masks()",
+}
+SCORES = {
+    True: "Its agents compete, so the score is the return against random moves.",
+    False: "The score is the mean of its agents' returns; if they are rivals, add --competitive.",
+}
+
+
+def describe(facts: Facts, settings: Settings, advice: list[str]) -> str:
+    if facts.kind.is_remote:
+        return facts.description
+    env, count, sentences = settings.env, settings.as_run().run.num_envs, [facts.description]
+    if not facts.kind.game:
+        sentences.append(f"It has {env.spaces}.")
+    if env.mask_source:
+        sentences.append(f"Its action masks come from {MASK_SOURCES[env.mask_source]}.")
+    if names := [name.partition("/")[0] for name in env.statistics]:
+        sentences.append(f"Checkpoints keep its running statistics: {', '.join(names)}.")
+    if facts.kind.has_several_agents:
+        sentences.append(SCORES[env.competitive])
+    copies = "one copy" if count == 1 else f"{count} copies"
+    return " ".join([*sentences, *advice, f"Each worker's process plays {copies}."])
+
+
+def remarks(facts: Facts, settings: Settings) -> list[str]:
+    warnings, notes = list(dict.fromkeys(facts.warnings)), list(_notes(facts, settings))
+    if (trouble := facts.trouble_with_copies) and settings.run.envs_per_worker == 1:
+        notes.insert(0, f"{trouble}, so this run has --envs-per-worker 1")
+    elif trouble:
+        warnings.append(f"{trouble}: use --envs-per-worker 1")
+    return [*(f"warning: {text}" for text in warnings), *(f"Note: {text}." for text in notes)]
+
+
+def _notes(facts: Facts, settings: Settings) -> Iterator[str]:
+    env = settings.env
+    actions = Actions(facts.action_space, env.scaling, env.fine_actions)
+    if note := actions.note():
+        yield note
+    if actions.log_stretch:
+        yield (
+            "the action bounds are wide, so the policy acts more finely near 0. If good actions "
+            "use all of the range, a new run may do better with --no-fine-actions"
+        )
+    if env.seeding in ("fixed", "out of reach"):
+        yield (
+            f"{env.env_id} ignores the seed that reset() is given, so all copies could play the "
+            "same episodes. They are put out of step. To mend it, call super().reset(seed=seed) "
+            "and draw from self.np_random"
+        )
+    for path, space in spaces.leaves_of(facts.observation_space):
+        if not spaces.is_usable(space) and not env.observation_keys:
+            yield (
+                f"{spaces.Part(space, path).name} is left out, since a network cannot take a "
+                f"{type(space).__name__}. --observation-keys chooses the entries"
+            )
+    if facts.mask_source and not env.mask_source:
+        yield f"the action masks are ignored, since --algo {settings.run.algo} picks actions"
+
+
+def require_fit(facts: Facts, settings: Settings, layout: Layout) -> None:
+    model, side, kind = settings.model, settings.env.frame_size, facts.kind
+    steps = (settings.learning.rollout_length + 1) * settings.run.num_envs
+    size = steps * math.prod(layout.shape) * (1 if len(layout.shape) == 3 else 4)
+    if settings.run.has_learner and size > MAX_FRAME_BYTES:
+        raise UsageError(
+            f"a worker's trajectory takes {size >> 20:,} MiB, and the limit is "
+            f"{MAX_FRAME_BYTES >> 20}: lower --rollout-length or --envs-per-worker"
+        )
+    if settings.run.has_learner and model.preset == "classic":
+        raise UsageError(
+            f"--preset classic is plain A3C, so it cannot be --algo {settings.run.algo}"
+        )
+    has_convolutions = kind.has_images and model.preset != "classic" and not model.model
+    for _, kernel, stride in model.convolution_layers if has_convolutions else []:
+        if kernel > side:
+            raise UsageError(
+                f"--convolutions {model.convolutions} does not fit --frame-size "
+                f"{settings.env.frame_size}: a kernel of {kernel} meets an input of {side}"
+            )
+        side = (side - kernel) // stride + 1
+
+
+def unused(
+    facts: Facts, settings: Settings, layout: Layout, algorithm: Algorithm
+) -> dict[str, str]:
+    """The settings that have no effect on this run, and why."""
+    run, model = settings.run, settings.model
+    is_classic, is_serial = model.preset == "classic", run.mode == "serial"
+    no_images = not facts.kind.has_images
+    has_width = (model.lstm and not is_classic) or (
+        not model.model and (layout.vector or not is_classic)
+    )
+    rules = [
+        (no_images, "frame_size frame_stack crop", "it has no images"),
+        (no_images, "frame_differences convolutions", "it has no images"),
+        (no_images and model.preset == "long", "preset", "it has no images"),
+        (no_images and not facts.kind.game, "colour", "it has no images"),
+        (no_images and not settings.env.flatten, "flatten", "it has no images"),
+        (settings.env.frame_stack == 1, "frame_differences", "--frame-stack is 1"),
+        (not facts.has_lives, "life_ends_return", "it has no emulator's lives"),
+        (not facts.has_emulator, "noop_max max_pool", "it has no emulator here"),
+        (not facts.skips_frames, "max_pool", "it skips no frames"),
+        (settings.env.action_masks and not layout.mask, "action_masks", "it has no masks"),
+        (not facts.kind.has_several_agents, "competitive", "it has one agent"),
+        (not settings.env.competitive, "random_share earlier_share", "it is not --competitive"),
+        (not (run.has_learner and algorithm.saved_steps), "save_replay", "its replay is not saved"),
+        (not run.evaluate_every, "evaluate_episodes evaluate_greedy", "--evaluate-every is none"),
+        (is_classic, "convolutions lstm", "--preset classic has its own network"),
+        (model.model, "convolutions", "--model makes the network"),
+        (not has_width, "hidden_size", "no layer of its network takes that size"),
+        (run.envs_per_worker, "total_envs", "--envs-per-worker is set"),
+        (is_serial and run.num_workers > 1, "num_workers", "--mode serial has one worker"),
+        (is_serial or not run.tensorboard, "tensorboard_port", "it starts no TensorBoard"),
+        (not (run.listen or run.ray_address), "max_push_rate", "no other machine can join"),
+        (not settings.optimiser.halving_updates, "final_rate", "--halving-updates is none"),
+        (not no_images or is_classic, "shared_body", "its policy and value share a body anyway"),
+        (model.model, "shared_body", "--model makes the network"),
+    ]
+    others = settings.algorithm.keys() - fields_of(algorithm.Settings)
+    found = (
+        dict.fromkeys(others, f"--algo {run.algo} does not use it") | algorithm.unused_settings()
+    )
+    return found | {n: why for holds, names, why in reversed(rules) if holds for n in names.split()}

@@ -1,0 +1,52 @@
+"""A launch's second step: the user's settings, over the defaults for the facts. It is pure."""
+
+from typing import Any
+
+from a3c_trainer.algorithms import registry
+from a3c_trainer.algorithms.base import Algorithm
+from a3c_trainer.errors import UsageError, suggest
+from a3c_trainer.launch.facts import Facts
+from a3c_trainer.settings import defaults
+from a3c_trainer.settings.fields import fields_of
+from a3c_trainer.settings.groups import Settings
+
+
+def choose(
+    facts: Facts, algorithm: type[Algorithm], given: dict[str, Any], is_new: bool
+) -> Settings:
+    """A resumed run is `given` all of its settings, so only what is derived can change."""
+    values = defaults_for(facts, algorithm, given) | given if is_new else dict(given)
+    if is_new and facts.trouble_with_copies and not given.get("envs_per_worker"):
+        values["envs_per_worker"] = 1
+    if not facts.kind.has_several_agents:
+        values["competitive"] = False
+    if facts.random_returns is not None:
+        values["random_returns"] = facts.random_returns
+    if facts.env_id:  # It has been checked.
+        names = "env_id", "mask_source", "has_time_limit", "statistics", "seeding", "can_be_seen"
+        values |= {name: getattr(facts, name) for name in names}
+    return Settings.parse(values | {"has_learner": algorithm.has_learner})
+
+
+def rows_for(facts: Facts, settings: Settings) -> list[str]:
+    """Those that apply, in a table of defaults."""
+    rows = facts.kind.rows(settings.model.preset)
+    if "several agents" in rows:
+        rows.append("competitive" if settings.env.competitive else "cooperative")
+    return rows
+
+
+def defaults_for(facts: Facts, algorithm: type[Algorithm], given: dict[str, Any]) -> dict[str, Any]:
+    found = {"competitive": facts.is_competitive, "fine_actions": facts.prefers_small_actions}
+    asked = Settings.parse(found | given).as_run()
+    algo, rows = asked.run.algo, rows_for(facts, asked)
+    for row in algorithm.defaults.keys() - defaults.ROWS:
+        raise UsageError(f"--algo {algo}: `defaults` has {row!r}{suggest(row, defaults.ROWS)}")
+    # With our algorithms, config.json has the settings of all.
+    fields = registry.built_in_fields(first=algo) if algo in registry.BUILT_IN else {}
+    values = {name: f.default for name, f in (fields | fields_of(algorithm.Settings)).items()}
+    values |= found | defaults.chosen(defaults.DEFAULTS, rows)
+    values |= algorithm.defaults_for(rows, asked.run.num_workers)
+    if facts.kind.prepared_size and "classic" not in rows:
+        values["frame_size"] = facts.kind.prepared_size
+    return values

@@ -1,0 +1,30 @@
+"""What a launch knows of an environment. It is all that choosing and checking may look at."""
+
+import dataclasses
+
+from a3c_trainer.environments.kind import Kind
+from a3c_trainer.environments.spaces import Space
+
+
+@dataclasses.dataclass
+class Facts:
+    kind: Kind
+    observation_space: Space
+    action_space: Space
+    env_id: str = ""  # With its version.
+    description: str = ""
+    mask_source: str = ""
+    has_time_limit: bool = True
+    has_lives: bool = False
+    has_emulator: bool = False  # In this process.
+    skips_frames: bool = False
+    warnings: list[str] = dataclasses.field(default_factory=list)
+
+    # Each of these comes from a trial, which is left out where the settings do not need it.
+    is_competitive: bool = False
+    prefers_small_actions: bool = False
+    random_returns: list[float] | None = None
+    statistics: list[str] = dataclasses.field(default_factory=list)
+    seeding: str = ""
+    can_be_seen: bool = False
+    trouble_with_copies: str = ""

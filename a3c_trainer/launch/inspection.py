@@ -1,0 +1,101 @@
+"""A launch's first step: make the user's environment, try it, and note the facts."""
+
+import contextlib
+from collections.abc import Callable
+
+import msgspec
+from ale_py.env import AtariEnv
+
+from a3c_trainer import envs
+from a3c_trainer.environments import atari, checker, ids
+from a3c_trainer.environments.spaces import Env
+from a3c_trainer.environments.statistics import Statistics
+from a3c_trainer.environments.trials import Trials
+from a3c_trainer.launch.facts import Facts
+from a3c_trainer.launch.probe import Request
+from a3c_trainer.settings.groups import Environment, Settings
+
+Make = Callable[[Environment], Env]
+
+
+def inspect(
+    request: Request,
+    given: Environment,
+    settings_for: Callable[[Facts], Settings],
+    on_stage: Callable[[str], None],
+) -> Facts:
+    """The environment is tried as the run will play it, so `settings_for` gets the first facts.
+
+    `on_stage` is told what comes next, so that a hang can be named.
+    """
+    with contextlib.ExitStack() as closing:
+
+        def make(settings: Environment) -> Env:
+            on_stage("its constructor")
+            env = envs.make(msgspec.structs.replace(settings, seeding=""))  # As the user wrote it.
+            closing.callback(checker.close, env)
+            return env
+
+        spec = None if given.is_remote else ids.find_spec(given)  # It imports.
+        env = make(given)
+        facts = Facts(checker.kind_of(env, given), env.observation_space, env.action_space)
+        settings = settings_for(facts)
+        if facts.kind.game and spec and settings.env != given:
+            closing.close()  # The settings decide what the emulator gives.
+            env = make(settings.env)
+            facts.observation_space = env.observation_space
+        seen, facts.mask_source = checker.check(
+            env, settings.env, facts.warnings.append, on_stage, request.is_new
+        )
+        if spec:
+            module, colon, _ = given.env_id.rpartition(":")
+            facts.env_id = f"{module}{colon}{spec.id}"
+            made = env.spec if env.spec and env.spec.id == spec.id else spec  # With its kwargs.
+            facts.description = ids.describe(made, env)
+            facts.has_time_limit = bool(facts.kind.game or ids.time_limit(env))
+            _try(facts, request, settings_for, Trials(seen, lambda: on_stage("its step()")), make)
+        else:  # A remote may be down, or a worker's, so it is not played.
+            facts.env_id, facts.description = given.env_id, env.get_wrapper_attr("game").describe()
+            facts.statistics = list(Statistics(env).counts())
+        facts.has_lives = hasattr(env.unwrapped, "ale")
+        if isinstance(emulator := env.unwrapped, AtariEnv):
+            facts.has_emulator, facts.skips_frames = True, atari.skips_frames(emulator)
+    return facts
+
+
+def _try(
+    facts: Facts,
+    request: Request,
+    settings_for: Callable[[Facts], Settings],
+    trials: Trials,
+    make: Make,
+) -> None:
+    if request.is_new and facts.kind.has_several_agents and "competitive" not in request.values:
+        facts.is_competitive = trials.is_competitive()
+    settings, env = settings_for(facts), trials.seen.env
+    if request.is_new and "fine_actions" not in request.values and not settings.env.fine_actions:
+        facts.prefers_small_actions = trials.prefers_small_actions()
+    if request.donor or request.wants_baseline:
+        facts.random_returns = trials.random_returns(settings.env.competitive)
+    if env.spec and ids.is_built_in(env.spec) and not settings.env.wrapper:
+        facts.can_be_seen = True
+        return  # It is known to be sound.
+
+    facts.statistics = trials.lasting_statistics()
+    Statistics(env, facts.statistics).freeze()  # Or no episode would repeat.
+    facts.seeding = trials.trouble_with_seeds(lambda: make(settings.env))
+    facts.can_be_seen = trials.can_be_seen()
+    if settings.as_run().run.num_envs == 1:
+        return
+    try:
+        other = envs.Preprocessed(make(settings.env), settings.env)
+    except Exception as error:
+        facts.trouble_with_copies = (
+            f"a second copy of {settings.env.env_id} cannot be made in one process ({error!r:.200})"
+        )
+        return
+    if trials.is_disturbed_by(other):
+        facts.trouble_with_copies = (
+            f"two copies of {settings.env.env_id} in one process interfere, as if they shared "
+            "their state"
+        )
