@@ -19,7 +19,7 @@ import a3c_trainer
 
 def on_progress(status) -> None:
     names = "steps", "score", "steps_per_second", "entropy", "explained_variance"
-    # Some are None at first, such as the score until an episode has ended.
+    # Some are None at first, such as the score until enough episodes have ended.
     wandb.log({name: getattr(status, name) for name in names if getattr(status, name) is not None})
 
 

@@ -36,7 +36,7 @@ def objective(trial: optuna.Trial, directory: Path) -> float:
         mode="serial",
         on_progress=on_progress,
     )
-    # There is no score until an episode has ended. NaN fails the trial, and the study goes on.
+    # A very short run has no score. NaN fails the trial, and the study goes on.
     return math.nan if run.score is None else run.score
 
 

@@ -39,7 +39,7 @@ def test_impala_scales_and_takes_joined_workers(run):
         run.wait_for_updates(name)
     run.signal("learner")
     run.wait_for_restart("learner", 1)
-    wait_for(lambda: run.status().score > 15)
+    wait_for(lambda: (run.status().score or 0) > 15)
     run.stop()
     assert guest.wait(60) == 0
 

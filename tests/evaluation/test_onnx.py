@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import a3c_trainer
-from a3c_trainer.evaluation import twin
+from a3c_trainer.evaluation import exported_policy
 from tests.release.directories import unpack
 
 
@@ -49,7 +49,7 @@ def test_an_export_that_plays_otherwise_is_not_kept(tmp_path, monkeypatch):
         )
         return rows, columns.T
 
-    monkeypatch.setattr(twin, "_resizing", nearest)
+    monkeypatch.setattr(exported_policy, "_resizing", nearest)
     (tmp_path / "policy.onnx").write_text("an older one")
     with pytest.raises(a3c_trainer.RunError, match="differs from the checkpoint"):
         a3c_trainer.load(unpack("pong", tmp_path / "log")).export(tmp_path / "policy.onnx")
@@ -59,6 +59,6 @@ def test_an_export_that_plays_otherwise_is_not_kept(tmp_path, monkeypatch):
 @given(st.tuples(st.integers(8, 90), st.integers(8, 90)), st.integers(16, 50))
 def test_the_matrices_resize_as_opencv_does(shape, size):
     picture = np.random.default_rng(size).random(shape, np.float32)
-    rows, columns = twin._resizing(shape, (size, size))
+    rows, columns = exported_policy._resizing(shape, (size, size))
     expected = cv2.resize(picture, (size, size), interpolation=cv2.INTER_AREA)
     np.testing.assert_allclose(rows @ picture @ columns, expected, atol=2e-3)
