@@ -75,6 +75,8 @@ class MultiAgentAdapter(gym.Env[Any, Any]):
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         self.rules.reset(seed=seed)
+        if not self.rules.agents:
+            raise EnvError("`agents` is empty after reset(), so nobody can play")
         self._seats: dict[Hashable, int] = {agent: n for n, agent in enumerate(self._agents)}
         self._playing: dict[Hashable, Any] = {}  # Each agent that has had a turn, and what it saw.
         self._left: dict[Hashable, tuple[Any, bool, bool, Any]] = {}  # What its last turn shows.

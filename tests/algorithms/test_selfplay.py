@@ -120,6 +120,7 @@ def test_the_defaults_for_rivals_give_way_to_the_users_choices(values, weight):
     ("values", "words"),
     [
         ({"env_id": "games:Shifts", "env_kwargs": {"unlike": True}}, r"of 1 is Discrete\(3\)"),
+        ({"env_id": "games:Deserted"}, "`agents` is empty after reset"),
         ({"env_id": "pettingzoo:classic/tictactoe-v9"}, "did you mean classic/tictactoe-v3"),
     ],
 )

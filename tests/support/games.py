@@ -43,6 +43,12 @@ class Shifts(ParallelEnv):
         return {agent: np.float32([agent, self._round]) for agent in agents}
 
 
+class Deserted(Shifts):
+    def reset(self, seed=None, options=None):
+        self.agents = []
+        return {}, {}
+
+
 class Secrets(ParallelEnv):
     """Each agent is shown a cue of its own, and earns 1 for repeating it two rounds later."""
 
