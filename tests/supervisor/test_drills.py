@@ -12,7 +12,6 @@ import time
 import psutil
 import pytest
 
-from a3c_trainer.system import machine
 from tests.support.harness import PATIENCE, ROOT, is_alive, wait_for
 
 
@@ -55,7 +54,7 @@ def test_hangs_are_dumped_and_replaced(run):
             run.signal("w-0", signal.SIGSTOP)
         assert "hung" in run.wait_for_restart("w-0", restarts)
         stacks = run.process("w-0").last_death["traceback"]
-        assert "in train" in stacks and ("in run" in stacks or machine.usable_cpus() < 2)
+        assert "in work\n" in stacks and "in run\n" in stacks  # The main thread, and the runner.
         assert not fault or "in _commit" in stacks
     assert run.process("ps").restarts == 0
     run.stop()
