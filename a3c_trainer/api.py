@@ -21,7 +21,8 @@ import msgspec
 from a3c_trainer.errors import INTERRUPTED, RunError, UsageError
 from a3c_trainer.logdir import passwords
 from a3c_trainer.logdir.rundir import RunDir
-from a3c_trainer.settings.groups import Environment, Playing
+from a3c_trainer.settings.groups import Environment
+from a3c_trainer.settings.playing import Playing
 from a3c_trainer.system import imports, tensorflow_setup
 
 if TYPE_CHECKING:

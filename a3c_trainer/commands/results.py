@@ -13,8 +13,8 @@ from a3c_trainer.errors import UsageError
 from a3c_trainer.launch import command_line
 from a3c_trainer.logdir.rundir import RunDir
 from a3c_trainer.settings.fields import Group, setting
-from a3c_trainer.settings.groups import Playing
 from a3c_trainer.settings.parser import Parser
+from a3c_trainer.settings.playing import Playing
 from a3c_trainer.system import imports
 
 if TYPE_CHECKING:

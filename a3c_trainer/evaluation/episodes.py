@@ -19,7 +19,7 @@ from a3c_trainer.evaluation import screens
 from a3c_trainer.evaluation.opponents import Player, RandomPlayer
 from a3c_trainer.evaluation.policy import Policy
 from a3c_trainer.rl.trajectory import MAX_INFO_KEYS
-from a3c_trainer.settings.groups import Playing
+from a3c_trainer.settings.playing import Playing
 from a3c_trainer.system.seeding import seeded
 
 CAP = 27_000  # Steps of an episode, if nothing says that it would end later by itself.

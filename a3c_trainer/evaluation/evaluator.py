@@ -7,7 +7,8 @@ from a3c_trainer.logdir import passwords
 from a3c_trainer.logdir.rundir import Launch, RunDir
 from a3c_trainer.ps.client import Client
 from a3c_trainer.ps.messages import Played
-from a3c_trainer.settings.groups import Playing, Settings
+from a3c_trainer.settings.groups import Settings
+from a3c_trainer.settings.playing import Playing
 from a3c_trainer.supervisor import processes
 from a3c_trainer.system import tensorflow_setup
 from a3c_trainer.system.heartbeat import Heartbeat

@@ -25,7 +25,8 @@ from a3c_trainer.logdir.checkpoint import Checkpoint
 from a3c_trainer.nn.compiled import Compiled
 from a3c_trainer.ps.store import MISFIT, Store
 from a3c_trainer.rl.trajectory import Arrays, Floats, Params
-from a3c_trainer.settings.groups import Environment, Playing, Settings
+from a3c_trainer.settings.groups import Environment, Settings
+from a3c_trainer.settings.playing import Playing
 from a3c_trainer.system.seeding import seeded
 
 

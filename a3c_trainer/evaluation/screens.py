@@ -14,7 +14,8 @@ from a3c_trainer.environments import ids, spaces
 from a3c_trainer.environments.spaces import Env
 from a3c_trainer.envs import Frames, Pixels
 from a3c_trainer.errors import EnvError, UsageError
-from a3c_trainer.settings.groups import Environment, Playing, Scaling
+from a3c_trainer.settings.groups import Environment, Scaling
+from a3c_trainer.settings.playing import Playing
 from a3c_trainer.system import imports, machine
 
 CODECS = {".mp4": ("libx264", "yuv420p"), ".gif": ("gif", "pal8")}

@@ -8,7 +8,7 @@ import time
 
 from a3c_trainer.logdir.rundir import Launch, RunDir
 from a3c_trainer.ps.client import Client
-from a3c_trainer.settings.groups import Playing
+from a3c_trainer.settings.playing import Playing
 from a3c_trainer.supervisor import processes
 from a3c_trainer.system import tensorflow_setup
 from a3c_trainer.system.heartbeat import Heartbeat

@@ -45,12 +45,12 @@ def main(arguments: list[str]) -> int:
         line = listener.accept()[0]
         if os.fork() == 0:
             listener.close()
-            _carry_out(line)
+            _start_and_watch(line)
         line.close()
     return 0
 
 
-def _carry_out(line: socket.socket) -> None:
+def _start_and_watch(line: socket.socket) -> None:
     """Only a parent learns how a process ends. So fork again, and be the keeper's eyes."""
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     text, descriptors, *_ = socket.recv_fds(line, MAX_ORDER_BYTES, 3)

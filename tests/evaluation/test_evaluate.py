@@ -19,7 +19,7 @@ from a3c_trainer.commands import results
 from a3c_trainer.evaluation import episodes, screens
 from a3c_trainer.logdir import checkpoint
 from a3c_trainer.logdir.rundir import RunDir
-from a3c_trainer.settings.groups import Playing
+from a3c_trainer.settings.playing import Playing
 from tests.support.harness import ROOT, wait_for
 
 
