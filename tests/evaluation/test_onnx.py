@@ -17,17 +17,19 @@ def test_onnxruntime_chooses_the_same_actions(tmp_path, name):
     policy = a3c_trainer.load(unpack(name, tmp_path / "log"))
     policy.export(tmp_path / "policy.onnx")
     session, env = onnxruntime.InferenceSession(tmp_path / "policy.onnx"), policy.make_env()
+    player = a3c_trainer.load(tmp_path / "log")  # It steers, since ONNX's samples take no seed.
     is_over, same, chosen = True, 0, set()
     for step in range(2000):
         if is_over:
             observation, _ = env.reset(seed=step)
             state = np.zeros(session.get_inputs()[1].shape, np.float32)
             policy.reset()
+            player.reset(seed=step)
         inputs = {"observation": np.asarray(observation), "state": state}
-        action, sampled, state = session.run(["action", "sampled_action", "next_state"], inputs)
+        action, state = session.run(["action", "next_state"], inputs)
         same += action == policy.act(observation, greedy=True)
         chosen.add(int(action))
-        observation, _, *endings, _ = env.step(int(sampled))
+        observation, _, *endings, _ = env.step(player.act(observation))
         is_over = any(endings)
     assert same >= 1998 and len(chosen) > 1
 
