@@ -14,8 +14,8 @@ from gymnasium.wrappers import OrderEnforcing, TimeLimit
 from a3c_trainer.environments import ids, spaces
 from a3c_trainer.environments.actions import mask_source
 from a3c_trainer.environments.kind import Kind
+from a3c_trainer.environments.rewards import checked_reward
 from a3c_trainer.environments.spaces import Env
-from a3c_trainer.environments.vector import checked_reward
 from a3c_trainer.envs import Preprocessed, Warn
 from a3c_trainer.errors import BadNumber, EnvError, UsageError
 from a3c_trainer.settings.groups import Environment

@@ -8,6 +8,7 @@ import gymnasium as gym
 import numpy as np
 
 from a3c_trainer.environments.parallel import InTurns
+from a3c_trainer.environments.rewards import as_number
 from a3c_trainer.errors import EnvError, UsageError
 
 TURN = "a3c_trainer.turn"  # Its key in `info`.
@@ -113,10 +114,7 @@ class MultiAgentAdapter(gym.Env[Any, Any]):
     def _add_rewards(self) -> None:
         for agent, reward in self.rules.rewards.items():
             if agent in self._seats or agent in self.rules.agents:
-                try:
-                    number = float(np.asarray(reward).item())
-                except (TypeError, ValueError):
-                    raise EnvError(f"the reward is {reward!r:.80}, not a number") from None
+                number = as_number(reward)
                 self._owed[agent] = self._owed.get(agent, 0.0) + number
                 if number:  # It counts even if the agent has left, or never gets a turn.
                     seat = self._seats.setdefault(agent, len(self._seats))

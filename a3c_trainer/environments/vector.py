@@ -12,9 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from a3c_trainer.environments import infos, statistics
+from a3c_trainer.environments.rewards import checked_reward
 from a3c_trainer.environments.spaces import Env, Spaces
-from a3c_trainer.errors import BadNumber, EnvError, RemoteError, RunError
-from a3c_trainer.rl.trajectory import MAX_MAGNITUDE, Arrays, Census, Episode, Floats
+from a3c_trainer.errors import BadNumber, RemoteError, RunError
+from a3c_trainer.rl.trajectory import Arrays, Census, Episode, Floats
 from a3c_trainer.settings.groups import Environment
 
 MAX_SPOILT_EPISODES = 20  # In a row, in one environment.
@@ -28,16 +29,6 @@ class Outcome(NamedTuple):
     terminated: Floats
     truncated: Floats
     valid: Floats
-
-
-def checked_reward(reward: Any) -> float:
-    try:
-        number = float(np.asarray(reward).item())
-    except (TypeError, ValueError):
-        raise EnvError(f"the reward is {reward!r:.80}, not a number") from None
-    if not abs(number) <= MAX_MAGNITUDE:
-        raise BadNumber(f"a reward of {number}")
-    return number
 
 
 class VectorEnv:

@@ -12,8 +12,8 @@ import numpy as np
 
 from a3c_trainer.environments import ids, infos
 from a3c_trainer.environments.multi_agent import MultiAgentAdapter, turn_in
+from a3c_trainer.environments.rewards import checked_reward
 from a3c_trainer.environments.statistics import Statistics
-from a3c_trainer.environments.vector import checked_reward
 from a3c_trainer.errors import EnvError, RunError, UsageError
 from a3c_trainer.evaluation import screens
 from a3c_trainer.evaluation.opponents import Player, RandomPlayer
