@@ -44,7 +44,7 @@ class Policy:
         self._graph, self.params = Compiled(self._forward), None
         self.steps: int = saved.state["steps"] if saved else 0  # Of training, behind the weights.
         self._statistics: Arrays = {}  # Of its wrappers.
-        self._longest: int = max(saved.state.get("lengths", []), default=0) if saved else 0
+        self._longest = saved.longest_episode if saved else 0
         self.reset()
         if not saved:
             return

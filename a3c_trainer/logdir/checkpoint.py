@@ -28,6 +28,11 @@ class Checkpoint(NamedTuple):
     arrays: dict[str, NDArray[Any]]
     state: dict[str, Any]  # As JSON. It has at least "steps".
 
+    @property
+    def longest_episode(self) -> int:
+        """In steps, of the recent ones. It is 0 if none is on record."""
+        return int(max(self.state.get("lengths", []), default=0))
+
 
 def save(run: RunDir, checkpoint: Checkpoint) -> None:
     """Write a checkpoint, and only then delete the oldest."""

@@ -183,7 +183,7 @@ class Server:
         if saved := self.evaluations.exchange(request.message.played):
             store = Store.restore(saved, settings.optimiser, settings.learning)
             reply.steps, arrays = saved.state["steps"], for_playing(store, store.published)
-            reply.longest = max(saved.state.get("lengths", []), default=0)
+            reply.longest = saved.longest_episode
         self._reply(request, reply, arrays)
 
     def _join(self, join: Join, flat: Floats) -> None:
