@@ -36,11 +36,9 @@ class Worker:
     ) -> None:
         self._algorithm, self._envs, self._server = algorithm, envs, server
         envs.scored, envs.extras = algorithm.scored, algorithm.extras
-        self._optimiser = Optimiser(algorithm, server)  # The global parameters come first,
+        self._optimiser = Optimiser(algorithm, server)  # It needs the global parameters to act.
         envs.restore_statistics(server.statistics)
-        self.runner = runner_for(envs)(
-            envs, algorithm, self._optimiser, rng
-        )  # and then it can act.
+        self.runner = runner_for(envs)(envs, algorithm, self._optimiser, rng)
 
     def take(self, next_rollout: Callable[[], Rollout]) -> None:
         algorithm, server, optimiser = self._algorithm, self._server, self._optimiser

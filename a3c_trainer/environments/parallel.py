@@ -9,7 +9,7 @@ from typing import Any
 
 
 class InTurns:
-    """As much of PettingZoo's turn-based interface as a `Table` uses."""
+    """As much of PettingZoo's turn-based interface as a `MultiAgentAdapter` uses."""
 
     def __init__(self, game: Any) -> None:
         self._game = game
@@ -32,7 +32,7 @@ class InTurns:
         return self._observations.get(agent)
 
     def step(self, action: Any) -> None:
-        """Agents leave `agents` as they end, and the table gives them their last turns."""
+        """Agents leave `agents` as they end, and the adapter gives them their last turns."""
         self._actions[self.agent_selection], self.rewards = action, {}
         if len(self._actions) < len(self.agents):
             return

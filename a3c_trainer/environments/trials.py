@@ -85,9 +85,8 @@ class Trials:
     def can_be_seen(self) -> bool:
         """Whether its observations vary, before any wrapper has had them."""
         inner, seen = self.seen.unwrapped, set[bytes]()
-        if isinstance(
-            inner, MultiAgentAdapter
-        ):  # Its wrappers are inside. Few games have nothing to see.
+        if isinstance(inner, MultiAgentAdapter):
+            # Its wrappers are inside. Few games have nothing to see.
             return inner.game is not inner.game.unwrapped
         parts = [x for x in parts_of(inner.observation_space, Scaling()) if MASK not in x.path]
         actions = copy.deepcopy(inner.action_space)

@@ -237,8 +237,8 @@ class Model(Group, frozen=True):
     preset: Annotated[
         Literal["fast", "long", "classic"],
         fixed(
-            "A set of defaults: long is for long runs on images, and classic is universe- "
-            "starter-agent's plain A3C"
+            "A set of defaults: long is for long runs on images, and classic is "
+            "universe-starter-agent's plain A3C"
         ),
     ] = "fast"
     model: Annotated[str, declared.MODEL] | None = None
