@@ -13,10 +13,11 @@ from numpy.typing import NDArray
 from a3c_trainer.algorithms.base import Algorithm, Context, Loss
 from a3c_trainer.algorithms.optimiser import Optimiser
 from a3c_trainer.nn import diagnostics
+from a3c_trainer.rl.replay import Replay
 from a3c_trainer.rl.returns import generalised_advantages
-from a3c_trainer.rl.trajectory import Arrays, Floats, Params, Trajectory, unprefixed
+from a3c_trainer.rl.trajectory import Arrays, Floats, Params, Trajectory
 from a3c_trainer.settings.fields import setting
-from a3c_trainer.system.tensorflow_setup import Tensor, tf
+from a3c_trainer.system.tensorflow_setup import Array, Tensor, tf
 
 PRIORITY_FLOOR = 0.2  # Of the mean advantage, so that every step has a chance.
 PRIORITY_CORRECTION = 0.5  # Beta in Schaul et al. (2016): 1 would undo all of the bias.
@@ -123,8 +124,10 @@ class A3C(Algorithm):
 
     def __init__(self, settings: Settings, context: Context) -> None:
         super().__init__(settings, context)
-        self.replay = Replay(settings, context)
-        self.replay_bytes = self.replay.capacity * context.num_envs * context.observation_bytes
+        self.replay = MinibatchSampler(settings, context)
+        self.replay_bytes = (
+            self.replay.replay.slots * settings.rollout_length * context.layout.nbytes
+        )
 
     @classmethod
     def advice(cls, rows: list[str]) -> list[str]:
@@ -158,7 +161,7 @@ class A3C(Algorithm):
 
         # The actor makes an action more likely in proportion to how much better it turned out than
         # the critic expected. That is a target, so no gradient flows into it.
-        advantages, deviation = returns - tf.stop_gradient(values), 1.0
+        advantages, deviation = returns - tf.stop_gradient(values), tf.ones([])
         if settings.normalise_advantages:
             advantages, deviation = standardised(advantages, batch.sample_weights)
         log_probs = distribution.log_prob(outputs.policy, batch.actions)
@@ -200,7 +203,7 @@ class A3C(Algorithm):
         return min(1.0, 3 * self.context.decay(age))
 
 
-def standardised(values: Tensor, sample_weights: Tensor) -> tuple[Tensor, Tensor]:
+def standardised(values: Tensor, sample_weights: Array) -> tuple[Tensor, Tensor]:
     """Shifted and scaled to a weighted mean of 0 and deviation of 1, and the old deviation."""
     shares = sample_weights / tf.maximum(tf.reduce_sum(sample_weights), 1e-6)
     mean = tf.reduce_sum(shares * values)
@@ -212,13 +215,13 @@ def standardised(values: Tensor, sample_weights: Tensor) -> tuple[Tensor, Tensor
 class Draw(NamedTuple):
     """Where a minibatch lies in the replay, until the next trajectory is added."""
 
-    rows: NDArray[np.intp]  # [L, N]
-    envs: NDArray[np.intp]  # [N]
+    times: NDArray[np.intp]  # [L, N]
+    slots: NDArray[np.intp]  # [N]
     sample_weights: Floats  # [N], lower for the pieces that are drawn more often
 
 
-class Replay:
-    """A worker's recent steps. Single ones, drawn far apart, teach more than whole trajectories.
+class MinibatchSampler:
+    """Draws from a worker's recent steps. Single ones, far apart, teach more than trajectories.
 
     Their returns need the values of the steps after them. So we keep each step's value, from when
     it was acted on or last learned from, and sum the returns again whenever a trajectory arrives.
@@ -228,66 +231,65 @@ class Replay:
     def __init__(self, settings: A3C.Settings, context: Context) -> None:
         self._settings, self._rng, length = settings, context.rng, settings.rollout_length
         share = settings.replay_steps // (length * context.num_envs * context.num_workers)
-        self.capacity = length * (
-            max(share, math.ceil(settings.reuse)) if settings.reuse > 1 else 1
-        )
+        trajectories = max(share, math.ceil(settings.reuse)) if settings.reuse > 1 else 1
+        self.replay, self._width = Replay(trajectories * context.num_envs), context.num_envs
         self._span = length if context.is_recurrent else 1
+
         # How many gradients a trajectory is worth, and how many pieces each one has.
         steps = settings.reuse * context.num_envs * length
         self.gradients = max(1, min(round(steps / settings.batch_size), int(steps / length)))
         self.pieces = math.ceil(steps / self._span / self.gradients)
-        self._ring: Arrays = {}  # A row for each step.
-        self._added = 0
 
     def add(self, fresh: Trajectory, reuse_decay: float = 1.0) -> list[Draw]:
         """Keep `fresh`. Returns a draw for each of the gradients that it is worth."""
-        settings, length, ring = self._settings, self._settings.rollout_length, self._ring
-        if ring and fresh.after_gap.any():
+        settings, length, replay = self._settings, self._settings.rollout_length, self.replay
+        if replay and fresh.after_gap.any():
             # No return may run across it, so the step before ends with the value that it reached.
-            last = (self._added - 1) % self.capacity
-            ring["rewards"][last] += settings.gamma * (1 - ring["terminated"][last]) * self._reached
-            ring["terminated"][last] = 1
+            last = -1, self._slots[-1]
+            replay["rewards"][last] += (
+                settings.gamma * (1 - replay["terminated"][last]) * self._reached
+            )
+            replay["terminated"][last] = 1
         self._reached: Floats = fresh.values[-1]
-        arrays = fresh.arrays() | {"state": fresh.state[None], "returns": fresh.rewards}
+        arrays = fresh.columns() | {"returns": fresh.rewards}
         arrays |= {f"next_extras/{name}": x[-length:] for name, x in fresh.extras.items()}
-        del arrays["after_gap"]
-        for name, array in arrays.items():
-            if name not in ring:
-                ring[name] = np.zeros((self.capacity, *array.shape[1:]), array.dtype)
-            ring[name][self._added % self.capacity :][:length] = array[:length]
-        self._added += length
+        replay.add({name: array[:length] for name, array in arrays.items()})
 
-        rows = np.arange(max(0, self._added - self.capacity), self._added) % self.capacity
-        values = np.concatenate([ring["values"][rows], fresh.values[-1:]])
-        discounts = settings.gamma * (1 - ring["terminated"][rows])
-        advantages = generalised_advantages(
-            ring["rewards"][rows], discounts, values, ring["valid"][rows], settings.gae_lambda
+        # Each copy's steps in order: [trajectories, B] slots, and [trajectories * T, B] arrays.
+        columns = np.arange(max(0, replay.added - replay.slots), replay.added)
+        self._slots: NDArray[np.intp] = columns.reshape(-1, self._width) % replay.slots
+        rewards, terminated, valid, values = (
+            replay[name][:, self._slots].swapaxes(0, 1).reshape(-1, self._width)
+            for name in ("rewards", "terminated", "valid", "values")
         )
-        ring["returns"][rows] = values[:-1] + advantages
-        draws = self._draw(rows, advantages)
+        discounts, values = settings.gamma * (1 - terminated), np.vstack([values, self._reached])
+        advantages = generalised_advantages(rewards, discounts, values, valid, settings.gae_lambda)
+        returns = (values[:-1] + advantages).reshape(-1, length, self._width)
+        replay["returns"][:, self._slots] = returns.swapaxes(0, 1)
+        draws = self._draw(advantages)
         return draws[: math.ceil(len(draws) * max(reuse_decay, 1 / settings.reuse))]
 
     def minibatch(self, draw: Draw) -> Minibatch:
-        ring, places = self._ring, (draw.rows, draw.envs)
+        replay, places = self.replay, (draw.times, draw.slots)
         return Minibatch(
-            observations=ring["observations"][places],
-            state=ring["state"][draw.rows[0], draw.envs],
-            is_first=ring["is_first"][places],
-            actions=ring["actions"][places],
-            log_probs=ring["log_probs"][places],
-            returns=ring["returns"][places],
-            sample_weights=ring["valid"][places] * draw.sample_weights,
-            extras={name: kept[places] for name, kept in unprefixed("extras/", ring).items()},
-            next_extras={name: x[places] for name, x in unprefixed("next_extras/", ring).items()},
+            observations=replay.observations(*places),
+            state=replay["state"][0, draw.slots],
+            is_first=replay["is_first"][places],
+            actions=replay["actions"][places],
+            log_probs=replay["log_probs"][places],
+            returns=replay["returns"][places],
+            sample_weights=replay["valid"][places] * draw.sample_weights,
+            extras=replay.extras(*places),
+            next_extras=replay.extras(*places, prefix="next_extras/"),
         )
 
     def revalue(self, draw: Draw, values: Floats) -> None:
         if np.isfinite(values).all():  # One NaN would spread to every return before it.
-            self._ring["values"][draw.rows, draw.envs] = values
+            self.replay["values"][draw.times, draw.slots] = values
 
-    def _draw(self, rows: NDArray[np.intp], advantages: Floats) -> list[Draw]:
+    def _draw(self, advantages: Floats) -> list[Draw]:
         """Most steps go as expected and teach little, so draw the surprising ones more often."""
-        settings, pieces = self._settings, rows.reshape(-1, self._span)
+        settings = self._settings
         surprise = np.abs(advantages.T).reshape(-1, self._span).mean(axis=1, dtype=float)
         surprise = np.nan_to_num(surprise, posinf=0)
         priority = settings.priority if settings.reuse > 1 else 0
@@ -301,7 +303,10 @@ class Replay:
         drawn = np.searchsorted(np.cumsum(chances[:-1]), marks, side="right")
         draws = []
         for chosen in self._rng.permutation(drawn).reshape(self.gradients, self.pieces):
-            envs, times = np.divmod(chosen, len(pieces))
+            envs, starts = np.divmod(chosen * self._span, len(advantages))
+            trajectories, times = np.divmod(starts, settings.rollout_length)
             weights = chances[chosen] ** -PRIORITY_CORRECTION
-            draws.append(Draw(pieces[times].T, envs, (weights / weights.mean()).astype(np.float32)))
+            weights = (weights / weights.mean()).astype(np.float32)
+            times = times + np.arange(self._span)[:, None]
+            draws.append(Draw(times, self._slots[trajectories, envs], weights))
         return draws

@@ -2,23 +2,27 @@
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import cv2
 import keras
+import msgspec
 import numpy as np
 import tensorflow as tf
 from keras import layers
 
-from a3c_trainer.environments.spaces import Layout
 from a3c_trainer.nn import custom, lstm
 from a3c_trainer.nn.distributions import FORBIDDEN
 from a3c_trainer.nn.weights import Weights, keras_defaults
+from a3c_trainer.rl.layout import Layout
 from a3c_trainer.rl.trajectory import Floats, Params
+from a3c_trainer.settings.defaults import PLANES_CONVOLUTIONS
 from a3c_trainer.settings.groups import Model
 from a3c_trainer.system.seeding import seeded
+from a3c_trainer.system.tensorflow_setup import Array, shape_of
 
 INPUT_CLIP = 10.0  # In standard deviations.
+CELL_FLOOR = 0.1  # Of its variance. A convolution needs the same scale in every cell of a grid.
 HAS_AVX512 = cv2.checkHardwareSupport(256)  # OpenCV's CPU_AVX512_SKX.
 
 
@@ -31,14 +35,21 @@ def image_body(x: tf.Tensor, settings: Model) -> tf.Tensor:
     for filters, kernel, stride in settings.convolution_layers:
         x = layers.Conv2D(filters, kernel, stride, activation="relu", **orthogonal())(x)
     x = layers.Dense(settings.hidden_size, use_bias=False, **orthogonal())(layers.Flatten()(x))
-    return layers.ReLU()(layers.LayerNormalization(epsilon=1e-5)(x))
+    x = layers.ReLU()(layers.LayerNormalization(epsilon=1e-5)(x))
+    return x
+
+
+def planes_body(x: tf.Tensor, settings: Model) -> tf.Tensor:
+    """For a grid beside an image, whose `--convolutions` would not fit it."""
+    return image_body(x, msgspec.structs.replace(settings, convolutions=PLANES_CONVOLUTIONS))
 
 
 def classic_body(x: tf.Tensor, settings: Model) -> tf.Tensor:
     """universe-starter-agent's."""
     for _ in range(4):
         x = layers.Conv2D(32, 3, strides=2, padding="same", activation="elu")(x)
-    return layers.Flatten()(x)
+    x = layers.Flatten()(x)
+    return x
 
 
 def vector_body(x: tf.Tensor, settings: Model) -> tf.Tensor:
@@ -80,10 +91,11 @@ def linear(outputs: int, column_norm: float) -> keras.Layer:
 
 def differences(pixels: tf.Tensor) -> tf.Tensor:
     """[N, frames]. The newest frame stays, and each older one becomes the change since then."""
-    mix = -np.eye(pixels.shape[1], dtype=np.float32)
+    count, frames = shape_of(pixels)
+    mix: Floats = -np.eye(frames, dtype=np.float32)
     mix[-1] = 1
     # A product is much faster than slices of so short an axis, and more so on several pixels a row.
-    mix = np.kron(np.eye(math.gcd(pixels.shape[0], 4), dtype=np.float32), mix)
+    mix = np.kron(np.eye(math.gcd(count, 4)), mix).astype(np.float32)
     return tf.reshape(tf.reshape(pixels, [-1, len(mix)]) @ mix, pixels.shape)
 
 
@@ -113,24 +125,24 @@ class Network:
             inputs = [keras.Input(shape) for shape in layout.parts]
             features = custom.features(users_body, inputs) if users_body else self._bodies(inputs)
             self._body = keras.Model(inputs, features)
-            self._build_lstm_and_heads([x.shape[-1] for x in features])
+            self._build_lstm_and_heads([int(x.shape[-1] or 0) for x in features])
         parts = [part for part in (self._body, self._lstm, *self._heads.values()) if part]
         custom.refuse_unshared_state(parts)
-        self.weights = Weights(parts)
+        self.weights, self.has_value = Weights(parts), "value" in self._heads
         self.outputs = [n for x in self._heads.values() for n in self.weights.last_matrix_of(x)]
         self.state_size = 2 * self._lstm.units if self._lstm else 0
 
     def __call__(
         self,
         params: Params,
-        observations: tf.Tensor,
-        state: tf.Tensor = None,
-        is_first: tf.Tensor = None,
+        observations: Array,
+        state: Array | None = None,
+        is_first: Array | None = None,
     ) -> Outputs:
         """`observations` is [T, B, ...]. `is_first` is [T, B], and 1 clears the state there."""
-        steps, batch = observations.shape[:2]
+        steps, batch = shape_of(observations)[:2]
         state = tf.zeros([batch, self.state_size]) if state is None else state
-        observations = tf.reshape(observations, [steps * batch, -1])
+        observations = self._unpacked(tf.reshape(observations, [steps * batch, -1]))
         inputs = self._normalised(observations, params)
         with self.weights.using(params.flat, "network"):
             features = self._features(self._parts(inputs))
@@ -142,11 +154,11 @@ class Network:
             policy, values = self._apply("policy", features[0]), tf.zeros([steps, batch])
             if self.layout.mask:
                 policy = tf.where(observations[:, -self.layout.mask :] > 0, policy, FORBIDDEN)
-            if "value" in self._heads:
+            if self.has_value:
                 values = self._apply("value", features[-1])
                 values = tf.reshape(params.value_offset + params.value_scale * values, [steps, -1])
         by_step = [tf.reshape(x, [steps, batch, -1]) for x in (policy, features[0], inputs)]
-        return Outputs(by_step[0], values, state, *by_step[1:])
+        return Outputs(by_step[0], values, tf.convert_to_tensor(state), *by_step[1:])
 
     def head(self, params: Params, name: str, inputs: Any) -> tf.Tensor:
         """Apply one of the algorithm's other heads."""
@@ -154,12 +166,16 @@ class Network:
             return self._apply(name, inputs)
 
     def _apply(self, head: str, inputs: Any) -> tf.Tensor:
-        return self._heads[head](inputs, training=False)  # Some of Keras's layers assume True.
+        # Some of Keras's layers assume that they are in training.
+        return cast(tf.Tensor, self._heads[head](inputs, training=False))
 
     def _bodies(self, inputs: list[tf.Tensor]) -> list[tf.Tensor]:
         """One tensor for all heads, or the policy's and the value's."""
         preset, settings = self._preset, self._settings
-        bodies = [preset.image_body if len(x.shape) == 4 else vector_body for x in inputs]
+        layout = self.layout
+        bodies = [preset.image_body] * len(layout.images)
+        bodies += [planes_body if layout.images else image_body] * len(layout.grids)
+        bodies += [vector_body] * bool(layout.vector)
         wants_two = preset.value_has_own_body and not settings.shared_body
         if bodies == [vector_body] and wants_two and "value" in self._heads:
             return [vector_body(inputs[0], settings) for _ in range(2)]
@@ -179,32 +195,41 @@ class Network:
             if not head.built:
                 head(keras.Input([width]))
 
-    def _normalised(self, observations: tf.Tensor, params: Params) -> tf.Tensor:
-        """`observations` is [N, size], since arithmetic on a flat array is faster."""
-        shapes, x = self.layout.parts, tf.cast(observations, tf.float32)
-        is_pixel = np.repeat([len(shape) == 3 for shape in shapes], list(map(math.prod, shapes)))
-        is_pixel = np.pad(is_pixel, (0, self.layout.mask))
+    def _unpacked(self, observations: tf.Tensor) -> tf.Tensor:
+        """As `Layout.unpack`, in float32. An export gives them so already."""
+        layout = self.layout
+        if not layout.is_mixed or observations.dtype != tf.uint8:
+            return tf.cast(observations, tf.float32)
+        pixels, rest = tf.split(observations, [layout.pixels, -1], 1)
+        numbers = tf.bitcast(tf.reshape(rest, [rest.shape[0], -1, 4]), tf.float32)
+        return tf.concat([tf.cast(pixels, tf.float32), numbers], 1)
+
+    def _normalised(self, x: tf.Tensor, params: Params) -> tf.Tensor:
+        """`x` is [N, size], since arithmetic on a flat array is faster."""
+        layout = self.layout
+        is_pixel = np.arange(layout.size) < layout.pixels
         if not self._settings.normalise:
             return x / np.where(is_pixel, 255.0, 1.0)
         # Pixel by pixel, this removes the background and brightens what moves. The floor keeps a
         # pixel that has never changed from turning one grey level into a large input.
-        floor = np.where(is_pixel, 1.0, self._settings.variance_floor)
+        floor = np.where(is_pixel, 1.0, 1e-30 if "bounds" in layout.rules else 1e-8)
+        floor[layout.cells] = CELL_FLOOR
         scale = tf.math.rsqrt(tf.reshape(params.observation_variance, [-1]) + floor)
         centred = x - tf.reshape(params.observation_mean, [-1])
         return tf.clip_by_value(centred * scale, -INPUT_CLIP, INPUT_CLIP)
 
     def _parts(self, x: tf.Tensor) -> list[tf.Tensor]:
-        """Each stack of frames, and then the vector."""
-        shapes, parts = self.layout.parts, []
+        """Each stack of frames, each grid, and the vector."""
+        shapes, parts = self.layout.parts, list[tf.Tensor]()
         x = x[:, : -self.layout.mask] if self.layout.mask else x
         for part, shape in zip(tf.split(x, list(map(math.prod, shapes)), 1), shapes, strict=True):
-            if len(shape) == 3 and self._settings.frame_differences:
-                part = differences(tf.reshape(part, [-1, self.layout.frame_stack]))
+            if len(parts) < len(self.layout.images) and self._settings.frame_differences:
+                part = differences(tf.reshape(part, [-1, self.layout.depth]))
             parts.append(tf.reshape(part, [x.shape[0], *shape]))
         return parts
 
     def _features(self, parts: list[tf.Tensor]) -> list[tf.Tensor]:
-        if self.layout.images and parts[0].shape[0] == 1 and not HAS_AVX512:
+        if len(parts[0].shape) == 4 and parts[0].shape[0] == 1 and not HAS_AVX512:
             # There, oneDNN's kernel for one image is fifty times slower than that for two.
             return [pair[:1] for pair in self._features([tf.concat([x, x], 0) for x in parts])]
         return list(tf.nest.flatten(self._body(parts, training=False)))

@@ -14,7 +14,7 @@ from a3c_trainer.errors import UsageError, exit_with
 from a3c_trainer.launch import command_line, flags, lifecycle, probe
 from a3c_trainer.launch.warm_start import WarmStart
 from a3c_trainer.launch.watcher import Watcher
-from a3c_trainer.logdir import checkpoint, formats, passwords, tasks
+from a3c_trainer.logdir import checkpoint, passwords, tasks
 from a3c_trainer.logdir.rundir import IMPORTED_AT, RunDir
 from a3c_trainer.multihost import listening
 from a3c_trainer.settings.fields import flag_of
@@ -143,7 +143,7 @@ def resumed_settings(
         raise UsageError(
             f"--init-from starts a new run, and {run} has one: choose another --log-dir"
         )
-    spent = ["init_from", "import_paths", *formats.ignored_flags(stored)]
+    spent = "init_from", "import_paths", "layout"
     given = {name: value for name, value in command.given.items() if name not in spent}
     of_one_launch = {name: FIELDS[name].default for name in OF_ONE_LAUNCH}
     old = stored.flat()
@@ -153,8 +153,6 @@ def resumed_settings(
     request.wants_baseline = lacks_baseline or tasks.differ(stored, Settings.parse(values))
     settings, found = resolved(request, command, on_wait)
     new = settings.flat()
-    if formats.recorded_alike(stored, settings.env.spaces):
-        del old["spaces"]
     require_same(old, new, found.fixed, f"{run} holds a run with", ": choose another --log-dir")
     for name in [*given, *found.own_flags]:
         if old.get(name, new[name]) != new[name] and name not in OF_ONE_LAUNCH:

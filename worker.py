@@ -29,7 +29,7 @@ from a3c_trainer.system.heartbeat import Heartbeat
 if TYPE_CHECKING:
     import numpy as np
 
-    from a3c_trainer.environments.vector import VectorEnv
+    from a3c_trainer.envs import Environments
     from a3c_trainer.ps.client import Client
 
 _dying = threading.RLock()
@@ -118,7 +118,7 @@ def learn(run: RunDir, launch: Launch, heartbeat: Heartbeat) -> None:
     server = Client(launch.server_address, launch.run_id, "learner", heartbeat.tick)
     rng = np.random.default_rng([launch.number, MAX_WORKERS, start, settings.run.seed])
     with envs.make(settings.env) as env:  # Only for its spaces.
-        algorithm = registry.build(settings, envs.Preprocessed(env, settings.env).spaces, rng)
+        algorithm = registry.build(settings, envs.encoder_of(env, settings.env).spaces, rng)
     learner = loops.Learner(algorithm, server, run, settings.run)
     close_on_sigterm(learner.close)
     print(f"the learner (pid {os.getpid()}) runs on {tensorflow_setup.device()}")
@@ -135,13 +135,12 @@ def make_worker(
     start: int,
     on_request: Callable[[], None],
     heartbeat: Heartbeat | None = None,
-) -> tuple["VectorEnv", "Client", "np.random.Generator"]:
+) -> tuple["Environments", "Client", "np.random.Generator"]:
     """A worker's environments, its connection to the server, and its random stream."""
     import numpy as np
 
     from a3c_trainer import envs
     from a3c_trainer.environments import wrapping
-    from a3c_trainer.environments.vector import VectorEnv
     from a3c_trainer.logdir.joinkey import JoinKey
     from a3c_trainer.ps.client import Client, Guest
 
@@ -156,15 +155,14 @@ def make_worker(
         guest = Guest(key, launch.number, machine.usable_cpus())
     server = Client(launch.server_address, launch.run_id, name, on_request, guest)
     on_step, post = (heartbeat.tick, heartbeat.post) if heartbeat else (on_request, lambda _: None)
-    vector = VectorEnv(settings.env, on_step, server.warn)
+    copies = envs.Environments(settings.env, on_step, server.warn)
     make: Callable[[Any], Any] = envs.make
     if settings.env.is_remote:
         from a3c_trainer.environments.vnc.env import Reconnecting
 
-        remote = Reconnecting(settings.env, task, launch.sockets, vector.on_step, post, server.log)
+        remote = Reconnecting(settings.env, task, launch.sockets, copies.on_step, post, server.log)
         make = lambda env: wrapping.wrapped(remote, env)  # noqa: E731
-    envs.fill(vector, settings.run.num_envs, rng, make)
-    return vector, server, rng
+    return copies.fill(settings.run.num_envs, rng, make), server, rng
 
 
 def serve_parameters(run: RunDir, launch: Launch, heartbeat: Heartbeat) -> None:

@@ -8,6 +8,7 @@ one batch, which is what makes it quick. It knows nothing of time, and is for A3
 """
 
 # ruff: noqa: E402
+from a3c_trainer.rl.layout import Layout
 from a3c_trainer.system import machine
 
 machine.limit_blas_threads()  # Before NumPy loads. Beside other runs, Muon would take far longer.
@@ -44,11 +45,10 @@ class LateServer:
         self._in_flight = collections.deque[Floats]()
         self.state: Arrays = {}
 
-    def join(
-        self, initial: list[Floats], observation_shape: tuple[int, ...], outputs: list[int]
-    ) -> Params:
+    def join(self, initial: list[Floats], layout: Layout, outputs: list[int]) -> Params:
+        self._layout = layout
         flat, settings = np.concatenate([w.ravel() for w in initial]), self._settings
-        shapes = {"observation": observation_shape, "weights": [w.shape for w in initial]}
+        shapes = {"observation": layout.unpacked_shape, "weights": [w.shape for w in initial]}
         self.store = Store(shapes, flat, settings.optimiser, settings.learning)
         self.store.mark_outputs(outputs)
         return self.pull()
@@ -57,7 +57,7 @@ class LateServer:
         return self.store.published
 
     def count(self, rollout: Rollout) -> None:
-        (counts := GradientAccumulator()).add_counts(rollout)
+        (counts := GradientAccumulator()).add_counts(rollout, self._layout)
         self.store.normaliser.add(counts.arrays()["moments"], rollout.steps)
         self.store.rewards.add(counts.arrays()["reward_moments"], rollout.steps)
 
@@ -71,7 +71,7 @@ def rollouts(settings: Settings, late: int) -> Iterator[Rollout]:
     """Of all workers' environments together, each after it has been learned from."""
     tensorflow_setup.load(quietly=True)
     run, rng = settings.run, np.random.default_rng(settings.run.seed)
-    vector = envs.fill(envs.VectorEnv(settings.env), run.num_workers * run.num_envs, rng)
+    vector = envs.Environments(settings.env).fill(run.num_workers * run.num_envs, rng)
     workers = [
         registry.create(settings, vector.spaces, rng, number) for number in range(run.num_workers)
     ]
@@ -81,11 +81,12 @@ def rollouts(settings: Settings, late: int) -> Iterator[Rollout]:
     runner = loops.Runner(vector, shared, acting, rng)
     while True:
         server.count(rollout := runner.roll_out())
-        each = rollout.trajectory.split()
+        each = rollout.trajectory.columns()
         for number, worker in enumerate(workers):
             if number == len(workers) // 2:  # So that, on average, a rollout is one round old.
                 acting.pull()
-            worker.learn(Trajectory.concatenate(each[number :: len(workers)]), learning)
+            own = {name: x[:, number :: len(workers)] for name, x in each.items()}
+            worker.learn(Trajectory.from_columns(own), learning)
         yield rollout
 
 

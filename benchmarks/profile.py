@@ -36,7 +36,7 @@ def _one_core(settings: Settings) -> dict[str, float]:
     from a3c_trainer.ps.store import Store
 
     rng, count = np.random.default_rng(0), settings.run.num_envs
-    vector = envs.fill(envs.VectorEnv(settings.env), count, rng)
+    vector = envs.Environments(settings.env).fill(count, rng)
     a3c: Any = registry.build(settings, vector.spaces, rng, worker=0)
     flat = np.concatenate([array.ravel() for array in a3c.network.weights.initial()])
     store = Store(
@@ -65,7 +65,7 @@ def _one_core(settings: Settings) -> dict[str, float]:
             emulator.reset_game()
 
     emulating = _microseconds(emulate)
-    stepping = _microseconds(lambda: vector.step(np.zeros(count))) / count
+    stepping = _microseconds(lambda: vector.monitor.step(np.zeros(count, int))) / count
     return {
         "import_seconds": imported - started,
         "build_seconds": ready - imported,

@@ -20,7 +20,7 @@ from safetensors.numpy import load_file
 ROOT = Path(__file__).resolve().parents[1]
 COMPARED = ("weights", "adam/", "observations/", "rewards/")
 LIBRARIES = ("tensorflow", "tensorflow-cpu", "keras", "numpy", "gymnasium", "ale-py")
-CARTPOLE = "-e CartPole-v1 --max-steps 8000"
+CARTPOLE = "-e CartPole-v1 --max-steps 8000 --wrapper gymnasium:Wrapper"  # So, plain copies.
 PONG = "-e PongDeterministic-v3 --max-steps 3000"
 CASES = {
     "a3c-cartpole": CARTPOLE,
@@ -33,6 +33,8 @@ CASES = {
     "a3c-lstm": f"{CARTPOLE} --lstm",
     "impala-lstm": f"{CARTPOLE} --algo impala --lstm",
     "pendulum": "-e Pendulum-v1 --max-steps 8000",
+    "sac": "-e Pendulum-v1 --max-steps 1300 --algo sac",
+    "masks": "-e Taxi-v4 --max-steps 4000",
     "late-schedule": f"{CARTPOLE} --halving-updates 2",
 }
 

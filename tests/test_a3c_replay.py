@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from a3c_trainer import a3c
-from a3c_trainer.a3c import A3C, Replay
+from a3c_trainer.a3c import A3C, MinibatchSampler
 from a3c_trainer.rl.trajectory import Episode, Rollout
 from tests.support.made import context_of, trajectory_of
 
@@ -17,7 +17,7 @@ LENGTH, ENVS = 4, 2
 def new_replay(seed=0, is_recurrent=False, **options):
     options = {"reuse": 2, "replay_steps": 3 * LENGTH * ENVS, "priority": 0, **options}
     context = context_of(num_envs=ENVS, is_recurrent=is_recurrent, rng=np.random.default_rng(seed))
-    return Replay(A3C.Settings(rollout_length=LENGTH, **options), context)
+    return MinibatchSampler(A3C.Settings(rollout_length=LENGTH, **options), context)
 
 
 def rollout(number, state_size=0, **fields):
@@ -61,7 +61,7 @@ def test_it_keeps_steps_whole_and_forgets_the_old_ones():
 @pytest.mark.parametrize(("decay", "uses"), [(1, 4), (0.5, 2), (0.01, 1)])
 def test_reuse_decays_but_never_below_one(decay, uses):
     draws = new_replay(reuse=4, batch_size=4).add(rollout(0), decay)
-    assert sum(draw.rows.size for draw in draws) == uses * LENGTH * ENVS
+    assert sum(draw.times.size for draw in draws) == uses * LENGTH * ENVS
 
 
 def test_even_draws_come_from_every_environment():
@@ -148,5 +148,5 @@ def test_dropped_rollouts_keep_their_steps_and_episodes():
 @given(st.integers(1, 64), st.floats(1, 64), st.integers(1, 10**4), st.sampled_from([1, 32]))
 def test_every_plan_gives_the_reuse_that_was_asked_for(envs, reuse, batch_size, span):
     settings = A3C.Settings(reuse=reuse, batch_size=batch_size, rollout_length=32)
-    replay = Replay(settings, context_of(num_envs=envs, is_recurrent=span > 1))
+    replay = MinibatchSampler(settings, context_of(num_envs=envs, is_recurrent=span > 1))
     assert reuse - 1e-9 <= replay.gradients * replay.pieces * span / (32 * envs) < 2 * reuse + 1

@@ -1,6 +1,5 @@
 """`import a3c_trainer`, serial mode, own models, `--init-from` and the examples."""
 
-import json
 import os
 import re
 import runpy
@@ -248,25 +247,6 @@ def test_a_new_run_starts_from_anothers_weights_with_its_own_counts(tmp_path):
     assert fit(tmp_path / "best", "CartPole-v0", init_from=best, max_steps=2000).steps >= 2000
 
 
-def test_a_directory_of_format_2_plays_as_it_did_and_resumes(tmp_path):
-    shutil.copytree(ROOT / "tests" / "logs" / "format-2", tmp_path / "log")
-    old = saved(tmp_path / "log").state
-    assert old["score"] > -300 and a3c_trainer.evaluate(tmp_path / "log").mean > -300
-    assert fit(tmp_path / "heir", "Pendulum-v1", init_from=tmp_path / "log").state == "finished"
-    run = fit(tmp_path / "log", "Pendulum-v1", max_steps=old["steps"] + 6000, target_score=None)
-    assert run.score > -300 and run.episodes > old["episodes"] + 20
-    assert json.loads((tmp_path / "log" / "config.json").read_text())["format_version"] == 4
-
-
-def test_a_directory_of_format_3_plays_as_it_did_and_resumes(tmp_path):
-    shutil.copytree(ROOT / "tests" / "logs" / "format-3", tmp_path / "log")
-    old = saved(tmp_path / "log").state
-    assert a3c_trainer.evaluate(a3c_trainer.load(tmp_path / "log", "best"), 5).mean > 150
-    run = fit(tmp_path / "log", "CartPole-v1", max_steps=old["steps"] + 1000, target_score=None)
-    assert run.score > 250 and run.steps >= old["steps"] + 1000
-    assert json.loads((tmp_path / "log" / "config.json").read_text())["format_version"] == 4
-
-
 def run_example(name, log_dir, monkeypatch):
     monkeypatch.setattr(sys, "argv", [name, str(log_dir)])
     monkeypatch.syspath_prepend(ROOT / "examples")
@@ -274,7 +254,9 @@ def run_example(name, log_dir, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "least"), [("own_env", 0.7), ("own_model", 100)])
+@pytest.mark.parametrize(
+    ("name", "least"), [("own_env", 0.7), ("own_model", 100), ("own_batch", -4)]
+)
 def test_an_example_learns(tmp_path, monkeypatch, capsys, name, least):
     run_example(name, tmp_path, monkeypatch)
     assert float(capsys.readouterr().out.rpartition("mean return: ")[2]) > least

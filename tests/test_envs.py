@@ -11,15 +11,10 @@ from a3c_trainer.environments import ids
 from a3c_trainer.errors import EnvError, UsageError
 from a3c_trainer.launch.probe import Request
 from a3c_trainer.launch.resolve import resolve
+from a3c_trainer.rl.layout import Layout
 from a3c_trainer.settings.groups import Environment
-
-
-def preprocessed(settings):
-    return envs.Preprocessed(envs.make(settings), settings)
-
-
-def vector_of(env_id, **options):
-    return envs.fill(envs.VectorEnv(Environment(env_id, **options)), 1, np.random.default_rng(0))
+from tests.support.agent import Agent
+from tests.support.made import encoder_for, monitor_of
 
 
 @pytest.mark.parametrize(
@@ -38,7 +33,7 @@ def vector_of(env_id, **options):
     ],
 )
 def test_an_id_means_what_it_did_and_what_is_printed(env_id, skip, sticky, limit):
-    env = preprocessed(Environment(env_id))
+    env = envs.make(Environment(env_id))
     assert ids.describe(env.spec, env).endswith(
         f"skip {skip}, sticky actions {sticky}, time limit {limit}."
     )
@@ -61,44 +56,43 @@ def test_any_id_is_found_or_refused(env_id):
 
 
 def test_the_ball_is_visible_at_every_position():
-    [frames] = preprocessed(Environment()).encode.images
+    [frames] = encoder_for(Environment()).images
     frame = np.full((210, 160), 87, np.uint8)
     for row in range(34, 191):
         for column in range(159):
             frame[row : row + 4, column : column + 2] = 236
-            assert frames.shrink(frame).max() >= 87 + 10
+            assert frames(frame[None])[0].max() >= 87 + 10
             frame[row : row + 4, column : column + 2] = 87
 
 
 def test_other_games_are_not_cropped_unless_asked():
     frame = np.zeros((210, 160), np.uint8)
     frame[:4] = frame[-4:] = 255
-    whole = preprocessed(Environment("BreakoutDeterministic-v4")).encode(frame, True)
+    whole = encoder_for(Environment("BreakoutDeterministic-v4")).one(frame).reshape(42, 42)
     assert whole[0].all() and whole[-1].all()
-    cropped = preprocessed(Environment("ALE/Breakout-v5", crop="10:200", frame_size=64)).encode(
-        frame, True
-    )
-    assert cropped.shape == (64, 64, 2) and not cropped.any()
+    cropped = encoder_for(Environment("ALE/Breakout-v5", crop="10:200", frame_size=64))
+    assert cropped.layout.shape == (64, 64, 2) and not cropped.one(frame).any()
 
 
 def test_frames_are_stacked_oldest_first():
-    env = preprocessed(Environment(frame_stack=3))
-    stacks = [env.reset(seed=0)[0], *(env.step(2)[0] for _ in range(30))]
+    stacks = Agent("PongDeterministic-v3", frame_stack=3).trajectory().observations[:, 0]
     assert (stacks[-1][..., :2] == stacks[-2][..., 1:]).all()
     assert (stacks[-1][..., 2] != stacks[-1][..., 1]).any()
 
 
 def test_the_logged_score_is_the_games_whatever_is_learned_from():
-    vector = vector_of("ThreeLives-v0", clip_rewards=True, life_ends_return=True)
+    vector = monitor_of("ThreeLives-v0", clip_rewards=True, life_ends_return=True)
     outcomes = [vector.step([0]) for _ in range(6)]
     assert [outcome.rewards[0] for outcome in outcomes] == [1] * 6
     assert [outcome.terminated[0] for outcome in outcomes] == [0, 1] * 3
-    assert [episode[:2] for episode in vector.take_episodes()] == [(60, 6)]
+    assert [episode[:2] for _, episode in vector.take_episodes()] == [(60, 6)]
 
 
 def test_actions_are_shifted_into_the_space():
-    vector = vector_of("Counter-v0", env_kwargs={"start": -1})  # It asserts that they are.
-    assert [vector.step([index]).valid[0] for index in (0, 1, 2)] == [1, 1, 1]
+    vector = monitor_of("Counter-v0", env_kwargs={"start": -1})  # It asserts that they are.
+    assert [vector.step(vector.encoder.decode(np.array([n]))).rewards[0] for n in range(3)] == [
+        1
+    ] * 3
 
 
 @pytest.mark.parametrize(
@@ -111,7 +105,7 @@ def test_actions_are_shifted_into_the_space():
 )
 def test_a_broken_contract_names_the_environment(run, monkeypatch, fault, words):
     monkeypatch.setattr(faulty, "NAME", "w-0")
-    vector = vector_of("Faulty-v0", env_kwargs={"control": str(run.control)})
+    vector = monitor_of("Faulty-v0", env_kwargs={"control": str(run.control)})
     run.order("w-0", fault)
     with pytest.raises((EnvError, ValueError), match=f"(?s){words}.*Faulty-v0"):
         vector.step([0])
@@ -119,25 +113,21 @@ def test_a_broken_contract_names_the_environment(run, monkeypatch, fault, words)
 
 def test_bytes_that_are_no_image_become_a_vector(monkeypatch):
     monkeypatch.setattr(faulty.Counter, "observation_space", Box(0, 9, (7, 7, 3), np.uint8))
-    assert preprocessed(Environment("Counter-v0")).encode.layout.shape == (147,)
+    layout = encoder_for(Environment("Counter-v0", frame_stack=1, layout=Layout(rules=()))).layout
+    assert layout.shape == (147,)
 
 
 def test_rare_nans_in_an_endless_episode_never_add_up(monkeypatch):
     reward = lambda env: np.nan if env._step == 300 else 0.0  # noqa: E731
     monkeypatch.setattr(faulty.Counter, "_reward", property(reward, lambda *_: None), raising=False)
-    vector = vector_of("Counter-v0", env_kwargs={"length": 10**9})
-    assert sum(vector.step([0]).valid[0] for _ in range(300 * 30)) == 299 * 30
+    vector = monitor_of("Counter-v0", env_kwargs={"length": 10**9})
+    assert sum(not vector.step([0]).is_first[0] for _ in range(300 * 30)) == 299 * 30
 
 
 @pytest.mark.parametrize(("reward", "clipped"), [(0.01, 0.01), (-0.5, -0.5), (7, 1), (-1.5, -1)])
-def test_clipping_leaves_a_small_reward_small_except_in_a_run_that_began_otherwise(reward, clipped):
-    for is_old, expected in ((False, clipped), (True, np.sign(reward))):
-        warnings = []
-        settings = Environment("faulty:Counter-v0", {"reward": reward}, clip_to_sign=is_old)
-        vector = envs.VectorEnv(settings, warn=warnings.append)
-        outcome = envs.fill(vector, 1, np.random.default_rng(0)).step([0])
-        assert outcome.rewards == pytest.approx([expected])
-        assert bool(warnings) == (is_old and abs(reward) < 1)
+def test_clipping_leaves_a_small_reward_small(reward, clipped):
+    step = monitor_of("faulty:Counter-v0", env_kwargs={"reward": reward}).step([0])
+    assert step.rewards == pytest.approx([clipped])
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 
 from a3c_trainer import model
-from a3c_trainer.environments.spaces import Layout
+from a3c_trainer.rl.layout import Layout
 from a3c_trainer.rl.trajectory import Params
 from a3c_trainer.settings.groups import Model
 from tests.support.agent import Agent
@@ -32,7 +32,7 @@ def test_the_network_sees_the_newest_frame_and_the_changes_since_the_others():
 
 def test_a_large_network_gets_each_gradient_in_its_place_and_zeros_for_an_unused_head():
     heads = {"policy": 3, "unused": 5}
-    network = model.Network(Layout([], 400, 1), Model(normalise=False), heads.copy, seed=0)
+    network = model.Network(Layout(vector=400), Model(normalise=False), heads.copy, seed=0)
     initial = network.weights.initial()
     flat, x = tf.concat([w.ravel() for w in initial], 0), tf.fill([1, 1, 400], 0.1)
     with tf.GradientTape(persistent=True) as tape:
@@ -60,7 +60,7 @@ def test_another_head_takes_any_input_and_reads_its_weights_from_the_parameters(
         critic = keras.Sequential([keras.Input([5]), keras.layers.Dense(1)])
         return {"policy": 2, "guess": 3, "q": critic}
 
-    network = model.Network(Layout([], 4, 1), Model(hidden_size=8, normalise=False), heads, seed=0)
+    network = model.Network(Layout(vector=4), Model(hidden_size=8, normalise=False), heads, seed=0)
     # With no value head, there is only one body.
     assert [w.shape for w in network.weights.initial()[::2]] == [
         (4, 8),
@@ -85,7 +85,7 @@ def test_another_head_takes_any_input_and_reads_its_weights_from_the_parameters(
 @pytest.mark.parametrize("layer_norm", [False, True])
 def test_layer_norm_hides_the_size_of_the_first_layers_sums(layer_norm):
     settings = Model(hidden_size=8, normalise=False, activation="relu", layer_norm=layer_norm)
-    network = model.Network(Layout([], 4, 1), settings, lambda: {"policy": 2}, seed=0)
+    network = model.Network(Layout(vector=4), settings, lambda: {"policy": 2}, seed=0)
     flat = np.concatenate([w.ravel() for w in network.weights.initial()])
     params = Params(tf.constant(flat), None, None, None, None, 0)
     small, large = (network(params, tf.fill([1, 1, 4], x)).features for x in (1.0, 3.0))

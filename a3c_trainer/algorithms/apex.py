@@ -16,11 +16,11 @@ from a3c_trainer.errors import UsageError
 from a3c_trainer.nn import diagnostics
 from a3c_trainer.nn.compiled import Compiled
 from a3c_trainer.nn.distributions import FORBIDDEN
-from a3c_trainer.rl.replay import PrioritisedReplay, Transitions
+from a3c_trainer.rl.replay import Transitions, TransitionSampler
 from a3c_trainer.rl.returns import n_step_returns
 from a3c_trainer.rl.trajectory import Floats, Params, Trajectory
 from a3c_trainer.settings.fields import setting
-from a3c_trainer.system.tensorflow_setup import Tensor, tf
+from a3c_trainer.system.tensorflow_setup import Array, Tensor, shape_of, tf
 
 EXPLORATION_SPREAD = 7  # The paper's alpha.
 EVALUATION_EPSILON = 0.001
@@ -68,11 +68,14 @@ class ApeX(Algorithm):
             greed = greed_of(context.worker, context.num_envs, context.num_workers)
             self.distribution.epsilon = settings.exploration ** (1 + EXPLORATION_SPREAD * greed)
             self.scored = greed >= 0.5
-        self.replay = PrioritisedReplay(
-            settings.replay_steps, settings.priority, context.frame_stack, context.rng
+        self.replay = TransitionSampler(
+            settings.replay_steps,
+            settings.rollout_length,
+            settings.priority,
+            context.layout,
+            context.rng,
         )
-        self.replay_bytes = self.replay.size_for(context.observation_shape, settings.rollout_length)
-        self.saved_steps = settings.replay_steps
+        self.replay_bytes, self.saved_steps = self.replay.nbytes, settings.replay_steps
         self._q_values, self._owed = Compiled(self.q_values), 0.0
 
     def annotate(self, trajectory: Trajectory, params: Params) -> Trajectory:
@@ -119,7 +122,7 @@ class ApeX(Algorithm):
         outputs = {"value_loss": loss, "q_value": tf.reduce_mean(taken), "td_errors": errors}
         return loss, outputs | diagnostics.of_critic(targets, taken, batch.sample_weights)
 
-    def q_values(self, params: Params, observations: Tensor) -> Tensor:
+    def q_values(self, params: Params, observations: Array) -> Tensor:
         """[N, actions]: the value, plus how much better than the average each action is."""
         outputs = self.network(params, observations[None])
         allowed = tf.cast(outputs.policy[0] > FORBIDDEN, tf.float32)
@@ -150,13 +153,18 @@ class EpsilonGreedy:
         chances = self.epsilon / allowed[:, -1] + (1 - self.epsilon) * (actions == best)
         return actions.astype(np.int32), np.log(chances, dtype=np.float32)
 
+    def probabilities(self, outputs: Floats) -> Floats:
+        allowed, is_best = outputs > FORBIDDEN, np.eye(self.size)[outputs.argmax(axis=1)]
+        anything = allowed / allowed.sum(axis=1, keepdims=True)
+        return np.asarray(self.epsilon * anything + (1 - self.epsilon) * is_best, np.float32)
+
     def draw(self, outputs: Tensor, is_greedy: bool) -> Tensor:
         best = tf.argmax(outputs, axis=-1)
         if is_greedy:
             return best
-        lots = tf.where(outputs > FORBIDDEN, tf.random.uniform(outputs.shape), -1.0)
+        lots = tf.where(outputs > FORBIDDEN, tf.random.uniform(shape_of(outputs)), -1.0)
         anything = tf.argmax(lots, axis=-1)
-        return tf.where(tf.random.uniform(best.shape) < self.epsilon, anything, best)
+        return tf.where(tf.random.uniform(shape_of(best)) < self.epsilon, anything, best)
 
 
 def greed_of(worker: int, num_envs: int, num_workers: int) -> Floats:

@@ -1,6 +1,5 @@
 """What an algorithm declares, and what it is given. This is public: see docs/extending.md."""
 
-import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from a3c_trainer.environments.spaces import Space
 from a3c_trainer.nn.distributions import distribution_for
+from a3c_trainer.rl.layout import Layout
 from a3c_trainer.rl.trajectory import Params, Trajectory
 from a3c_trainer.settings.defaults import Defaults, chosen
 from a3c_trainer.settings.groups import Learning
@@ -24,8 +24,7 @@ class Context(NamedTuple):
     """What an algorithm may know of its run, and of the process that it is in."""
 
     action_space: Space
-    observation_shape: tuple[int, ...]  # After preprocessing.
-    frame_stack: int
+    layout: Layout
     is_recurrent: bool
     num_workers: int
     num_envs: int  # Of each worker.
@@ -35,9 +34,16 @@ class Context(NamedTuple):
     log_stretch: float = 0.0  # What --fine-actions adds to the entropy of an action near 0.
 
     @property
+    def observation_shape(self) -> tuple[int, ...]:
+        return self.layout.shape
+
+    @property
     def observation_bytes(self) -> int:
-        """A lone image is bytes, and all else float32."""
-        return math.prod(self.observation_shape) * (1 if len(self.observation_shape) == 3 else 4)
+        return self.layout.nbytes
+
+    @property
+    def frame_stack(self) -> int:
+        return self.layout.depth
 
 
 class Algorithm:

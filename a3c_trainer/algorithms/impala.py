@@ -4,7 +4,6 @@ By then the policy has moved on from the one that acted, and V-trace corrects fo
 as well for trajectories that are replayed, so each is learned from `--reuse` times.
 """
 
-import collections
 from typing import Annotated
 
 import numpy as np
@@ -13,9 +12,10 @@ from a3c_trainer.a3c import standardised
 from a3c_trainer.algorithms.base import Algorithm, Context, Loss
 from a3c_trainer.algorithms.optimiser import Optimiser
 from a3c_trainer.nn import diagnostics
+from a3c_trainer.rl.replay import Replay
 from a3c_trainer.rl.trajectory import Params, Trajectory
 from a3c_trainer.settings.fields import setting
-from a3c_trainer.system.tensorflow_setup import Tensor, tf
+from a3c_trainer.system.tensorflow_setup import Array, Tensor, tf
 
 
 class Impala(Algorithm):
@@ -49,15 +49,17 @@ class Impala(Algorithm):
     def __init__(self, settings: Settings, context: Context) -> None:
         super().__init__(settings, context)
         self._width = max(1, round(settings.batch_size / settings.rollout_length))
-        capacity = max(self._width, settings.replay_steps // settings.rollout_length)
-        # Each entry is one environment's part of a trajectory.
-        self._unseen = collections.deque[Trajectory](maxlen=capacity + 1024)
-        self._replay = collections.deque[Trajectory](maxlen=capacity)
+        self._capacity = max(self._width, settings.replay_steps // settings.rollout_length)
+        # Beside those that may be replayed, it has the columns that wait for their first batch.
+        self._replay = Replay(self._capacity + self._width + context.num_envs)
+        self._seen = 0  # Columns, ever.
         self._owed = 0.0  # Gradients.
-        self.replay_bytes = capacity * (settings.rollout_length + 1) * context.observation_bytes
+        self.replay_bytes = (
+            self._replay.slots * (settings.rollout_length + 1) * context.layout.nbytes
+        )
 
     def learn(self, trajectory: Trajectory, optimiser: Optimiser) -> None:
-        self._unseen.extend(trajectory.split())
+        self._replay.add(trajectory.columns())
         self._owed += self.settings.reuse * (len(trajectory.state) / self._width)
         while self._owed >= 1:
             self._owed -= 1
@@ -80,7 +82,7 @@ class Impala(Algorithm):
             valid=batch.valid,
             lambda_=settings.gae_lambda,
         )
-        deviation = 1.0
+        deviation = tf.ones([])
         if settings.normalise_advantages:
             advantages, deviation = standardised(advantages, batch.valid)
 
@@ -97,10 +99,12 @@ class Impala(Algorithm):
 
     def _next_batch(self) -> Trajectory:
         """What is new comes first, and the replay fills the rest."""
-        chosen = [self._unseen.popleft() for _ in range(min(self._width, len(self._unseen)))]
-        self._replay.extend(chosen)
-        drawn = self.context.rng.integers(len(self._replay), size=self._width - len(chosen))
-        return Trajectory.concatenate([*chosen, *(self._replay[i] for i in drawn)])
+        new = np.arange(self._seen, min(self._seen + self._width, self._replay.added))
+        self._seen += len(new)
+        kept = min(self._seen, self._capacity)
+        old = self._seen - kept + self.context.rng.integers(kept, size=self._width - len(new))
+        slots = np.concatenate([new, old]) % self._replay.slots
+        return Trajectory.from_columns({name: x[:, slots] for name, x in self._replay.items()})
 
 
 def vtrace(
@@ -108,7 +112,7 @@ def vtrace(
     rewards: Tensor,
     discounts: Tensor,
     values: Tensor,
-    valid: Tensor,
+    valid: Array,
     lambda_: float,
 ) -> tuple[Tensor, Tensor]:
     """The critic's targets and the actor's advantages (section 4), with both clips at 1.

@@ -16,7 +16,7 @@ from a3c_trainer.algorithms.optimiser import Optimiser
 from a3c_trainer.algorithms.runner import Runner
 from a3c_trainer.algorithms.selfplay import SelfPlay
 from a3c_trainer.environments.multi_agent import MultiAgentAdapter
-from a3c_trainer.environments.vector import VectorEnv
+from a3c_trainer.envs import Environments
 from a3c_trainer.logdir.archive import Archive
 from a3c_trainer.logdir.rundir import RunDir
 from a3c_trainer.ps.client import Client
@@ -24,18 +24,17 @@ from a3c_trainer.rl.trajectory import Rollout, Trajectory
 from a3c_trainer.settings.groups import Run
 
 
-def runner_for(envs: VectorEnv) -> type[Runner]:
-    return SelfPlay if isinstance(envs.unwrapped[0], MultiAgentAdapter) else Runner
+def runner_for(envs: Environments) -> type[Runner]:
+    return SelfPlay if isinstance(envs.members[0].unwrapped, MultiAgentAdapter) else Runner
 
 
 class Worker:
     """A worker's main thread."""
 
     def __init__(
-        self, algorithm: Algorithm, envs: VectorEnv, server: Client, rng: np.random.Generator
+        self, algorithm: Algorithm, envs: Environments, server: Client, rng: np.random.Generator
     ) -> None:
         self._algorithm, self._envs, self._server = algorithm, envs, server
-        envs.scored, envs.extras = algorithm.scored, algorithm.extras
         self._optimiser = Optimiser(algorithm, server)  # It needs the global parameters to act.
         envs.restore_statistics(server.statistics)
         self.runner = runner_for(envs)(envs, algorithm, self._optimiser, rng)

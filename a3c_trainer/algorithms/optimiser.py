@@ -3,7 +3,7 @@
 import collections
 import re
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -30,7 +30,7 @@ class Optimiser:
         self._threads = ThreadPoolExecutor(LATE + 1)  # It starts none until they are needed.
         self._started = collections.deque[Future[tuple[Floats, Arrays]]]()
         network = algorithm.network
-        self.params = server.join(network.weights.initial(), network.layout.shape, network.outputs)
+        self.params = server.join(network.weights.initial(), network.layout, network.outputs)
         self._epoch = ""  # Of the server whose parameters those gradients are of.
         self.state: Arrays = server.state  # Whatever has been kept, by this run or before a resume.
 
@@ -74,22 +74,22 @@ class Optimiser:
 
     def _differentiate(self, params: Params, batch: Any) -> tuple[Tensor, dict[str, Tensor]]:
         with tf.GradientTape() as tape:
-            tape.watch(params.flat)
+            tape.watch(flat := cast(Tensor, params.flat))
             match self._algorithm.loss(params, *batch):
                 case (loss, dict(outputs)) if tf.is_tensor(loss) and not loss.shape.rank:
-                    penalty = self._algorithm.network.weights.penalty(params.flat)
+                    penalty = self._algorithm.network.weights.penalty(flat)
                 case _:
                     raise UsageError("`loss` must return one number and a dict: (loss, outputs)")
             if penalty is not None:  # From a user's own Keras layers.
                 loss, outputs = loss + penalty, {**outputs, "regularization_loss": penalty}
             loss *= self._algorithm.settings.rollout_length  # The paper sums over one.
-        if (gradient := tape.gradient(loss, params.flat)) is None:
+        if (gradient := tape.gradient(loss, flat)) is None:
             raise UsageError("the loss does not depend on `params`, so it has no gradient")
         outputs = {name: tf.convert_to_tensor(x) for name, x in outputs.items()}
         tags = [_tag(name) for name, x in outputs.items() if not x.shape.rank]
         if len(tags) > MAX_SCALARS // 2 or not all(re.match(TAG, tag) for tag in tags):
             raise UsageError(f"`loss` may log {MAX_SCALARS // 2} numbers, named in A-Z, 0-9 and _")
-        return gradient, outputs
+        return cast(Tensor, gradient), outputs
 
 
 def _tag(name: str) -> str:

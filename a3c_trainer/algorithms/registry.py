@@ -45,11 +45,10 @@ def create(
         raise UsageError(
             f"{name!r:.80} is not a setting of --algo {run.algo}{suggest(name, known)}"
         )
-    actions = Actions(spaces.action_space, settings.env.scaling, settings.env.fine_actions)
+    actions = Actions(spaces.action_space, settings.env)
     context = Context(
         action_space=spaces.action_space,
-        observation_shape=spaces.layout.shape,
-        frame_stack=spaces.layout.frame_stack,
+        layout=spaces.layout,
         is_recurrent=settings.model.lstm or settings.model.preset == "classic",
         num_workers=run.num_workers,
         num_envs=run.num_envs,

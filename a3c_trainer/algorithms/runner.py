@@ -3,33 +3,40 @@
 import contextlib
 import queue
 import threading
-from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from a3c_trainer.algorithms.actor import Actor, Decision, View
 from a3c_trainer.algorithms.base import Algorithm
 from a3c_trainer.algorithms.optimiser import Optimiser
-from a3c_trainer.environments.vector import VectorEnv
-from a3c_trainer.nn.compiled import Compiled
+from a3c_trainer.environments.monitor import Step
+from a3c_trainer.envs import Environments
 from a3c_trainer.ps.client import Client
-from a3c_trainer.rl.trajectory import Arrays, Params, Rollout, Trajectory
-from a3c_trainer.system.tensorflow_setup import Tensor, tf
+from a3c_trainer.rl.streams import Streams
+from a3c_trainer.rl.trajectory import Arrays, Census, Episode, Rollout, Trajectory, prefixed
 
 
 class Runner(threading.Thread):
     """Acts with the parameters that were pulled last, and takes up new ones between steps."""
 
     def __init__(
-        self, envs: VectorEnv, algorithm: Algorithm, optimiser: Optimiser, rng: np.random.Generator
+        self,
+        envs: Environments,
+        algorithm: Algorithm,
+        optimiser: Optimiser,
+        rng: np.random.Generator,
     ) -> None:
         super().__init__(name="runner", daemon=True)
         self.rollouts = queue.Queue[Rollout](maxsize=1)  # Longer would only make them staler.
         self._asked: threading.Semaphore | None = None
         self._envs, self._algorithm, self._optimiser, self._rng = envs, algorithm, optimiser, rng
-        observations = envs.observe()["observations"]
-        self._state = np.zeros((len(observations), algorithm.network.state_size), np.float32)
-        self._forward = Compiled(self._one_step)
-        self._forward(optimiser.params, observations, self._state)  # Traced on this thread.
+        self._monitor, self._actor = envs.monitor, Actor(algorithm)
+        self._monitor.scored = algorithm.scored
+        self._monitor.pass_on(algorithm.extras)
+        self._length: int = algorithm.settings.rollout_length
+        self._streams = None if self._monitor.now.streams is None else Streams(self._length)
+        self._look()  # So that the graph is traced on this thread.
 
     def between_rollouts(self, server: Client) -> None:
         """On the worker's main thread, which alone may use `server`."""
@@ -49,46 +56,75 @@ class Runner(threading.Thread):
             if self._asked:
                 self._asked.acquire()
             rollout = self.roll_out()
-            if self._envs.is_real_time:  # It will not wait for the learner, so nor do we.
+            if self._envs.settings.is_real_time:  # It will not wait for the learner, so nor do we.
                 with contextlib.suppress(queue.Empty):
                     rollout = rollout.in_place_of(self.rollouts.get_nowait())
             self.rollouts.put(rollout)
 
     def roll_out(self) -> Rollout:
-        envs, optimiser = self._envs, self._optimiser
-        version, first_state = optimiser.params.version, self._state
-        self._algorithm.before_rollout(optimiser.params)
-        seen: list[Arrays] = []
-        done: list[Arrays] = []
-        policies = []
-        while True:
-            now = envs.observe()
-            policy, values, state = self._forward(
-                optimiser.params, now["observations"], self._state
-            )
-            seen.append({**now, "values": values})
-            if len(done) == self._algorithm.settings.rollout_length:
-                break  # The last observation is only there to bootstrap from.
-            actions, log_probs = self._algorithm.distribution.sample(policy, self._rng)
-            policies.append(policy)
-            outcome = envs.step(actions)
-            done.append({"actions": actions, "log_probs": log_probs, **outcome._asdict()})
-            self._state = np.where(outcome.valid[:, None], state, 0)  # A reset clears the memory.
-        arrays = {
-            n: np.stack([step[n] for step in steps]) for steps in (seen, done) for n in steps[0]
-        }
-        arrays |= {"state": first_state, "after_gap": np.zeros(len(first_state), np.float32)}
-        measure = getattr(self._algorithm.distribution, "saturation", lambda _: None)
+        self._algorithm.before_rollout(self._optimiser.params)
+        rows = self._in_streams(self._streams) if self._streams else self._in_step()
+        # The next piece in a column may be of another stream, so no return may run on into it.
+        trajectory = Trajectory.from_rows(rows, after_gap=bool(self._streams))
+        measure = getattr(self._algorithm.distribution, "saturation", None)
+        policies = rows["policy"][: self._length][trajectory.valid > 0]
+        episodes, census = self._take_episodes()
         return Rollout(
-            Trajectory.from_arrays(arrays),
-            version,
-            envs.take_episodes(),
-            saturation=measure(np.concatenate(policies)),
-            census=envs.take_census(),
-            statistics=envs.statistics(),
+            trajectory,
+            int(rows["version"].min()),
+            episodes,
+            saturation=measure(policies) if measure and len(policies) else None,
+            census=census,
+            statistics=self._envs.statistics(),
         )
 
-    def _one_step(self, params: Params, observations: Tensor, state: Tensor) -> list[Any]:
-        outputs = self._algorithm.network(params, tf.expand_dims(observations, 0), state)
-        # Squeezing is several times cheaper than an index, which TensorFlow runs as a slice.
-        return [tf.squeeze(outputs.policy, 0), tf.squeeze(outputs.values, 0), outputs.state]
+    def _in_step(self) -> Arrays:
+        """Each copy fills a column."""
+        rows = [self._act()[1] for _ in range(self._length)]
+        rows.append(self._row(self._monitor.now, *self._look()))  # Only to bootstrap from.
+        return {name: np.array([row[name] for row in rows if name in row]) for name in rows[0]}
+
+    def _in_streams(self, streams: Streams) -> Arrays:
+        """The streams that fill a column first make the trajectory."""
+        while streams.ready < self._monitor.count:
+            owners, row = self._act()
+            assert owners is not None
+            is_kept, row["version"] = owners >= 0, np.full(len(owners), row["version"])
+            streams.add(owners[is_kept], {name: x[is_kept] for name, x in row.items()})
+        return streams.take(self._monitor.count)
+
+    def _look(self) -> tuple[View, Decision]:
+        now = self._monitor.now
+        view = self._actor.look(now.frames, now.is_first, now.streams)
+        return view, self._actor.decide(self._optimiser.params, view)
+
+    def _act(self) -> tuple[NDArray[np.intp] | None, Arrays]:
+        """One step of every copy. Returns the stream that learns from each row, and the rows."""
+        now, (view, decision) = self._monitor.now, self._look()
+        row = self._row(now, view, decision)
+        row["actions"], row["log_probs"] = self._actor.sample(decision, self._rng)
+        self._actor.remember(view, decision)
+        self._step(row["actions"])
+        return now.streams, row
+
+    def _step(self, actions: NDArray[np.generic]) -> None:
+        self._monitor.step(self._monitor.encoder.decode(actions))
+        self._envs.on_step()
+
+    def _row(self, now: Step, view: View, decision: Decision) -> Arrays:
+        return {
+            "observations": view.observations,
+            "state": view.state,
+            "is_first": now.is_first,
+            "rewards": now.rewards,
+            "terminated": now.terminated,
+            "truncated": now.truncated,
+            "policy": decision.policy,
+            "values": decision.values,
+            "version": np.array(self._optimiser.params.version),
+            **prefixed("extras/", now.extras),
+        }
+
+    def _take_episodes(self) -> tuple[list[Episode], Census]:
+        ended = [episode for _, episode in self._monitor.take_episodes()]
+        return ended, self._monitor.take_census()[1]

@@ -11,7 +11,7 @@ critics also predict how the observation changes, which gives them more to learn
 
 import math
 from collections.abc import Iterator
-from typing import Annotated, Any, NamedTuple
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
 import numpy as np
 from gymnasium.spaces import Box
@@ -22,14 +22,19 @@ from a3c_trainer.algorithms.optimiser import Optimiser
 from a3c_trainer.errors import UsageError
 from a3c_trainer.nn import diagnostics
 from a3c_trainer.nn.distributions import Gaussian
-from a3c_trainer.rl.replay import PrioritisedReplay
+from a3c_trainer.rl.replay import TransitionSampler
 from a3c_trainer.rl.returns import n_step_returns
 from a3c_trainer.rl.trajectory import Floats, Params, Trajectory
 from a3c_trainer.settings.fields import setting
 from a3c_trainer.system.tensorflow_setup import Tensor, tf
 
+if TYPE_CHECKING:
+    from a3c_trainer.model import Outputs
+
 FIRST_TEMPERATURE = 0.01  # In the units of the values.
 DRAWN_TOGETHER = 16  # Batches. One large draw costs little more than a small one.
+# Convolutions cost more to learn from, and their observations more to keep.
+SEEING = {"critic_features": True, "reuse": 32, "replay_steps": 100_000}
 
 
 class Batch(NamedTuple):
@@ -73,6 +78,10 @@ class SAC(Algorithm):
         dynamics_weight: Annotated[
             float, setting("Weight of the critics' predictions of the next observation", 0, 1000)
         ] = 1.0
+        critic_features: Annotated[
+            bool,
+            setting("Give the critics the network's features, and not the observation", fixed=True),
+        ] = False
 
     has_learner = True
     acts_ahead = False  # The learner sets the pace, so that would only make the policy staler.
@@ -91,7 +100,8 @@ class SAC(Algorithm):
             "adam_beta1": 0.5,
             "adam_beta2": 0.999,
             "max_grad_norm": 1e6,
-        }
+        },
+        **dict.fromkeys(["image", "atari", "planes"], SEEING),
     }
 
     def __init__(self, settings: Settings, context: Context) -> None:
@@ -104,22 +114,29 @@ class SAC(Algorithm):
             )
         if context.is_recurrent:
             raise UsageError("--algo sac learns from single steps, so it has no --lstm")
-        if len(context.observation_shape) > 1:
-            raise UsageError("--algo sac's critics take a vector: use --flatten, or a3c for images")
-        self._size = math.prod(space.shape)
+        self._size, layout = math.prod(space.shape), context.layout
         self.distribution = SquashedGaussian(self._size)
-        self.replay = PrioritisedReplay(settings.replay_steps, 0, 1, context.rng)
-        self.replay_bytes = self.replay.size_for(context.observation_shape, settings.rollout_length)
+        self.replay = TransitionSampler(
+            settings.replay_steps, settings.rollout_length, 0, layout, context.rng
+        )
+        self.replay_bytes = self.replay.nbytes
+        # The numbers whose changes the critics predict: beside convolutions, only the vector's.
+        self._predicted = range(layout.cells.stop * settings.critic_features, layout.size)
         self.saved_steps, self._owed = settings.replay_steps, 0.0
         self.is_wary = False  # Whether any step has ended in a terminal state: see `verdict`.
 
     def heads(self) -> dict[str, Any]:
-        from a3c_trainer.nn.critics import Scalar, TwinCritics
+        from a3c_trainer.nn.critics import Scalar, TwinCritics, policy_head
 
-        observed = self.context.observation_shape[0]
-        critics = TwinCritics(observed, self._size, self.settings.critic_size)
-        log_temperature = Scalar(math.log(FIRST_TEMPERATURE))
-        return {"critics": critics, "policy": self.distribution.size, "heat": log_temperature}
+        settings, size = self.settings, self.distribution.size
+        observed = None if settings.critic_features else self.context.layout.size
+        return {
+            "critics": TwinCritics(
+                observed, self._size, len(self._predicted), settings.critic_size
+            ),
+            "policy": policy_head(settings.critic_size, size) if settings.critic_features else size,
+            "heat": Scalar(math.log(FIRST_TEMPERATURE)),
+        }
 
     def remember(self, trajectory: Trajectory) -> None:
         """A time limit does not end a return, so its last observation is bootstrapped from."""
@@ -133,15 +150,21 @@ class SAC(Algorithm):
         self.remember(trajectory)
         if self.replay.added >= min(settings.replay_start, settings.replay_steps):
             self._owed += settings.reuse * trajectory.valid.sum() / settings.batch_size
+        # XLA, which fuses a started step, is slow at convolutions.
+        step = optimiser.step if settings.critic_features else optimiser.start_step
         while count := min(int(self._owed), DRAWN_TOGETHER):
             self._owed -= count
             for batch, noise in self.draw(count):
-                optimiser.start_step(batch, noise, self.is_wary)
+                step(batch, noise, self.is_wary)
 
     def draw(self, batches: int) -> Iterator[tuple[Batch, Noise]]:
         size, rng = self.settings.batch_size, self.context.rng
-        (slots, times), drawn = self.replay.draw(batches * size, self.settings.recency)
-        changes = self.replay.observations(slots, times + 1) - drawn.observations
+        (times, slots), drawn = self.replay.draw(batches * size, self.settings.recency)
+        now, later = (
+            self.context.layout.unpack(x).reshape(len(x), -1)[:, self._predicted.start :]
+            for x in (drawn.observations, self.replay.replay.observations(times + 1, slots))
+        )
+        changes = np.subtract(later, now, dtype=np.float32)
         changes = (changes - changes.mean(axis=0)) / (changes.std(axis=0) + 1e-6)
         columns = [*(getattr(drawn, name) for name in Batch._fields[:-1]), changes]
         for first in range(batches):
@@ -159,24 +182,33 @@ class SAC(Algorithm):
         # The critics move towards the rewards, plus the soft value of where those led.
         later = network(frozen, batch.next_observations[None])
         actions, log_probs = distribution.reparameterised(later.policy[0], noise.later)
-        inputs = network(frozen, batch.observations[None]).inputs[0]
+        inputs = self._seen(network(params, batch.observations[None]))
         # One batch holds both, so that a value and its target are normalised alike.
-        pairs = tf.concat([inputs, later.inputs[0]], 0), tf.concat([batch.actions, actions], 0)
+        pairs = tf.concat([inputs, self._seen(later)], 0), tf.concat([batch.actions, actions], 0)
         both, predicted, *moments = self.q_values(params, *pairs)
         q, next_q = tf.split(both, 2, axis=1)
         soft_values = verdict(next_q, is_wary) - temperature * log_probs
-        rewards = batch.rewards - (1 - batch.discounts) * params.value_offset
-        rewards = tf.math.divide_no_nan(rewards, params.value_scale)
+        centred = batch.rewards - (1 - batch.discounts) * params.value_offset
+        rewards = tf.math.divide_no_nan(centred, params.value_scale)
         targets = tf.stop_gradient(rewards + batch.discounts * soft_values)
         value_loss = tf.reduce_mean(tf.square(targets - q))
-        dynamics_loss = tf.reduce_mean(tf.square(tf.split(predicted, 2, axis=1)[0] - batch.changes))
+        errors = tf.split(predicted, 2, axis=1)[0] - batch.changes
+        dynamics_loss = tf.reduce_mean(tf.square(errors)) if self._predicted else tf.zeros([])
         critic_loss = value_loss + self.settings.dynamics_weight * dynamics_loss
 
         # The policy climbs the critics' slope, which must not move the critics.
         step = batch.observations.shape[0] // noise.now.shape[0]
-        now = network(params, batch.observations[None, ::step][:, : noise.now.shape[0]])
-        actions, log_probs = distribution.reparameterised(now.policy[0], noise.now)
-        rated = self.q_values(frozen, now.inputs[0], actions, *map(tf.stop_gradient, moments))[0]
+        inputs = tf.stop_gradient(inputs[::step][: noise.now.shape[0]])
+        if (
+            self.settings.critic_features
+        ):  # Only the critics train those, as in Yarats et al. (2019).
+            policy = network.head(params, "policy", inputs)
+        else:
+            policy = network(
+                params, batch.observations[None, ::step][:, : noise.now.shape[0]]
+            ).policy[0]
+        actions, log_probs = distribution.reparameterised(policy, noise.now)
+        rated = self.q_values(frozen, inputs, actions, *map(tf.stop_gradient, moments))[0]
         policy_loss = tf.reduce_mean(temperature * log_probs - verdict(rated, is_wary))
 
         # The temperature falls while the entropy is above its target, and rises while it is below.
@@ -192,6 +224,10 @@ class SAC(Algorithm):
     def q_values(self, params: Params, inputs: Tensor, actions: Tensor, *moments: Tensor) -> Any:
         """[2, N], in the units of the value normalisation, then predictions and moments."""
         return self.network.head(params, "critics", [tf.concat([inputs, actions], 1), *moments])
+
+    def _seen(self, outputs: "Outputs") -> Tensor:
+        """What the critics take of each observation."""
+        return (outputs.features if self.settings.critic_features else outputs.inputs)[0]
 
 
 def verdict(q: Tensor, is_wary: Tensor) -> Tensor:

@@ -18,6 +18,7 @@ from a3c_trainer.settings.playing import Playing
 from a3c_trainer.system import imports
 
 if TYPE_CHECKING:
+    from a3c_trainer.evaluation.arena import Episode
     from a3c_trainer.evaluation.episodes import Evaluation
     from a3c_trainer.evaluation.policy import Policy
 
@@ -64,7 +65,7 @@ def evaluate(arguments: list[str]) -> int:
         bar = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
         task = bar.add_task("", total=how.episodes)
 
-        def on_step(done: int, episode: episodes.Episode) -> None:
+        def on_step(done: int, episode: "Episode") -> None:
             now = f"step {episode.length:,}, return {episode.score:.5g}"
             bar.update(task, completed=done, description=now)
 

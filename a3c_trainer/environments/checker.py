@@ -2,6 +2,7 @@
 
 import contextlib
 import inspect
+import math
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -12,12 +13,15 @@ import numpy as np
 from gymnasium.wrappers import OrderEnforcing, TimeLimit
 
 from a3c_trainer.environments import ids, spaces
-from a3c_trainer.environments.actions import mask_source
+from a3c_trainer.environments.frames import Warn
 from a3c_trainer.environments.kind import Kind
-from a3c_trainer.environments.rewards import checked_reward
+from a3c_trainer.environments.masks import find as find_masks
+from a3c_trainer.environments.multi_agent import turn_in
+from a3c_trainer.environments.rewards import as_number
 from a3c_trainer.environments.spaces import Env
-from a3c_trainer.envs import Preprocessed, Warn
+from a3c_trainer.envs import encoder_of
 from a3c_trainer.errors import BadNumber, EnvError, UsageError
+from a3c_trainer.rl.layout import Layout
 from a3c_trainer.settings.groups import Environment
 
 CLOSE_SECONDS = 3.0
@@ -33,16 +37,16 @@ def kind_of(env: Env, settings: Environment) -> Kind:
 
 def check(
     env: Env, settings: Environment, warn: Warn, on_stage: Callable[[str], None], is_new: bool
-) -> tuple[Preprocessed, str]:
-    """One reset and one step. Workers check every later one too. Also gives the masks' source."""
+) -> Environment:
+    """One reset and one step. Workers check every later one too. Adds where the masks are."""
     with _blaming(settings):
         trial = _Trial(env, settings, warn, looks_for_masks=is_new and settings.action_masks)
-        if not trial.seen.layout.parts:
+        if not trial.encoder.layout.parts:
             raise EnvError("its observations are empty")
         with contextlib.suppress(BadNumber):  # Training survives these, unless they persist.
             if not settings.is_remote:  # One that is down must not keep the others from starting.
                 trial.play(on_stage)
-    return trial.seen, trial.settings.mask_source
+    return trial.settings
 
 
 @contextlib.contextmanager
@@ -55,11 +59,11 @@ def _blaming(settings: Environment) -> Iterator[None]:
 
 class _Trial:
     def __init__(self, env: Env, settings: Environment, warn: Warn, looks_for_masks: bool) -> None:
-        self.seen, self.settings = Preprocessed(env, settings, warn), settings
+        self._env, self.encoder, self.settings = env, encoder_of(env, settings, warn), settings
         self._warn, self._looks_for_masks = warn, looks_for_masks
 
     def play(self, on_stage: Callable[[str], None]) -> None:
-        env = self.seen.env
+        env = self._env
         while isinstance(env, TimeLimit | OrderEnforcing):  # They would trip over a fault first.
             env = env.env
         try:
@@ -70,13 +74,12 @@ class _Trial:
         result: Any = env.reset(seed=0, options=None)
         if not _has_length(result, 2) or not isinstance(result[1], dict | None):
             raise _old_api("its reset does not return (observation, info)")
-        mask = self._look(result[0], result[1], is_first=True)
-
+        mask, decode = self._look(*result), self.encoder.decode
         on_stage("its step()")
-        action = np.zeros(sum(self.seen.decode.sizes), int)
-        if masks := self.seen.encode.masks:
-            action = masks(mask).argmax(axis=1)
-        result = env.step(self.seen.decode(action))
+        action = np.zeros((1, sum(decode.sizes)), int)
+        if masks := self.encoder.masks:
+            action = decode.random(1, masks.flat(mask)[None], np.random.default_rng(0))
+        result = env.step(*spaces.rows_of(decode.space, decode(action)))
         if _has_length(result, 4):
             raise _old_api("its step returns four values")
         if not _has_length(result, 5):
@@ -87,20 +90,20 @@ class _Trial:
         for name, flag in (("terminated", terminated), ("truncated", truncated)):
             if np.size(flag) != 1 or isinstance(flag, str | dict):
                 raise EnvError(f"{name} is {flag!r:.80}, not True or False")
-        checked_reward(reward)
-        self._look(observation, info, is_first=False, has_ended=terminated or truncated)
+        as_number(reward)
+        self._look(observation, info, has_ended=terminated or truncated)
 
-    def _look(self, observation: Any, info: Any, is_first: bool, has_ended: bool = False) -> Any:
-        env, settings = self.seen.env, self.settings
-        if (
-            self._looks_for_masks
-            and not settings.mask_source
-            and (source := mask_source(env, info))
-        ):
-            self.settings = msgspec.structs.replace(settings, mask_source=source)
-            self.seen = Preprocessed(env, self.settings, self._warn)
-        mask = None if has_ended else self.seen.mask_of(observation, info)
-        self.seen.encode(observation, is_first, mask)
+    def _look(self, observation: Any, info: Any, has_ended: bool = False) -> Any:
+        env, turn = self._env, turn_in(info)
+        if self._looks_for_masks and not self.settings.mask_source:
+            source, name = find_masks(env, observation, info)
+            self.settings = msgspec.structs.replace(
+                self.settings, mask_source=source, mask_name=name
+            )
+            self.encoder = encoder_of(env, self.settings, self._warn)
+        masks = None if has_ended or (turn and turn.has_ended) else self.encoder.masks
+        mask = masks.read(env, observation, info) if masks else None
+        self.encoder.one(observation, mask)
         return mask
 
 
@@ -112,7 +115,7 @@ def _old_api(symptom: str) -> EnvError:
     return EnvError(f"{symptom}, as in the old gym API. {ids.OLD_API_ADVICE}")
 
 
-def close(env: Env) -> None:
+def close(env: Any) -> None:
     """A hang or an error in it is no reason to fail."""
 
     def attempt() -> None:
@@ -124,9 +127,9 @@ def close(env: Env) -> None:
     closing.join(CLOSE_SECONDS)
 
 
-def describe_spaces(layout: spaces.Layout, actions: spaces.Space) -> str:
+def describe_spaces(layout: Layout, actions: spaces.Space) -> str:
     """Runs store this text, to tell whether an environment still fits them: keep its wording."""
-    images, size, *_ = layout
+    images, size = layout.images, layout.vector + sum(map(math.prod, layout.grids))
     seen = {
         (False, True): f"observations of shape ({size},)",
         (True, False): "images" if len(images) == 1 else f"observations of {len(images)} images",

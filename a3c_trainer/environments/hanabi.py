@@ -34,11 +34,11 @@ def mend(game: Any) -> None:
     inner.reset, inner.step = reset_from_seed, step_uncut
 
 
-def take_shortcut(table: MultiAgentAdapter, settings: Environment) -> None:
+def take_shortcut(adapter: MultiAgentAdapter, settings: Environment) -> None:
     """Only if the game is PettingZoo's own, with none of the user's code around it."""
     is_hanabi = settings.env_id.startswith("pettingzoo:classic/hanabi")
     if is_hanabi and settings.mask_source and not settings.wrapper:
-        table.rules = Hanabi(table.game.unwrapped._config, table.game.possible_agents)
+        adapter.rules = Hanabi(adapter.game.unwrapped._config, adapter.game.possible_agents)
 
 
 class Hanabi:

@@ -1,22 +1,25 @@
 """What an environment's id means: Gymnasium's, a user's own, or one of OpenAI gym's for Atari."""
 
+import contextlib
 import dataclasses
+import functools
 import importlib
 import inspect
 import math
 import re
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import ale_py
 import gymnasium as gym
 import numpy as np
-from gymnasium.envs.registration import EnvSpec, get_env_id
+from gymnasium.envs.registration import EnvSpec, get_env_id, load_env_creator
 from gymnasium.wrappers import TimeLimit
 
 from a3c_trainer.environments.multi_agent import MultiAgentAdapter, is_game
+from a3c_trainer.environments.native import EnvPool, Single, Vector
 from a3c_trainer.environments.wrapping import layers_of
 from a3c_trainer.errors import UsageError, suggest
 from a3c_trainer.settings.groups import Environment
@@ -46,9 +49,11 @@ def find_spec(settings: Environment) -> EnvSpec:
     module, _, env_id = settings.env_id.rpartition(":")
     if module and not all(part.isidentifier() for part in module.split(".")):
         raise UsageError(f"{module!r} is not a module's name: write module:Id, as in myenv:Maze-v0")
+    if module in ("pettingzoo", "mpe2", "envpool"):
+        imports.require_extra(module, settings.env_id)
+    if module == "envpool":
+        return _envpool_spec(env_id)
     if module:
-        if module in ("pettingzoo", "mpe2"):
-            imports.require_extra(module, settings.env_id)
         imported = imports.users_module(module, settings.import_paths)
     elif spec := _old_atari_spec(env_id):
         return spec
@@ -62,6 +67,8 @@ def find_spec(settings: Environment) -> EnvSpec:
     if game := _game_specs().get(re.sub(r"_v(\d+)$", r"-v\1", env_id)):
         return EnvSpec(game.id, _entry_point(game.make))
     if module and callable(factory := getattr(imported, env_id, None)):
+        if "num_envs" in _parameters_of(factory) and "num_envs" not in settings.env_kwargs:
+            return EnvSpec(env_id, vector_entry_point=factory)
         return EnvSpec(env_id, _entry_point(factory))
     if module and "gym" in sys.modules:
         raise UsageError(
@@ -93,28 +100,83 @@ def _game_specs() -> dict[str, Any]:
     return {_unversioned(spec): spec for spec in by_age} | dict(specs)
 
 
+def _envpool_spec(task: str) -> EnvSpec:
+    if task not in (known := importlib.import_module("envpool").list_all_envs()):
+        raise UsageError(f"EnvPool has no task {task!r}{suggest(task, known)}")
+    return EnvSpec(task, vector_entry_point=functools.partial(EnvPool, task))
+
+
+def _parameters_of(factory: Callable[..., Any]) -> list[str]:
+    """Their names, with ** for one that takes any."""
+    parameters = inspect.signature(factory).parameters.values()
+    return ["**" if p.kind == p.VAR_KEYWORD else p.name for p in parameters]
+
+
+def _called(factory: Callable[..., Any], kwargs: dict[str, Any]) -> Any:
+    """Few factories take a render mode, and most environments can be given one later."""
+    takes_mode = {"render_mode", "**"}.intersection(_parameters_of(factory))
+    mode = None if takes_mode else kwargs.pop("render_mode", None)
+    env = factory(**kwargs)
+    if mode and hasattr(env, "unwrapped"):
+        env.unwrapped.render_mode = mode
+    return env
+
+
 def _entry_point(factory: Callable[..., Any]) -> Callable[..., Any]:
     def create(**kwargs: Any) -> Any:
-        """Few factories take a render mode, and most environments can be given one later."""
-        parameters = inspect.signature(factory).parameters.values()
-        takes_mode = any(p.name == "render_mode" or p.kind == p.VAR_KEYWORD for p in parameters)
-        mode = None if takes_mode else kwargs.pop("render_mode", None)
-        if not (isinstance(env := factory(**kwargs), gym.Env) or is_game(env)):
+        if isinstance(env := _called(factory, kwargs), gym.vector.VectorEnv):
+            raise UsageError(
+                "the function returned a vector environment, so it must have a parameter num_envs. "
+                "Set that with --envs-per-worker, and not with --env-kwargs"
+            )
+        if not (isinstance(env, gym.Env) or is_game(env)):
             raise UsageError(
                 f"the function returned {env!r:.80}, which is no gymnasium.Env"
                 + f". {OLD_API_ADVICE}" * hasattr(env, "step")
             )
-        if mode:
-            env.unwrapped.render_mode = mode
         return MultiAgentAdapter(env) if is_game(env) else env
 
     return create
 
 
 def make(spec: EnvSpec, users_kwargs: dict[str, Any], **more: Any) -> gym.Env[Any, Any]:
-    kwargs = {"disable_env_checker": True, **users_kwargs, **more}
+    """Where there is only a vector environment, this is one of one copy."""
+    kwargs = users_kwargs | more
+    with _explaining(spec, kwargs, more):
+        if not spec.entry_point:
+            if isinstance(made := _make_vector(spec, 1, kwargs), gym.vector.VectorEnv):
+                env = Single(made)
+                env.spec = spec
+                return env
+            spec = EnvSpec(
+                spec.id, _entry_point(_vector_factory(spec))
+            )  # num_envs is its own affair.
+        return gym.make(spec, **{"disable_env_checker": True, **kwargs})
+
+
+def make_vector(spec: EnvSpec, count: int, kwargs: dict[str, Any], **more: Any) -> Vector:
+    with _explaining(spec, kwargs | more, more):
+        vector: Vector = _make_vector(spec, count, kwargs | more)
+    if vector.num_envs != count:
+        raise UsageError(f"{spec.id} was asked for {count} copies, and has {vector.num_envs}")
+    return vector
+
+
+def _make_vector(spec: EnvSpec, count: int, kwargs: dict[str, Any]) -> Any:
+    limit = {"max_episode_steps": spec.max_episode_steps} if spec.max_episode_steps else {}
+    return _called(_vector_factory(spec), limit | spec.kwargs | kwargs | {"num_envs": count})
+
+
+def _vector_factory(spec: EnvSpec) -> Callable[..., Any]:
+    entry_point: Any = spec.vector_entry_point
+    return entry_point if callable(entry_point) else load_env_creator(entry_point)
+
+
+@contextlib.contextmanager
+def _explaining(spec: EnvSpec, kwargs: dict[str, Any], more: dict[str, Any]) -> Iterator[None]:
+    """`more` has those of the `kwargs` that the user did not give."""
     try:
-        return gym.make(spec, **kwargs)
+        yield
     except gym.error.Error as error:
         raise UsageError(f"cannot make {spec.id}: {error}") from None
     except ImportError as error:
@@ -160,7 +222,8 @@ def render(env: gym.Env[Any, Any]) -> Any:
 
 def is_built_in(spec: EnvSpec) -> bool:
     module = getattr(spec.entry_point, "__module__", spec.entry_point)
-    return str(module).startswith(("gymnasium.envs", "ale_py"))
+    is_envpools = getattr(spec.vector_entry_point, "func", None) is EnvPool
+    return is_envpools or str(module).startswith(("gymnasium.envs", "ale_py"))
 
 
 def _unversioned(spec: EnvSpec) -> str:
@@ -215,7 +278,7 @@ def atari_options(spec: EnvSpec) -> dict[str, Any]:
     return {name: parameter.default for name, parameter in defaults.items()} | spec.kwargs
 
 
-def time_limit(env: gym.Env[Any, Any]) -> int | None:
+def time_limit(env: Any) -> int | None:
     """In steps, if it can be seen from outside: an environment may also count for itself."""
     layers = layers_of(env)
     limits: list[Any] = [x._max_episode_steps for x in layers if isinstance(x, TimeLimit)]
@@ -226,8 +289,9 @@ def time_limit(env: gym.Env[Any, Any]) -> int | None:
         cycles = getattr(inner.game.unwrapped, "max_cycles", None)
         limits.append(isinstance(cycles, int) and cycles * inner.seats)
     elif not limits:  # These are the names in MiniGrid and other suites.
+        inner = inner.vector.unwrapped if isinstance(inner, Single) else inner
         limits += [getattr(inner, name, None) for name in ("max_steps", "max_episode_steps")]
-    return min((n for n in limits if isinstance(n, int) and n > 0), default=None)
+    return min((n for n in limits if isinstance(n, int) and 0 < n < 2**31 - 1), default=None)
 
 
 def describe(spec: EnvSpec, env: gym.Env[Any, Any]) -> str:

@@ -10,10 +10,19 @@ from a3c_trainer.environments.multi_agent import MultiAgentAdapter
 from a3c_trainer.settings.groups import Environment
 
 
+def game_in(env: spaces.Env, settings: Environment) -> str:
+    """The name of its Atari ROM, here or on a remote. It is empty if there is none."""
+    game = ids.game_of(env.spec) or str(env.metadata.get("atari_game", ""))
+    if "emulator" in settings.layout.rules and isinstance(env.unwrapped, AtariEnv):
+        return game or env.unwrapped._game
+    return game
+
+
 class Kind(NamedTuple):
-    game: str  # The ROM's name. It is empty unless this is Atari, here or on a remote.
+    game: str
     has_images: bool
     has_grid: bool  # Of codes, and no image.
+    has_planes: bool  # And no image.
     is_stacked: bool  # Its images already hold several frames.
     is_continuous: bool
     is_remote: bool
@@ -23,20 +32,17 @@ class Kind(NamedTuple):
     @classmethod
     def of(cls, env: spaces.Env, settings: Environment) -> "Kind":
         """From the unwrapped environment, and the wrapped one's spaces."""
-        game = ids.game_of(env.spec) or str(env.metadata.get("atari_game", ""))
-        if settings.unwrap and isinstance(env.unwrapped, AtariEnv):
-            game = game or env.unwrapped._game
-        parts = spaces.parts_seen(env.observation_space, settings)
-        images = [] if settings.flatten else [part for part in parts if part.is_image]
+        game, parts = game_in(env, settings), spaces.parts_seen(env.observation_space, settings)
+        images = [part for part in parts if part.is_image]
         one_frame = (1, 3) if game else range(spaces.MAX_CHANNELS + 1)
         height, width, _ = images[0].picture_shape if game and len(images) == 1 else (0, 0, 0)
         return cls(
             game=game,
             has_images=bool(images),
             has_grid=not images and any(part.bits for part in parts),
+            has_planes=not images and any(part.is_planes for part in parts),
             is_stacked=any(
-                len(part.picture_axes) > 3 or part.picture_shape[2] not in one_frame
-                for part in images
+                len(part.axes) > 3 or part.picture_shape[2] not in one_frame for part in images
             ),
             is_continuous=all(isinstance(s, Box) for _, s in spaces.leaves_of(env.action_space)),
             is_remote=settings.is_remote,
@@ -52,6 +58,7 @@ class Kind(NamedTuple):
         more = {
             "long": preset == "long" and self.has_images,
             "grid": self.has_grid,
+            "planes": self.has_planes,
             "stacked": self.is_stacked,
             "continuous": self.is_continuous,
             "several agents": self.has_several_agents,

@@ -1,7 +1,10 @@
 """A PettingZoo game as one Gymnasium environment, in which each step is one agent's turn."""
 
+import functools
+import inspect
+import itertools
 import sys
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -63,6 +66,12 @@ class MultiAgentAdapter(gym.Env[Any, Any]):
             game.reset()
         self._agents = list(getattr(game, "possible_agents", None) or game.agents)
         self.seats = len(self._agents)
+        for holder, name in itertools.product(
+            (game, game.unwrapped), ("action_masks", "action_mask")
+        ):
+            if callable(method := getattr(holder, name, None)):
+                self.action_masks = functools.partial(self._mask_from, method)
+                break
         for name in ("observation_space", "action_space"):
             first, *others = map(getattr(game, name), self._agents)
             setattr(self, name, first)
@@ -108,6 +117,13 @@ class MultiAgentAdapter(gym.Env[Any, Any]):
     def close(self) -> None:
         self.game.close()
 
+    def _mask_from(self, method: Callable[..., Any]) -> Any:
+        """It may take the agent, or give the mask of whoever is to move, or one for each agent."""
+        if inspect.signature(method).parameters:
+            return method(self._mover)
+        mask = method()
+        return mask.get(self._mover, mask) if isinstance(mask, dict) else mask
+
     def _mean(self, without: int | None) -> float:
         return float(np.mean([x for seat, x in self.returns.items() if seat != without] or 0))
 
@@ -124,7 +140,7 @@ class MultiAgentAdapter(gym.Env[Any, Any]):
         rules = self.rules
         if not self.is_over:
             self._retire()
-        agent = next(iter(self._left)) if self.is_over else rules.agent_selection
+        self._mover = agent = next(iter(self._left)) if self.is_over else rules.agent_selection
         seat, is_first = self._seats.setdefault(agent, len(self._seats)), agent not in self._playing
         self.returns.setdefault(seat, 0.0)
         if agent in self._left:

@@ -27,7 +27,7 @@ class Reseeded(gym.Wrapper[Any, Any, Any, Any]):
         if seed is None:
             return self.env.reset(seed=self._next_seed(), options=options)
         if self._seeds_generators:
-            _seed_generators(self.env, seed)
+            seed_generators(self.env, seed)
         else:
             self._next_seed = seeds_after(seed)
         return self.env.reset(seed=seed, options=options)
@@ -38,7 +38,7 @@ def seeds_after(seed: int) -> Callable[[], int]:
     return lambda: int(rng.integers(2**31))
 
 
-def _seed_generators(env: Env, seed: int) -> None:
+def seed_generators(env: Any, seed: int) -> None:
     next_seed = seeds_after(seed)
     for _, generator in attributes.search(env, lambda value: isinstance(value, GENERATORS)):
         if isinstance(generator, np.random.Generator):

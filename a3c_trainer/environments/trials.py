@@ -6,19 +6,21 @@ import itertools
 import math
 import time
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 from gymnasium.spaces import Box
 
-from a3c_trainer.environments.actions import MASK, WIDE_ACTIONS, Actions
-from a3c_trainer.environments.multi_agent import MultiAgentAdapter
+from a3c_trainer.environments.actions import WIDE_ACTIONS, Actions
+from a3c_trainer.environments.multi_agent import MultiAgentAdapter, turn_in
+from a3c_trainer.environments.rewards import as_number
 from a3c_trainer.environments.seeds import Reseeded
-from a3c_trainer.environments.spaces import Space, leaves_of, parts_of
+from a3c_trainer.environments.spaces import Env, leaves_of, parts_of, rows_of
 from a3c_trainer.environments.statistics import Statistics
-from a3c_trainer.envs import Preprocessed
+from a3c_trainer.envs import encoder_of
 from a3c_trainer.rl.score import is_higher
-from a3c_trainer.settings.groups import Scaling
+from a3c_trainer.settings.groups import Environment
 from a3c_trainer.system.seeding import seeded
 
 STEPS = 12
@@ -28,72 +30,91 @@ GAMES, GAME_STEPS = 20, 5000
 BASELINE_EPISODES, BASELINE_STEPS, BASELINE_SECONDS = 100, 20_000, 5.0
 
 
-class Trials:
-    def __init__(self, seen: Preprocessed, on_step: Callable[[], None]) -> None:
-        self.seen, self._on_step = seen, on_step
-        self._space = copy.deepcopy(seen.action_space)
-        self._space.seed(0)
-        self._actions = [self._space.sample() for _ in range(STEPS)]
+class Opening(NamedTuple):
+    """The first steps of an episode. Some of these may repeat though others do not."""
 
-    def is_disturbed_by(self, other: Preprocessed) -> bool:
+    observations: list[bytes]
+    rewards: list[str]
+    length: tuple[int, bool]  # And whether it has ended.
+
+
+class Trials:
+    def __init__(self, env: Env, settings: Environment, on_step: Callable[[], None]) -> None:
+        self.env, self._settings, self._on_step = env, settings, on_step
+        self._encoder = encoder_of(env, settings)
+        self._actions = Actions(env.action_space, Environment())
+
+    def is_disturbed_by(self, other: Env) -> bool:
         """True if an episode repeats while the other copy rests, and changes while it plays.
 
         A simulator may keep its state in a module or a C library, so that all copies are one.
         """
-        env = self.seen.env
-        usual, suspects = self._opening(env), [0, 1, 2]
+        usual, suspects = self._opening(self.env), [0, 1, 2]
         for _ in range(ROUNDS):
-            alone, disturbed = self._opening(env), self._opening(env, meanwhile=self._play(other))
+            meanwhile = itertools.chain.from_iterable(self._play(other, 1) for _ in range(STEPS))
+            alone, disturbed = self._opening(self.env), self._opening(self.env, 0, meanwhile)
             if not (suspects := [n for n in suspects if usual[n] == alone[n] != disturbed[n]]):
                 return False
         return True
 
-    def trouble_with_seeds(self, make: Callable[[], Any]) -> str:
+    def differs_from(self, other: Env) -> bool:
+        """Whether it begins as the other does and then goes on otherwise, or has other spaces."""
+        spaces = [(env.observation_space, env.action_space) for env in (self.env, other)]
+        ours, theirs = self._opening(self.env), self._opening(other)
+        if spaces[0] != spaces[1] or not theirs.rewards:
+            return True
+        if ours.observations[:1] != theirs.observations[:1]:
+            return False  # They draw their random numbers differently, so we cannot tell.
+        if ours.length != theirs.length:
+            return True
+        one, two = (np.array(x.rewards, float) for x in (ours, theirs))
+        if not self._encoder.images:
+            one = np.append(one, np.frombuffer(ours.observations[-1], np.float32))
+            two = np.append(two, np.frombuffer(theirs.observations[-1], np.float32))
+        return not np.allclose(one, two, rtol=1e-3, atol=1e-4)
+
+    def trouble_with_seeds(self, make: Callable[[], Env]) -> str:
         """A value of the setting `seeding`. `make` gives a new copy of the environment."""
-        env = self.seen.env
-        if self._repeats(env, [0]):
-            return "" if self._repeats(env, [0, None]) else "forgotten"
-        can_reseed = self._repeats(Reseeded(env, seeds_generators=True), [0])
+        if self._repeats(self.env, [0]):
+            return "" if self._repeats(self.env, [0, None]) else "forgotten"
+        can_reseed = self._repeats(Reseeded(self.env, seeds_generators=True), [0])
         try:
             with seeded(0):
-                copies = make(), make()
+                one, other = make(), make()
         except Exception:  # Then we cannot tell whether they would be alike.
             return "fixed" if can_reseed else ""
-        one, other = (
-            [self._opening(env, seed + n) for n in range(ROUNDS)]
-            for env, seed in zip(copies, (0, ROUNDS), strict=True)
-        )
-        if one == other:
+        ones = [self._opening(one, seed) for seed in range(ROUNDS)]
+        if ones == [self._opening(other, ROUNDS + seed) for seed in range(ROUNDS)]:
             return "fixed" if can_reseed else "out of reach"
         return "ignored" if can_reseed else ""
 
     def lasting_statistics(self) -> list[str]:
         """The names of those that it carries from one episode into the next."""
-        env = self.seen.env
-        if not Statistics(env).counts():
+        if not Statistics(self.env).counts():
             return []
 
         def counts_after_an_episode() -> dict[str, float]:
-            self._opening(env)
+            self._opening(self.env)
             with contextlib.suppress(Exception):
-                env.reset(seed=0)
-            return Statistics(env).counts()
+                self.env.reset(seed=0)
+            return Statistics(self.env).counts()
 
         earlier, later = counts_after_an_episode(), counts_after_an_episode()
         return [name for name, count in earlier.items() if later.get(name, 0) > count]
 
     def can_be_seen(self) -> bool:
         """Whether its observations vary, before any wrapper has had them."""
-        inner, seen = self.seen.unwrapped, set[bytes]()
+        inner, seen = self.env.unwrapped, set[str]()
         if isinstance(inner, MultiAgentAdapter):
             # Its wrappers are inside. Few games have nothing to see.
             return inner.game is not inner.game.unwrapped
-        parts = [x for x in parts_of(inner.observation_space, Scaling()) if MASK not in x.path]
+        mask = self._settings.mask_name
+        parts = [part for part in parts_of(inner.observation_space) if mask not in part.path]
         actions = copy.deepcopy(inner.action_space)
         actions.seed(0)
 
         def look(observation: Any, *_: Any) -> None:
-            seen.add(b"".join(part.flat(observation).tobytes() for part in parts))
+            seen.add(repr([np.asarray(part.of(observation)).tobytes() for part in parts]))
 
         for seed in itertools.takewhile(lambda _: len(seen) < 2, range(STEPS)):
             self._on_step()
@@ -104,60 +125,51 @@ class Trials:
 
     def is_competitive(self) -> bool:
         """Whether the agents' returns differ while their sum stays the same."""
-        table: Any = self.seen.unwrapped
-        ends = itertools.islice(self._returns(self._space, GAME_STEPS), GAMES)
-        games = [list(table.returns.values()) for _ in ends]
+        game: Any = self.env.unwrapped
+        ends = itertools.islice(self._returns(self._actions, GAME_STEPS), GAMES)
+        games = [list(game.returns.values()) for _ in ends]
         sums, spread = list(map(sum, games)), max(map(np.ptp, games), default=0)
         return bool(spread and np.ptp(sums if len(sums) > 1 else [0, *sums]) < 1e-3 * spread)
 
     def prefers_small_actions(self) -> bool:
         """Whether random play scores more if it keeps near 0, in spite of wide bounds."""
-        fine = Actions(self._space, Scaling(), is_fine=True)
+        small = copy.deepcopy(self.env.action_space)
+        fine = Actions(small, msgspec.structs.replace(self._settings, fine_actions=True))
         if not fine.log_stretch:
             return False
-        parts = zip(fine.parts, leaves_of(small := copy.deepcopy(self._space)), strict=True)
-        for part, (_, box) in parts:
+        for path, box in leaves_of(small):
             if isinstance(box, Box):
-                box.low, box.high = (
-                    np.where(part.is_wide, x.clip(-WIDE_ACTIONS, WIDE_ACTIONS), x)
-                    for x in (box.low, box.high)
-                )
-        near, anywhere = self.random_returns(space=small), self.random_returns()
+                reach = np.where(fine.parts[path].is_wide, WIDE_ACTIONS, np.inf)
+                box.low, box.high = box.low.clip(-reach), box.high.clip(max=reach)
+        near = self.random_returns(actions=Actions(small, Environment()))
+        anywhere = self.random_returns()
         return bool(near and anywhere) and is_higher(near, anywhere)
 
     def random_returns(
-        self, is_competitive: bool = False, space: Space | None = None
+        self, is_competitive: bool = False, actions: Actions | None = None
     ) -> list[float]:
         """As the score counts them. There are none if episodes take too long."""
-        table, returns = self.seen.unwrapped, []
-        played = self._returns(space or self._space, BASELINE_STEPS, BASELINE_SECONDS)
-        ends = itertools.islice(played, BASELINE_EPISODES)
+        game, returns = self.env.unwrapped, []
+        played = self._returns(actions or self._actions, BASELINE_STEPS, BASELINE_SECONDS)
         with contextlib.suppress(Exception):  # Workers will report the error.
-            for number, total in enumerate(ends):
-                if isinstance(table, MultiAgentAdapter):
-                    total = table.score(number % table.seats if is_competitive else None)
+            for number, total in enumerate(itertools.islice(played, BASELINE_EPISODES)):
+                if isinstance(game, MultiAgentAdapter):
+                    total = game.score(number % game.seats if is_competitive else None)
                 returns += [total] * math.isfinite(total)
         return returns if len(returns) > 2 else []
 
-    def _returns(self, space: Space, steps: int, seconds: float = math.inf) -> Iterator[float]:
+    def _returns(self, actions: Actions, steps: int, seconds: float = math.inf) -> Iterator[float]:
         """Of one episode after another."""
-        seen, rng, until = self.seen, np.random.default_rng(0), time.monotonic() + seconds
-        masks, has_ended = seen.encode.masks, True
-        space.seed(0)
-        for step in range(steps):
-            self._on_step()
-            if has_ended:
-                (observation, info), total = seen.env.reset(seed=step), 0.0
-            mask = seen.mask_of(observation, info)
-            action = seen.decode(masks.pick(mask, rng)) if masks else space.sample()
-            observation, reward, *endings, info = seen.env.step(action)
-            total += np.asarray(reward, float).item()
-            if has_ended := any(endings):
-                yield total
-            if time.monotonic() > until:
-                return
+        until = time.monotonic() + seconds
+        for seed in itertools.count():
+            total = 0.0
+            for _, reward, _ in self._play(self.env, seed, actions):
+                total, steps = total + as_number(reward), steps - 1
+                if steps < 0 or time.monotonic() > until:
+                    return
+            yield total
 
-    def _repeats(self, env: Any, seeds: list[int | None]) -> bool:
+    def _repeats(self, env: Env, seeds: list[int | None]) -> bool:
         until, first = time.monotonic() + SEED_SECONDS, [self._opening(env, s) for s in seeds]
         for _ in range(ROUNDS):
             if [self._opening(env, seed) for seed in seeds] != first:
@@ -167,40 +179,37 @@ class Trials:
         return True
 
     def _opening(
-        self, env: Any, seed: int | None = 0, meanwhile: Iterator[None] | None = None
-    ) -> list[Any]:
-        """Its observations, its rewards and its length: some may repeat though others do not."""
-        seen: list[bytes] = []
-        rewards: list[str] = []
-        has_ended = False
+        self, env: Env, seed: int | None = 0, meanwhile: Iterator[Any] | None = None
+    ) -> Opening:
+        """Every one has the same actions, and the same draws from the global generators."""
+        seen, rewards, has_ended = list[bytes](), list[str](), False
+        steps = self._play(env, seed, rng=np.random.default_rng(0))
         with contextlib.suppress(Exception):  # Then it is shorter. Workers will report the error.
-            with seeded(0):
-                observation, info = env.reset(seed=seed)
-            seen.append(self.seen.encode(observation, is_first=True).tobytes())
-            while not has_ended and len(rewards) < STEPS:
-                self._on_step()
+            while not has_ended and len(rewards) <= STEPS:
+                with seeded(len(rewards)):
+                    observation, reward, has_ended = next(steps)
+                rewards.append(repr(as_number(reward)))
+                seen.append(self._encoder.one(observation).tobytes())
                 if meanwhile:
-                    next(meanwhile)
-                with seeded(len(rewards)):  # Sharing the global generators does no harm.
-                    action = self._action(env, len(rewards), observation, info)
-                    observation, reward, *endings, info = env.step(action)
-                rewards.append(repr(reward))
-                seen.append(self.seen.encode(observation, is_first=True).tobytes())
-                has_ended = any(endings)
-        return [seen, rewards, (len(rewards), has_ended)]
+                    next(meanwhile, None)
+        return Opening(seen, rewards[1:], (len(rewards), has_ended))
 
-    def _play(self, other: Preprocessed) -> Iterator[None]:
-        has_ended = True
-        for number in itertools.count(-1, -1):
-            if has_ended:
-                observation, info = other.env.reset(seed=1)
-            action = self._action(other.env, number, observation, info)
-            observation, _, *endings, info = other.env.step(action)
-            has_ended = any(endings)
-            yield
-
-    def _action(self, env: Any, number: int, observation: Any, info: Any) -> Any:
-        if not (masks := self.seen.encode.masks):
-            return self._actions[number]
-        rng = np.random.default_rng(number % STEPS)
-        return self.seen.decode(masks.pick(masks.read(env, observation, info), rng))
+    def _play(
+        self, env: Env, seed: int | None, actions: Actions | None = None, rng: Any = None
+    ) -> Iterator[tuple[Any, Any, bool]]:
+        """One episode. Each observation comes with its reward, and whether it is the last."""
+        actions, masks = actions or self._actions, self._encoder.masks
+        rng, has_ended = rng or np.random.default_rng(seed), False
+        observation, info = env.reset(seed=seed)
+        yield observation, 0.0, False
+        while not has_ended:
+            self._on_step()
+            is_masked = masks and not ((turn := turn_in(info)) and turn.has_ended)
+            allowed = (
+                masks.flat(masks.read(env, observation, info))[None]
+                if masks and is_masked
+                else None
+            )
+            [action] = rows_of(env.action_space, actions(actions.random(1, allowed, rng)))
+            observation, reward, *endings, info = env.step(action)
+            yield observation, reward, (has_ended := any(endings))

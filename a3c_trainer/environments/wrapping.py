@@ -23,15 +23,16 @@ def wrapped(env: gym.Env[Any, Any], settings: Environment) -> gym.Env[Any, Any]:
     return env
 
 
-def layers_of(env: gym.Env[Any, Any]) -> list[Any]:
+def layers_of(env: Any) -> list[Any]:
     """From the outermost wrapper to the environment itself."""
-    return [env, *layers_of(env.env)] if isinstance(env, gym.Wrapper) else [env]
+    is_wrapper = isinstance(env, gym.Wrapper | gym.vector.VectorWrapper)
+    return [env, *layers_of(env.env)] if is_wrapper else [env]
 
 
 def _wrapped(env: gym.Env[Any, Any], settings: Environment) -> gym.Env[Any, Any]:
-    if isinstance(table := env.unwrapped, MultiAgentAdapter):
-        hanabi.mend(table.game)
-        table.lay(_with_users_wrappers(table.game, settings))
+    if isinstance(adapter := env.unwrapped, MultiAgentAdapter):
+        hanabi.mend(adapter.game)
+        adapter.lay(_with_users_wrappers(adapter.game, settings))
         return env
     *wrappers, inner = layers_of(_with_users_wrappers(env, settings))
     if isinstance(inner, ale_py.AtariEnv) and (settings.max_pool or settings.noop_max):

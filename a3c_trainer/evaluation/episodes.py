@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import itertools
 import statistics
 import time
 from collections.abc import Callable, Generator
@@ -10,19 +9,14 @@ from pathlib import Path
 
 import numpy as np
 
-from a3c_trainer.environments import ids, infos
-from a3c_trainer.environments.multi_agent import MultiAgentAdapter, turn_in
-from a3c_trainer.environments.rewards import checked_reward
 from a3c_trainer.environments.statistics import Statistics
-from a3c_trainer.errors import EnvError, RunError, UsageError
+from a3c_trainer.errors import EnvError, RunError
 from a3c_trainer.evaluation import screens
-from a3c_trainer.evaluation.opponents import Player, RandomPlayer
+from a3c_trainer.evaluation.arena import Arena, Episode
 from a3c_trainer.evaluation.policy import Policy
 from a3c_trainer.rl.trajectory import MAX_INFO_KEYS
 from a3c_trainer.settings.playing import Playing
 from a3c_trainer.system.seeding import seeded
-
-CAP = 27_000  # Steps of an episode, if nothing says that it would end later by itself.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,77 +33,43 @@ class Evaluation:
     losses: int | None = None
 
 
-@dataclasses.dataclass
-class Episode:
-    """An episode so far."""
-
-    score: float = 0.0
-    length: int = 0
-    has_ended: bool = False
-    is_cut: bool = False
-    lead: float = 0.0  # Over the opponent.
-    info: dict[str, float] = dataclasses.field(default_factory=dict)
-
-
 def play(
-    policy: Policy, how: Playing, opponent: Policy | None = None
+    policy: Policy,
+    how: Playing,
+    opponent: Policy | None = None,
+    on_progress: Callable[[], None] = lambda: None,
 ) -> Generator[Episode, None, None]:
-    """The episode in progress, after each step, for ever."""
+    """An episode in progress after each step, and every one when it ends."""
     video, visualise = how.video and Path(how.video).expanduser(), how.visualise
     can_render = "rgb_array" in policy.render_modes
     shows_itself = visualise and not video and not can_render and "human" in policy.render_modes
     kwargs = {}
     if shows_itself or (can_render and (video or visualise)):
         kwargs["render_mode"] = "human" if shows_itself else "rgb_array"
-    with contextlib.ExitStack() as closing:
-        env = closing.enter_context(policy._make_env_for(how, **kwargs))
-        fps, shown_on = screens.frames_per_second(env), []
-        seed: int | None = how.seed
+
+    with Arena(policy, how, opponent) as arena:
+        arena.fill(1 if shows_itself else policy._copies, on_progress, **kwargs)
+        count, shown_on = arena.batch.num_envs, []
+        fps = screens.frames_per_second(arena.envs[0]) if video or visualise else 0
         if video:
-            shown_on.append(closing.enter_context(screens.video(video, fps)))
+            shown_on.append(arena.enter_context(screens.video(video, fps)))
         if visualise and not shows_itself:
-            shown_on.append(closing.enter_context(screens.window(policy.env_id, fps)))
-        table = env.unwrapped if isinstance(env.unwrapped, MultiAgentAdapter) else None
-        rival: Player | None = opponent or (RandomPlayer(policy._env) if how.opponent else None)
-        if rival and not table:
-            raise UsageError(
-                f"an opponent needs a game of several agents, and {policy.env_id} has one"
-            )
-        if opponent:
-            opponent._require_fit(env, policy.env_id)
-        cap = how.max_episode_steps or max(CAP, ids.time_limit(env) or 2 * policy._longest)
-        for number in itertools.count():
-            if how.visualise:  # A live run's change as it goes on.
-                Statistics.restored(env, policy._statistics)
-            observation, info = env.reset(seed=seed)
-            policy.reset(seed)
-            if rival:
-                rival.reset(None if seed is None else seed + 1)
-            our_seat = number % table.seats if table and rival else None
-            episode, seed = Episode(), None  # The streams go on from the first seed.
-            while not episode.has_ended:
-                turn, mask = turn_in(info), policy._mask_of(env, observation, info)
-                player = rival if rival and turn and turn.seat != our_seat else policy
-                action, _ = player._decide(observation, how.greedy, mask, turn and turn.seat)
-                if turn and turn.has_ended and isinstance(player, Policy):
-                    del player._memories[turn.seat]  # It may join again.
-                observation, reward, *endings, info = env.step(action)
-                episode.score += checked_reward(reward)
-                episode.length += 1
-                if table:
-                    episode.score = table.score(our_seat if policy._settings.competitive else None)
-                    episode.length, episode.lead = table.length, table.lead_of(our_seat or 0)
-                is_over = any(endings) or bool(table and table.is_over)  # Last turns may be left.
-                episode.is_cut = episode.length >= cap and not is_over
-                episode.has_ended = episode.is_cut or any(endings)
-                if episode.has_ended:
-                    episode.info = infos.of_episode(env, info, episode.score)
+            shown_on.append(arena.enter_context(screens.window(policy.env_id, fps)))
+        at_once = 1 if fps else count
+        for first in range(0, how.episodes, at_once):
+            if visualise:  # A live run's change as it goes on.
+                Statistics.restored(arena.envs[first % count], policy._statistics)
+            for episodes in arena.play(range(first, min(first + at_once, how.episodes))):
                 if shows_itself:
-                    env.render()
+                    arena.envs[0].render()
                     time.sleep(1 / fps)
                 for show in shown_on:
+                    env, observation = (
+                        arena.envs[first % count],
+                        arena.batch.observations[first % count],
+                    )
                     show(screens.picture_of(env, observation, can_render))
-                yield episode
+                yield from episodes
 
 
 def evaluate(
@@ -117,12 +77,16 @@ def evaluate(
     how: Playing,
     on_step: Callable[[int, Episode], None] = lambda *_: None,
     opponent: Policy | None = None,
+    on_progress: Callable[[], None] = lambda: None,
 ) -> Evaluation:
+    """`on_step` is told how many episodes have ended, and `on_progress` of each copy's step."""
     played: list[Episode] = []
     try:  # An environment may use the global generators, so they are seeded too.
-        with seeded(how.seed), contextlib.closing(play(policy, how, opponent)) as steps:
-            while len(played) < how.episodes:
-                episode = next(steps)
+        with (
+            seeded(how.seed),
+            contextlib.closing(play(policy, how, opponent, on_progress)) as steps,
+        ):
+            for episode in steps:
                 if episode.has_ended:
                     played.append(episode)
                 on_step(len(played), episode)
@@ -131,6 +95,7 @@ def evaluate(
             raise
     except EnvError as error:
         raise RunError(f"{policy.env_id}, in episode {len(played) + 1}: {error}") from None
+    played.sort(key=lambda episode: episode.number)
     returns = [episode.score for episode in played]
     keys = list(dict.fromkeys(key for episode in played for key in episode.info))[:MAX_INFO_KEYS]
     signs = [int(np.sign(episode.lead)) for episode in played]

@@ -42,7 +42,7 @@ class Evaluator:
                 run.seed + policy.steps,
                 opponent=self._opponent,
             )
-            result = evaluate(policy, how, self._on_step)
+            result = evaluate(policy, how, self._on_step, on_progress=self._on_step)
             cuts = f", with {sum(result.cut)} episodes cut" * any(result.cut)
             print(f"evaluation at step {policy.steps:,}: a mean return of {result.mean:.4g}{cuts}")
             played = Played(policy.steps, result.returns, result.info, result.cut)

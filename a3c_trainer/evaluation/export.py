@@ -61,7 +61,8 @@ def save(
 
 
 def _as_saved_model(exported: ExportedPolicy, directory: Path) -> Player:
-    specs, module, signatures = [exported.observation_spec, exported.state_spec], tf.Module(), {}
+    specs, signatures = [exported.observation_spec, exported.state_spec], {}
+    module: Any = tf.Module()
     module.initial_state = tf.function(
         lambda: tf.zeros(exported.state_spec.shape), [], autograph=False
     )
@@ -116,7 +117,7 @@ def _as_onnx(exported: ExportedPolicy, path: Path) -> Player:
         tf.compat.v1.get_default_graph().seed = 1
         given = dict(zip(map(id, observed.values()), inputs, strict=False))
         observation = tf.nest.map_structure(lambda x: given.get(id(x)), exported.observation_spec)
-        state, mask = (*inputs[len(observed) :], None)[:2]
+        state, mask = inputs[len(observed)], inputs[-1] if exported.takes_mask else None
         action, sampled, value, state = exported.act(observation, state, mask, [True, False])
         actions = _named("action", action) | _named("sampled_action", sampled)
         return actions | {"value": value, "next_state": state}
@@ -161,7 +162,8 @@ def _check(exported: ExportedPolicy, play: Player, decisions: Iterable[Decision]
     theirs, ours, state = [], [], None
     for step in decisions:
         state = np.zeros(exported.state_spec.shape, np.float32) if step.is_first else state
-        mask = exported.masks(step.mask)[exported.masks.places] if exported.masks else None
+        masks = exported.masks
+        mask = masks.flat(step.mask).astype(bool) if masks else None
         *results, state = play(_fitted(step.observation, exported.observation_spec), state, mask)
         expected = [*_named("", step.action).values(), step.value]
         theirs.append(np.concatenate([np.ravel(x) for x in results], dtype=float))

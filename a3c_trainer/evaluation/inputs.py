@@ -10,11 +10,10 @@ from a3c_trainer.environments import atari, infos, seeds
 from a3c_trainer.environments.multi_agent import MultiAgentAdapter
 from a3c_trainer.environments.spaces import Env
 from a3c_trainer.environments.wrapping import GYMNASIUMS_OWN, layers_of
-from a3c_trainer.envs import Preprocessed
 from a3c_trainer.rl.trajectory import Arrays
 from a3c_trainer.settings.groups import Environment
 
-UNSEEN = (*GYMNASIUMS_OWN, Preprocessed, atari.Console, infos.GameReturn, seeds.Reseeded)
+UNSEEN = (*GYMNASIUMS_OWN, atari.Console, infos.GameReturn, seeds.Reseeded)
 OF_REWARDS = gym.RewardWrapper, wrappers.NormalizeReward, wrappers.RecordEpisodeStatistics
 
 
@@ -22,11 +21,8 @@ class Inputs:
     """If NormalizeObservation has the last word on observations, the export does its job."""
 
     def __init__(self, env: Env, settings: Environment, statistics: Arrays) -> None:
-        self._env_id, self._statistics, self._actions = (
-            settings.env_id,
-            statistics,
-            env.action_space,
-        )
+        self._env_id, self._statistics = settings.env_id, statistics
+        self._actions = env.action_space
         *layers, inner = layers_of(env)
         seen = [layer for layer in layers if not isinstance(layer, UNSEEN + OF_REWARDS)]
         last = next((layer for layer in seen if not isinstance(layer, gym.ActionWrapper)), None)

@@ -1,5 +1,6 @@
 """A trained agent, which acts on an environment's own observations."""
 
+import collections
 import contextlib
 import copy
 import os
@@ -9,53 +10,56 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 from gymnasium.spaces import Box
+from numpy.typing import NDArray
 
 from a3c_trainer import envs
 from a3c_trainer.algorithms import registry
-from a3c_trainer.environments.multi_agent import MultiAgentAdapter
-from a3c_trainer.environments.spaces import Env, Space, is_usable, leaves_of
+from a3c_trainer.algorithms.actor import Actor, Decision, View
+from a3c_trainer.environments.masks import Masks
+from a3c_trainer.environments.multi_agent import MultiAgentAdapter, turn_in
+from a3c_trainer.environments.spaces import Env, Space, is_usable, leaves_of, rows_of
 from a3c_trainer.environments.statistics import Statistics
 from a3c_trainer.errors import UsageError
 from a3c_trainer.evaluation import export as exporting
 from a3c_trainer.evaluation.exported_policy import ExportedPolicy
 from a3c_trainer.evaluation.inputs import Inputs
 from a3c_trainer.logdir.checkpoint import Checkpoint
-from a3c_trainer.nn.compiled import Compiled
 from a3c_trainer.ps.store import MISFIT, Store
-from a3c_trainer.rl.trajectory import Arrays, Floats, Params
+from a3c_trainer.rl.trajectory import Arrays, Params
 from a3c_trainer.settings.groups import Environment, Settings
-from a3c_trainer.settings.playing import Playing
-from a3c_trainer.system.seeding import seeded
+
+GOES_ON = np.zeros(1, bool)
 
 
 class Policy:
     """It remembers the episode so far, so call `reset` whenever the environment is reset."""
 
+    params: Params
+
     def __init__(self, settings: Settings, saved: Checkpoint | None = None) -> None:
         """Without a checkpoint, it must be given `params` before it acts."""
         self._settings, self.env_id = settings.env, settings.env.env_id
+        self._copies = settings.as_run().run.num_envs  # So many are known to fit in one process.
         self._rng = np.random.default_rng()
-        with envs.make(settings.env) as raw:
-            self._env = env = envs.Preprocessed(raw, settings.env)
-            self.render_modes = list(env.metadata.get("render_modes", []))
-        self._algorithm = registry.build(settings, env.spaces, self._rng)
-        self._graph, self.params = Compiled(self._forward), None
+        with envs.make(settings.env) as self._env:
+            self._encoder = envs.encoder_of(self._env, settings.env)
+            self.render_modes = list(self._env.metadata.get("render_modes", []))
+        self._algorithm = registry.build(settings, self._encoder.spaces, self._rng)
+        self._actor = Actor(self._algorithm)
         self.steps: int = saved.state["steps"] if saved else 0  # Of training, behind the weights.
         self._statistics: Arrays = {}  # Of its wrappers.
         self._longest = saved.longest_episode if saved else 0
         self.reset()
         if not saved:
             return
-        weights = self._algorithm.network.weights.shapes
-        if saved.state["shapes"] != {"weights": weights, "observation": list(env.layout.shape)}:
+        weights, seen = self._algorithm.network.weights.shapes, self._encoder.layout.unpacked_shape
+        if saved.state["shapes"] != {"weights": weights, "observation": list(seen)}:
             raise UsageError(MISFIT)
         store = Store.restore(saved, settings.optimiser, settings.learning)
         self.params, self._statistics = store.published, store.statistics
         if settings.env.is_real_time:  # The first call is slow, and the game would not wait.
-            self._decide(env.observation_space.sample(), False, None)
-            self.reset()
+            self._look(self._env.observation_space.sample(), None, None)
 
     def make_env(self, **kwargs: Any) -> Any:
         """The environment that it was trained on. `kwargs` add to the run's `--env-kwargs`."""
@@ -64,7 +68,8 @@ class Policy:
 
     def reset(self, seed: int | None = None) -> None:
         """Forget the episode. A seed makes the sampled actions from here on repeatable."""
-        self._memories: dict[Any, Floats] = {}  # Of each agent that has acted.
+        self._agents = collections.defaultdict[Any, Actor](self._actor.another)
+        self._batch, self._batch_size = self._actor.another(), 0
         if seed is not None:
             self._rng = np.random.default_rng([seed, 1])  # Apart from an environment of that seed.
 
@@ -76,102 +81,133 @@ class Policy:
         `mask` is the environment's action mask, unless that is part of the observation. In a game
         of several, each `agent` has a memory of its own.
         """
-        remembers = self._algorithm.network.state_size or self._env.layout.images
-        if agent is None and remembers and self._env.kind.has_several_agents:
-            raise UsageError("this policy has a memory for each agent, so give `act` the agent")
-        if mask is None and self._settings.mask_source == "observation":
-            mask = self._env.mask_of(observation, None)
-        elif mask is None and self._settings.mask_source:
-            warnings.warn("it was trained with action masks, so give `act` a mask", stacklevel=2)
-        return self._decide(observation, greedy, mask, agent)[0]
+        view, decision = self._look(observation, self._mask(observation, mask, "act"), agent)
+        actions = self._choose(self._agents[agent], view, decision, greedy)
+        return rows_of(self._env.action_space, actions)[0]
+
+    def act_batch(
+        self, observations: Any, greedy: bool = False, *, masks: Any = None, is_first: Any = None
+    ) -> Any:
+        """Actions for a vector environment's `step`, from the observations that it returned.
+
+        Each row has a memory of its own, which `is_first` clears where it is true. A row whose mask
+        allows nothing has ended, and may get any action.
+        """
+        encoder, allowed = self._encoder, None
+        count = len(encoder.parts[0].of(observations))
+        if (masks := self._mask(observations, masks, "act_batch")) is not None and encoder.masks:
+            allowed = encoder.masks.allowed(encoder.masks.flat(masks, (count,)), may_be_empty=True)
+        is_first = np.zeros(count, bool) if is_first is None else np.asarray(is_first, bool)
+        if is_first.shape != (count,):
+            raise ValueError(f"is_first has shape {is_first.shape}, and the batch {count} rows")
+        if self._actor.remembers and self._batch_size not in (0, count):
+            raise ValueError(
+                f"it remembers {self._batch_size} rows, not {count}: call reset() first"
+            )
+        view = self._batch.look(encoder.checked(observations, allowed), is_first, None)
+        self._batch_size = count
+        return self._choose(self._batch, view, self._batch.decide(self.params, view), greedy)
+
+    def probabilities(
+        self, observation: Any, *, mask: Any = None, agent: Any = None
+    ) -> NDArray[Any]:
+        """The chance that `act` would take each action. It leaves the memory as it is.
+
+        Where an action has several choices, their chances lie side by side, as in a mask.
+        """
+        of_outputs = getattr(self._algorithm.distribution, "probabilities", None)
+        if not of_outputs or all(isinstance(x, Box) for _, x in leaves_of(self._env.action_space)):
+            raise UsageError(
+                "this policy's distribution gives no probabilities of discrete actions"
+            )
+        _, decision = self._look(observation, self._mask(observation, mask, "probabilities"), agent)
+        slots = Masks(self._env.action_space, self._settings).slots
+        return np.asarray(of_outputs(decision.policy)[0, slots])
+
+    def value(self, observation: Any, *, agent: Any = None) -> float:
+        """The critic's estimate of the discounted return. It leaves the memory as it is."""
+        if not self._algorithm.network.has_value:
+            raise UsageError("this algorithm has no critic that takes an observation alone")
+        return float(self._look(observation, None, agent)[1].values[0])
 
     def export(self, directory: str | os.PathLike[str]) -> str:
         """Write a SavedModel that needs only TensorFlow, or a .onnx file for onnxruntime.
 
         Returns a sentence on the observation that it takes, which the file records too.
         """
-        assert self.params
         Statistics.restored(self._env, self._statistics)
         inputs = Inputs(self._env, self._settings, self._statistics)
-        exported = ExportedPolicy(self._env, inputs, self._algorithm, self.params)
+        exported = ExportedPolicy(self._encoder, inputs, self._algorithm, self.params)
         exporting.save(exported, Path(directory).expanduser(), self._demonstration)
         return inputs.sentence
+
+    def _mask(self, observation: Any, given: Any, method: str) -> Any:
+        if given is None and (masks := self._encoder.masks):
+            if masks.source == "observation":
+                return masks.read(None, observation, None)
+            warnings.warn(
+                f"it was trained with action masks, so give `{method}` a mask", stacklevel=3
+            )
+        return given
+
+    def _look(self, observation: Any, mask: Any, agent: Any) -> tuple[View, Decision]:
+        is_game = isinstance(self._env.unwrapped, MultiAgentAdapter)
+        if agent is None and is_game and self._actor.remembers:
+            raise UsageError("this policy has a memory for each agent, so give `act` the agent")
+        view = self._agents[agent].look(self._encoder.one(observation, mask), GOES_ON, None)
+        return view, self._actor.decide(self.params, view)
+
+    def _choose(self, actor: Actor, view: View, decision: Decision, greedy: bool) -> Any:
+        actor.remember(view, decision)
+        actions = actor.likeliest(decision) if greedy else actor.sample(decision, self._rng)[0]
+        return self._encoder.decode(actions)
 
     def _make(self, settings: Environment, **kwargs: Any) -> Env:
         env = envs.make(settings, **kwargs)
         Statistics.restored(env, self._statistics).freeze()
         return env
 
-    def _make_env_for(self, how: Playing, **kwargs: Any) -> Env:
-        settings = how.conditions(self._settings)
-        with seeded(how.seed):  # Its constructor may seed the global generators.
-            env = self._make(settings, **kwargs)
-        try:
-            self._require_fit(env, settings.env_id)
-        except UsageError:
-            env.close()
-            raise
-        return env
-
-    def _require_fit(self, env: Env, env_id: str) -> None:
+    def _require_fit(self, env: Any, env_id: str) -> None:
         for name in ("observation_space", "action_space"):
-            ours, theirs = (_outline(getattr(one, name)) for one in (self._env, env))
+            ours = _outline(getattr(self._env, name))
+            theirs = _outline(
+                getattr(env, f"single_{name}" if hasattr(env, f"single_{name}") else name)
+            )
             if ours != theirs:
                 raise UsageError(
                     f"{env_id} has the {name.replace('_', ' ')} {theirs:.200}, and the policy is "
                     f"for {ours:.200}"
                 )
 
-    def _mask_of(self, env: Env, observation: Any, info: Any) -> Any:
-        masks = self._env.encode.masks
-        return masks.read(env, observation, info) if masks else None
-
-    def _decide(
-        self, observation: Any, greedy: bool, mask: Any, agent: Any = None
-    ) -> tuple[Any, float]:
-        """The action, and the critic's value."""
-        seen = self._env.encoders[agent](observation, agent not in self._memories, mask)
-        state = self._memories.get(agent, np.zeros((1, self._algorithm.network.state_size), "f"))
-        outputs, likeliest, value, self._memories[agent] = self._graph(self.params, seen, state)
-        sample = self._algorithm.distribution.sample
-        actions = likeliest if greedy else sample(outputs, self._rng)[0]
-        return self._env.decode(actions[0]), float(value)
-
     def _demonstration(self) -> Iterator[exporting.Decision]:
         """Greedy play for an export to match. It leaves this policy's episode as it is."""
-        policy, is_over = copy.copy(self), True
-        policy._env = envs.Preprocessed(self._env.env, self._settings)
+        policy, masks, is_over = copy.copy(self), self._encoder.masks, True
         space = copy.deepcopy(self._env.observation_space)
-        with contextlib.ExitStack() as closing:
-            # A remote is slow, and may be a worker's. There, any pictures must do.
-            env = (
-                None
-                if self._settings.is_remote
-                else closing.enter_context(self._make(self._settings))
-            )
+        # A remote is slow, and may be a worker's. There, any pictures must do.
+        is_remote = self._settings.is_remote
+        with contextlib.nullcontext() if is_remote else self._make(self._settings) as env:
             taken = Inputs(env or self._env, self._settings, self._statistics).follow()
             for step in range(exporting.CHECKED_STEPS):
                 if is_over:
                     observation, info = env.reset(seed=step) if env else (space.sample(), {})
                     policy.reset()
-                mask = self._mask_of(env, observation, info) if env else None
-                action, value = policy._decide(observation, True, mask)
+                mask = masks.read(env, observation, info) if env and masks else None
+                view, decision = policy._look(observation, mask, "any")
+                actions = policy._choose(policy._agents["any"], view, decision, greedy=True)
+                [action], value = rows_of(self._env.action_space, actions), decision.values[0]
                 yield exporting.Decision(is_over, taken(observation), mask, action, value)
-                if env:
+                while env:  # An agent that has ended takes no action.
                     observation, _, *endings, info = env.step(action)
-                    is_over = any(endings)
-
-    def _forward(self, params: Params, seen: tf.Tensor, state: tf.Tensor) -> list[tf.Tensor]:
-        outputs = self._algorithm.network(params, seen[None, None], state)
-        likeliest = self._algorithm.distribution.draw(outputs.policy[0], is_greedy=True)
-        return [outputs.policy[0], likeliest, outputs.values[0, 0], outputs.state]
+                    if (is_over := any(endings)) or not (
+                        (turn := turn_in(info)) and turn.has_ended
+                    ):
+                        break
 
 
 def _outline(space: Space) -> str:
     """What a policy relies on. The bounds of a Box may differ."""
-    leaves = [(path, leaf) for path, leaf in leaves_of(space) if is_usable(leaf)]
-    words = [f"Box{x.shape}" if isinstance(x, Box) else str(x) for _, x in leaves]
     return ", ".join(
-        "".join(f"{key}: " for key in path) + word
-        for (path, _), word in zip(leaves, words, strict=True)
+        "".join(f"{key}: " for key in path) + (f"Box{x.shape}" if isinstance(x, Box) else str(x))
+        for path, x in leaves_of(space)
+        if is_usable(x)
     )

@@ -11,10 +11,10 @@ import numpy as np
 from PIL import Image
 
 from a3c_trainer.environments import ids, spaces
+from a3c_trainer.environments.frames import Frames, Pixels, as_rgb
 from a3c_trainer.environments.spaces import Env
-from a3c_trainer.envs import Frames, Pixels
 from a3c_trainer.errors import EnvError, UsageError
-from a3c_trainer.settings.groups import Environment, Scaling
+from a3c_trainer.settings.groups import Environment
 from a3c_trainer.settings.playing import Playing
 from a3c_trainer.system import imports, machine
 
@@ -44,17 +44,16 @@ def picture_of(env: Env, observation: Any, can_render: bool) -> Pixels:
             pixels = 255 * pixels
         pixels = pixels.astype(np.uint8)
     else:
-        parts = spaces.parts_of(env.observation_space, Scaling(stacks=True))
+        parts = spaces.parts_of(env.observation_space, ["stacks"])
         images = [part for part in parts if part.is_image]
         if not images:
             raise UsageError(
                 "there is nothing to show: the environment observes no image, and has no "
                 "'rgb_array' in metadata['render_modes']"
             )
-        pixels = Frames(images[0], Environment(), "", lambda _: None).as_bytes(
-            images[0].of(observation)
-        )
-    return spaces.as_rgb(pixels)
+        batch = [images[0].of(observation)]
+        pixels = Frames(images[0], Environment(), "", None).as_bytes(batch)[0][0]
+    return as_rgb(pixels)
 
 
 @contextlib.contextmanager

@@ -8,6 +8,7 @@ import time
 
 from a3c_trainer.logdir.rundir import Launch, RunDir
 from a3c_trainer.ps.client import Client
+from a3c_trainer.settings.fields import HUGE
 from a3c_trainer.settings.playing import Playing
 from a3c_trainer.supervisor import processes
 from a3c_trainer.system import tensorflow_setup
@@ -22,13 +23,13 @@ def serve(run: RunDir, launch: Launch, heartbeat: Heartbeat) -> None:
     from a3c_trainer.evaluation.episodes import play
     from a3c_trainer.evaluation.policy import Policy
 
-    policy, refreshed = Policy(run.read_settings()), 0.0
+    policy, refreshed = Policy(run.read_settings().replace(envs_per_worker=1)), 0.0
     server = Client(launch.server_address, launch.run_id, "view", heartbeat.tick)
     while not (params := server.peek()):
         time.sleep(REFRESH_SECONDS)
     policy.params, policy._statistics = params, server.statistics
     try:
-        for _ in play(policy, Playing(visualise=True)):
+        for _ in play(policy, Playing(episodes=HUGE, visualise=True)):
             heartbeat.worked()
             if time.monotonic() - refreshed > REFRESH_SECONDS:
                 policy.params, refreshed = server.peek() or policy.params, time.monotonic()

@@ -1,21 +1,20 @@
 """A launch's third step: what to refuse, and what to tell the user. It is pure."""
 
-import math
 from collections.abc import Iterator
 
 from a3c_trainer.algorithms.base import Algorithm
 from a3c_trainer.environments import spaces
 from a3c_trainer.environments.actions import Actions
-from a3c_trainer.environments.spaces import Layout
 from a3c_trainer.errors import UsageError
 from a3c_trainer.launch.facts import Facts
 from a3c_trainer.ps.messages import MAX_FRAME_BYTES
+from a3c_trainer.rl.layout import Layout
 from a3c_trainer.settings.fields import fields_of
 from a3c_trainer.settings.groups import Settings
 
 MASK_SOURCES = {
-    "observation": "observation['action_mask']",
-    "info": "info['action_mask']",
+    "observation": "observation[{!r}]",
+    "info": "info[{!r}]",
     "method": "action_masks()",
 }
 SCORES = {
@@ -31,17 +30,19 @@ def describe(facts: Facts, settings: Settings, advice: list[str]) -> str:
     if not facts.kind.game:
         sentences.append(f"It has {env.spaces}.")
     if env.mask_source:
-        sentences.append(f"Its action masks come from {MASK_SOURCES[env.mask_source]}.")
+        source = MASK_SOURCES[env.mask_source].format(env.mask_name)
+        sentences.append(f"Its action masks come from {source}.")
     if names := [name.partition("/")[0] for name in env.statistics]:
         sentences.append(f"Checkpoints keep its running statistics: {', '.join(names)}.")
     if facts.kind.has_several_agents:
         sentences.append(SCORES[env.competitive])
     copies = "one copy" if count == 1 else f"{count} copies"
+    copies += ", as one vector environment" * env.is_vector
     return " ".join([*sentences, *advice, f"Each worker's process plays {copies}."])
 
 
 def remarks(facts: Facts, settings: Settings) -> list[str]:
-    warnings, notes = list(dict.fromkeys(facts.warnings)), list(_notes(facts, settings))
+    warnings, notes = list(dict.fromkeys(facts.warnings)), [*facts.notes, *_notes(facts, settings)]
     if (trouble := facts.trouble_with_copies) and settings.run.envs_per_worker == 1:
         notes.insert(0, f"{trouble}, so this run has --envs-per-worker 1")
     elif trouble:
@@ -51,7 +52,7 @@ def remarks(facts: Facts, settings: Settings) -> list[str]:
 
 def _notes(facts: Facts, settings: Settings) -> Iterator[str]:
     env = settings.env
-    actions = Actions(facts.action_space, env.scaling, env.fine_actions)
+    actions = Actions(facts.action_space, env)
     if note := actions.note():
         yield note
     if actions.log_stretch:
@@ -75,10 +76,10 @@ def _notes(facts: Facts, settings: Settings) -> Iterator[str]:
         yield f"the action masks are ignored, since --algo {settings.run.algo} picks actions"
 
 
-def require_fit(facts: Facts, settings: Settings, layout: Layout) -> None:
-    model, side, kind = settings.model, settings.env.frame_size, facts.kind
+def require_fit(settings: Settings, layout: Layout) -> None:
+    model, pictures = settings.model, layout.images or layout.grids
     steps = (settings.learning.rollout_length + 1) * settings.run.num_envs
-    size = steps * math.prod(layout.shape) * (1 if len(layout.shape) == 3 else 4)
+    size = steps * layout.nbytes
     if settings.run.has_learner and size > MAX_FRAME_BYTES:
         raise UsageError(
             f"a worker's trajectory takes {size >> 20:,} MiB, and the limit is "
@@ -88,12 +89,14 @@ def require_fit(facts: Facts, settings: Settings, layout: Layout) -> None:
         raise UsageError(
             f"--preset classic is plain A3C, so it cannot be --algo {settings.run.algo}"
         )
-    has_convolutions = kind.has_images and model.preset != "classic" and not model.model
+    has_convolutions = pictures and model.preset != "classic" and not model.model
+    side = first = min((min(shape[:2]) for shape in pictures), default=0)
     for _, kernel, stride in model.convolution_layers if has_convolutions else []:
         if kernel > side:
             raise UsageError(
-                f"--convolutions {model.convolutions} does not fit --frame-size "
-                f"{settings.env.frame_size}: a kernel of {kernel} meets an input of {side}"
+                f"--convolutions {model.convolutions} does not fit "
+                f"{'--frame-size' if layout.images else 'a grid of side'} {first}: a kernel of "
+                f"{kernel} meets an input of {side}"
             )
         side = (side - kernel) // stride + 1
 
@@ -109,11 +112,12 @@ def unused(
         not model.model and (layout.vector or not is_classic)
     )
     rules = [
-        (no_images, "frame_size frame_stack crop", "it has no images"),
-        (no_images, "frame_differences convolutions", "it has no images"),
+        (no_images, "frame_size crop frame_differences", "it has no images"),
+        (no_images and not layout.grids, "convolutions", "it has no images"),
+        (layout.depth < settings.env.frame_stack, "frame_stack", "it began without stacking"),
         (no_images and model.preset == "long", "preset", "it has no images"),
         (no_images and not facts.kind.game, "colour", "it has no images"),
-        (no_images and not settings.env.flatten, "flatten", "it has no images"),
+        (no_images and not (settings.env.flatten or layout.grids), "flatten", "it has no images"),
         (settings.env.frame_stack == 1, "frame_differences", "--frame-stack is 1"),
         (not facts.has_lives, "life_ends_return", "it has no emulator's lives"),
         (not facts.has_emulator, "noop_max max_pool", "it has no emulator here"),
@@ -131,7 +135,11 @@ def unused(
         (is_serial or not run.tensorboard, "tensorboard_port", "it starts no TensorBoard"),
         (not (run.listen or run.ray_address), "max_push_rate", "no other machine can join"),
         (not settings.optimiser.halving_updates, "final_rate", "--halving-updates is none"),
-        (not no_images or is_classic, "shared_body", "its policy and value share a body anyway"),
+        (
+            not no_images or layout.grids or is_classic,
+            "shared_body",
+            "its policy and value share a body anyway",
+        ),
         (model.model, "shared_body", "--model makes the network"),
     ]
     others = settings.algorithm.keys() - fields_of(algorithm.Settings)

@@ -10,6 +10,10 @@ from a3c_trainer.settings import defaults
 from a3c_trainer.settings.fields import fields_of
 from a3c_trainer.settings.groups import Settings
 
+STORED_FACTS = (
+    "env_id is_vector mask_source mask_name has_time_limit statistics seeding can_be_seen"
+)
+
 
 def choose(
     facts: Facts, algorithm: type[Algorithm], given: dict[str, Any], is_new: bool
@@ -23,9 +27,15 @@ def choose(
     if facts.random_returns is not None:
         values["random_returns"] = facts.random_returns
     if facts.env_id:  # It has been checked.
-        names = "env_id", "mask_source", "has_time_limit", "statistics", "seeding", "can_be_seen"
-        values |= {name: getattr(facts, name) for name in names}
+        values |= {name: getattr(facts, name) for name in STORED_FACTS.split()}
     return Settings.parse(values | {"has_learner": algorithm.has_learner})
+
+
+def rules_for(asked: Settings) -> list[str]:
+    """By which a new run reads its spaces. A user's own code gets plain arrays."""
+    has_own_body = asked.model.model or asked.model.preset == "classic"
+    left_out = {"planes": has_own_body, "bytes": asked.run.algo not in registry.BUILT_IN}
+    return [rule for rule in asked.env.layout.rules if not left_out.get(rule)]
 
 
 def rows_for(facts: Facts, settings: Settings) -> list[str]:

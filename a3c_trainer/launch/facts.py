@@ -14,12 +14,15 @@ class Facts:
     env_id: str = ""  # With its version.
     description: str = ""
     mask_source: str = ""
+    mask_name: str = ""
+    is_vector: bool = False
     has_time_limit: bool = True
     has_lives: bool = False
     has_emulator: bool = False  # In this process.
     skips_frames: bool = False
     warnings: list[str] = dataclasses.field(default_factory=list)
 
+    notes: list[str] = dataclasses.field(default_factory=list)
     # Each of these comes from a trial, which is left out where the settings do not need it.
     is_competitive: bool = False
     prefers_small_actions: bool = False

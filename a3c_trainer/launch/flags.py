@@ -13,7 +13,6 @@ from a3c_trainer.algorithms.base import Algorithm
 from a3c_trainer.errors import UsageError, suggest
 from a3c_trainer.logdir import formats, passwords
 from a3c_trainer.logdir.rundir import DEFAULT_LOG_DIR, RunDir
-from a3c_trainer.settings import defaults
 from a3c_trainer.settings.fields import flag_of, plain_value
 from a3c_trainer.settings.groups import FIELDS, GROUPS, OF_ONE_LAUNCH
 from a3c_trainer.settings.parser import Parser
@@ -143,7 +142,7 @@ def _load(algo: str, import_paths: list[str]) -> type[Algorithm]:
 
 
 def _defaults_for_atari(algorithm: type[Algorithm]) -> dict[str, Any]:
-    return defaults.NEW_RUN | algorithm.defaults_for(["any", "atari"])
+    return algorithm.defaults_for(["any", "atari"])
 
 
 def read_file(path: str) -> dict[str, Any]:
@@ -171,7 +170,7 @@ def checked(values: dict[str, Any], algo: str, source: str = "") -> dict[str, An
     fields = {name: field for name, field in FIELDS.items() if field.has_flag} | own
     try:
         if "format_version" in values:  # Leave out what describes that run, or one launch of it.
-            fields["import_paths"] = FIELDS["import_paths"]
+            fields |= {name: FIELDS[name] for name in ("import_paths", "layout")}
             skipped = {*FIELDS.keys() - fields.keys(), *OF_ONE_LAUNCH}
             values = {n: v for n, v in formats.upgraded(values).items() if n not in skipped}
         if not isinstance(values.get("log_dir", ""), str):
@@ -181,6 +180,8 @@ def checked(values: dict[str, Any], algo: str, source: str = "") -> dict[str, An
                 hint = "; settings go outside any table" * isinstance(values[name], dict)
                 raise UsageError(f"{name!r:.80} is not a setting{suggest(name, fields) or hint}")
         values = {n: fields[n].parse(v) if n in fields else v for n, v in values.items()}
+        if "layout" in values:
+            values["layout"] = {"rules": values["layout"].rules}  # The sizes are that run's.
         json.dumps(values)
     except UsageError as error:
         raise UsageError(f"{source}{error}") from None

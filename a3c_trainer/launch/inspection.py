@@ -5,9 +5,11 @@ from collections.abc import Callable
 
 import msgspec
 from ale_py.env import AtariEnv
+from gymnasium.envs.registration import EnvSpec
 
 from a3c_trainer import envs
 from a3c_trainer.environments import atari, checker, ids
+from a3c_trainer.environments.native import Single
 from a3c_trainer.environments.spaces import Env
 from a3c_trainer.environments.statistics import Statistics
 from a3c_trainer.environments.trials import Trials
@@ -44,16 +46,18 @@ def inspect(
             closing.close()  # The settings decide what the emulator gives.
             env = make(settings.env)
             facts.observation_space = env.observation_space
-        seen, facts.mask_source = checker.check(
-            env, settings.env, facts.warnings.append, on_stage, request.is_new
-        )
+        tried = checker.check(env, settings.env, facts.warnings.append, on_stage, request.is_new)
+        facts.mask_source = tried.mask_source
+        facts.mask_name = tried.mask_name or given.mask_name
         if spec:
             module, colon, _ = given.env_id.rpartition(":")
             facts.env_id = f"{module}{colon}{spec.id}"
             made = env.spec if env.spec and env.spec.id == spec.id else spec  # With its kwargs.
             facts.description = ids.describe(made, env)
             facts.has_time_limit = bool(facts.kind.game or ids.time_limit(env))
-            _try(facts, request, settings_for, Trials(seen, lambda: on_stage("its step()")), make)
+            trials = Trials(env, tried, lambda: on_stage("its step()"))
+            facts.is_vector = _is_vector(spec, settings.env, trials, facts)
+            _try(facts, request, settings_for, trials, make)
         else:  # A remote may be down, or a worker's, so it is not played.
             facts.env_id, facts.description = given.env_id, env.get_wrapper_attr("game").describe()
             facts.statistics = list(Statistics(env).counts())
@@ -61,6 +65,25 @@ def inspect(
         if isinstance(emulator := env.unwrapped, AtariEnv):
             facts.has_emulator, facts.skips_frames = True, atari.skips_frames(emulator)
     return facts
+
+
+def _is_vector(spec: EnvSpec, settings: Environment, trials: Trials, facts: Facts) -> bool:
+    """Whether it has a native vector environment that plays the same task."""
+    if not spec.vector_entry_point or settings.wrapper or spec.additional_wrappers:
+        return False
+    if not spec.entry_point:
+        return isinstance(trials.env.unwrapped, Single)
+    if facts.kind.game:  # ale-py's does preprocessing of its own.
+        return False
+    try:
+        with contextlib.closing(ids.make_vector(spec, 1, settings.env_kwargs)) as vector:
+            if not trials.differs_from(Single(vector)):
+                return True
+        why = "does not play as the plain environment does"
+    except Exception as error:
+        why = f"cannot be made ({error!s:.200})"
+    facts.notes.append(f"its vector entry point {why}, so workers play plain copies")
+    return False
 
 
 def _try(
@@ -72,7 +95,7 @@ def _try(
 ) -> None:
     if request.is_new and facts.kind.has_several_agents and "competitive" not in request.values:
         facts.is_competitive = trials.is_competitive()
-    settings, env = settings_for(facts), trials.seen.env
+    settings, env = settings_for(facts), trials.env
     if request.is_new and "fine_actions" not in request.values and not settings.env.fine_actions:
         facts.prefers_small_actions = trials.prefers_small_actions()
     if request.donor or request.wants_baseline:
@@ -85,10 +108,10 @@ def _try(
     Statistics(env, facts.statistics).freeze()  # Or no episode would repeat.
     facts.seeding = trials.trouble_with_seeds(lambda: make(settings.env))
     facts.can_be_seen = trials.can_be_seen()
-    if settings.as_run().run.num_envs == 1:
+    if settings.as_run().run.num_envs == 1 or facts.is_vector:
         return
     try:
-        other = envs.Preprocessed(make(settings.env), settings.env)
+        other = make(settings.env)
     except Exception as error:
         facts.trouble_with_copies = (
             f"a second copy of {settings.env.env_id} cannot be made in one process ({error!r:.200})"

@@ -10,9 +10,9 @@ from collections.abc import Callable
 import msgspec
 import numpy as np
 
-from a3c_trainer import envs
 from a3c_trainer.algorithms import registry
 from a3c_trainer.environments import checker
+from a3c_trainer.environments.encoder import Encoder
 from a3c_trainer.environments.spaces import Spaces
 from a3c_trainer.errors import UsageError
 from a3c_trainer.launch import checks, choice, flags
@@ -20,7 +20,6 @@ from a3c_trainer.launch.facts import Facts
 from a3c_trainer.launch.inspection import inspect
 from a3c_trainer.launch.probe import Request, Resolution
 from a3c_trainer.ps.messages import MAX_WEIGHTS
-from a3c_trainer.settings import defaults
 from a3c_trainer.settings.fields import fields_of
 from a3c_trainer.settings.groups import FIELDS, SMALLER_NETWORK, Model, Settings
 from a3c_trainer.system import tensorflow_setup
@@ -29,12 +28,12 @@ from a3c_trainer.system.tensorflow_setup import tf
 
 def resolve(request: Request, on_stage: Callable[[str], None] = lambda _: None) -> Resolution:
     """`on_stage` is told what comes next, so that a hang can be named."""
-    asked = Settings.parse((defaults.NEW_RUN if request.is_new else {}) | request.values)
+    if request.is_new:
+        request.values["layout"] = {"rules": choice.rules_for(Settings.parse(request.values))}
+    asked = Settings.parse(request.values)
     algo, paths = asked.run.algo, asked.env.import_paths
-    own_flags, algorithm = (
-        flags.parse_own(request.own_flags, algo, paths),
-        registry.load(algo, paths),
-    )
+    own_flags = flags.parse_own(request.own_flags, algo, paths)
+    algorithm = registry.load(algo, paths)
     fixed = [n for n, x in (FIELDS | fields_of(algorithm.Settings)).items() if x.about.get("fixed")]
     # Only here is it known which of the algorithm's own settings shape a donor's network.
     donated = {n: x for n, x in (request.donor or {}).items() if n in fixed and n not in FIELDS}
@@ -45,7 +44,7 @@ def resolve(request: Request, on_stage: Callable[[str], None] = lambda _: None) 
 
     facts = inspect(request, asked.env, choose, on_stage)
     settings = choose(facts)
-    checks.require_fit(facts, settings, _spaces_of(facts, settings).layout)
+    checks.require_fit(settings, _spaces_of(facts, settings).layout)
 
     on_stage("the building of the network")
     own = registry.create(settings.as_run(), _spaces_of(facts, settings), np.random.default_rng(0))
@@ -56,7 +55,7 @@ def resolve(request: Request, on_stage: Callable[[str], None] = lambda _: None) 
     settings = settings.replace(
         **msgspec.to_builtins(own.settings),
         spaces=checker.describe_spaces(spaces.layout, spaces.action_space),
-        mask_size=spaces.layout.mask,
+        layout=msgspec.to_builtins(spaces.layout),
         num_weights=sum(map(math.prod, shapes or [])),
         replay_bytes=int(own.replay_bytes),
     )
@@ -77,7 +76,7 @@ def resolve(request: Request, on_stage: Callable[[str], None] = lambda _: None) 
 
 def _spaces_of(facts: Facts, settings: Settings) -> Spaces:
     spaces = facts.observation_space, facts.action_space
-    return Spaces(envs.Encoder(*spaces, facts.kind, settings.env).layout, facts.action_space)
+    return Encoder(*spaces, settings.env, facts.kind.game).spaces
 
 
 def _try_network(
@@ -87,7 +86,7 @@ def _try_network(
 
     Building takes seconds, so it is done only for a user's code, or if it may be very large.
     """
-    model, size = settings.model, math.prod(spaces.layout.shape)
+    model, size = settings.model, spaces.layout.size
     has_users_code = model.model or settings.run.algo not in registry.BUILT_IN
     is_small = (size + 4 * model.hidden_size) * model.hidden_size < 4e6
     is_usual = is_small and model.convolutions == Model().convolutions

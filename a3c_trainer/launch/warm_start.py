@@ -9,7 +9,7 @@ import numpy as np
 from a3c_trainer.errors import UsageError
 from a3c_trainer.launch import flags
 from a3c_trainer.launch.probe import Resolution
-from a3c_trainer.logdir import checkpoint, formats, tasks
+from a3c_trainer.logdir import checkpoint, tasks
 from a3c_trainer.logdir.checkpoint import Checkpoint
 from a3c_trainer.logdir.rundir import RunDir
 from a3c_trainer.settings.groups import FIELDS, Settings, require_same
@@ -32,7 +32,8 @@ class WarmStart:
     def under(self, given: dict[str, Any]) -> dict[str, Any]:
         """The user's flags, over the donor's network and, unless they name one, its environment."""
         names = [name for name, field in FIELDS.items() if field.about.get("fixed")]
-        inherited = {n: self.values[n] for n in [*names, "env_kwargs", "wrapper", "noop_max"]}
+        names += ["layout", "mask_name", "env_kwargs", "wrapper", "noop_max"]
+        inherited = {name: self.values[name] for name in names}
         paths = self._settings.env.import_paths
         return flags.overridden(inherited, given) | {
             "init_from": str(self.path),
@@ -42,8 +43,7 @@ class WarmStart:
 
     def first_checkpoint(self, settings: Settings, found: Resolution) -> Checkpoint:
         """Its weights and the normalisers that they rely on, with new counts and a new Adam."""
-        is_alike = formats.recorded_alike(self._settings, settings.env.spaces)
-        names = [n for n in found.fixed if n not in ("env_id", "algo", *["spaces"] * is_alike)]
+        names = [name for name in found.fixed if name not in ("env_id", "algo")]
         subject = f"the weights in {self.path} are for"
         require_same(self.values, settings.flat(), names, subject)
         if found.shapes != self._saved.state["shapes"]["weights"]:

@@ -1,57 +1,72 @@
-"""The log directory's format versions, and how what is older becomes today's."""
+"""The log directory's format, and the one migration: from format 4, which both releases wrote."""
 
 import contextlib
 import itertools
 import json
-import re
 import statistics
 from pathlib import Path
 from typing import Any
 
 from a3c_trainer.errors import UsageError
-from a3c_trainer.settings.groups import Settings
 
-VERSION = 4
-# How formats 1 and 2 read spaces. Their runs keep it, and format 3 marks those as "old_scaling".
-OLD_SCALING = {
-    "variance_floor": 1e-8,
-    "scaling": {
-        "pixel_range": (0, 255),
-        "sides_apart": False,
-        "infinity": None,
-        "centre_in_bounds": False,
-    },
+VERSION = 5
+
+# What a run meant by a setting that its release did not have yet.
+_UNSAID = {
+    **dict.fromkeys(["action_masks", "fine_actions", "max_pool", "is_vector"], False),
+    **dict.fromkeys(["layer_norm", "shared_body", "muon", "critic_features"], False),
+    "mask_name": "action_mask",
+    "activation": "tanh",
+    "optimism": 5.0,
+    "weight_decay": 0.0,
+    "log_barrier": 0.0,
 }
+_GONE = "scaling old_scaling unwrap variance_floor mask_size clip_to_sign ages_by_batch"
 
 
 def upgraded(stored: dict[str, Any]) -> dict[str, Any]:
-    """The settings in a config.json. Those that it lacks keep its network, input and schedule."""
+    """The settings in a config.json, as today's."""
     values = dict(stored)
     version = values.pop("format_version")
-    if version not in range(1, VERSION + 1):
+    if version in (1, 2, 3):
+        raise UsageError(
+            f"it has format version {version}, which was never released: resume it once with "
+            "commit 04dbd42 of a3c-trainer, which converts it"
+        )
+    if version not in (4, VERSION):
         raise UsageError(
             f"it has format version {version!r:.20}, and this a3c-trainer reads up to {VERSION}: "
             "upgrade it"
         )
-    if version < 2:
-        values |= {
-            "frame_differences": False,
-            "convolutions": "32:6:3,32:3:2",
-            "hidden_size": 256,
-            "priority": 0.0,
-            "halving_updates": None,
-        }
-    if version < 3 and not str(values.get("spaces")).startswith("images"):
-        values |= {"flatten": True, "hidden_size": 64}  # Whatever size was stored.
-    if values.pop("old_scaling", version < 3):
-        values |= OLD_SCALING
-    values.setdefault("has_learner", values.get("algo") in ("impala", "apex"))
-    values.setdefault("grey_emulator", values.get("preset") != "classic")
+    return _from_format_4(values) if version == 4 else values
+
+
+def _from_format_4(old: dict[str, Any]) -> dict[str, Any]:
+    """It keeps its network and the encoding of its observations and actions.
+
+    dc8712b wrote no "scaling", and 04dbd42 left out those of its keys that were as in dc8712b.
+    """
+    if not isinstance(scaling := old.get("scaling", {}), dict):
+        raise UsageError(f"scaling must be a JSON object, not {scaling!r:.80}")
+    rules = {
+        "bounds": not (old.get("old_scaling") or scaling.get("pixel_range")),
+        "stacks": scaling.get("stacks"),
+        "codes": scaling.get("bits"),
+        "emulator": old.get("unwrap"),
+    }
+    values = _UNSAID | {
+        "layout": {"rules": list(filter(rules.get, rules))},  # Its next launch adds the sizes.
+        "has_learner": old.get("algo") in ("impala", "apex"),
+        "grey_emulator": old.get("preset") != "classic",
+    }
+    values |= {name: value for name, value in old.items() if name not in _GONE.split()}
+    if old.get("flatten") and old.get("colour") and "scaling" not in old:
+        values["spaces"] = ""  # For Atari, dc8712b recorded the size of a grey frame.
     return values
 
 
 def upgraded_state(state: dict[str, Any], episodes: Path) -> dict[str, Any]:
-    """Older checkpoints have only the last 20 returns to finish, which meet no target."""
+    """A checkpoint of format 4 has only the last 20 returns to finish, which meet no target."""
     if "lengths" in state or not (scores := state.get("scores")):
         return state
     first: list[float] = []
@@ -72,15 +87,3 @@ def upgraded_best(state: dict[str, Any]) -> dict[str, Any]:
         return state
     error = statistics.stdev(scores) / len(scores) ** 0.5
     return state | {"merit": statistics.fmean(scores) - 2 * error}
-
-
-def ignored_flags(stored: Settings) -> list[str]:
-    """On vectors, formats 1 and 2 took a --hidden-size but never used it."""
-    return ["hidden_size"] if stored.env.scaling.pixel_range and stored.env.flatten else []
-
-
-def recorded_alike(stored: Settings, spaces: str) -> bool:
-    """The first release recorded the size of a flattened Atari frame in grey, but used colour."""
-    in_grey = re.sub(r"\d+", lambda size: str(int(size[0]) // 3), spaces, count=1)
-    may_be_grey = stored.env.flatten and stored.env.colour and not stored.env.unwrap
-    return stored.env.spaces in (spaces, "unknown", *[in_grey] * may_be_grey)

@@ -39,7 +39,7 @@ def audit(parts: list[keras.Layer]) -> tuple[list[str], list[str]]:
     The first part is the body. It is tried as training runs it, and as Keras's `fit` would.
     """
     body, variables = parts[0], [variable for part in parts for variable in part.variables]
-    inputs = [tf.random.stateless_normal([4, *x.shape[1:]], [0, 0]) for x in body.inputs]
+    inputs = [tf.random.stateless_normal([4, *x.shape[1:]], (0, 0)) for x in body.inputs]
 
     def trial(training: bool) -> tuple[list[bytes], list[str]]:
         with keras_defaults(), keras.StatelessScope(collect_losses=True) as scope:

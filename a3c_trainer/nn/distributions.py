@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from a3c_trainer.environments.spaces import Space, choices_of, leaves_of
 from a3c_trainer.rl.trajectory import Floats
-from a3c_trainer.system.tensorflow_setup import Tensor, tf
+from a3c_trainer.system.tensorflow_setup import Tensor, shape_of, tf
 
 CERTAIN = 0.999
 FORBIDDEN = -1e9  # The logit of an action that its mask does not allow.
@@ -31,6 +31,10 @@ class Categorical:
         chosen = outputs[np.arange(len(actions)), actions]
         return actions.astype(np.int32), chosen - np.logaddexp.reduce(outputs, axis=1)
 
+    def probabilities(self, outputs: Floats) -> Floats:
+        """One for each output."""
+        return np.asarray(np.exp(outputs - np.logaddexp.reduce(outputs, axis=-1, keepdims=True)))
+
     def saturation(self, outputs: Floats) -> float:
         """The share of these decisions that leave next to nothing to chance."""
         likeliest = outputs.max(axis=-1) - np.logaddexp.reduce(outputs, axis=-1)
@@ -39,7 +43,7 @@ class Categorical:
     def draw(self, outputs: Tensor, is_greedy: bool) -> Tensor:
         """As `sample`, but inside a graph; or else the likeliest actions."""
         if not is_greedy:
-            outputs -= tf.math.log(-tf.math.log(tf.random.uniform(outputs.shape, 1e-30)))
+            outputs -= tf.math.log(-tf.math.log(tf.random.uniform(shape_of(outputs), 1e-30)))
         return tf.argmax(outputs, axis=-1)
 
     def log_prob(self, outputs: Tensor, actions: Tensor) -> Tensor:
@@ -70,6 +74,10 @@ class MultiCategorical:
         logits = outputs.reshape(-1, *self._mask.shape) + self._mask
         actions, log_probs = self._one.sample(logits.reshape(-1, self._one.size), rng)
         return actions.reshape(len(outputs), -1), log_probs.reshape(len(outputs), -1).sum(axis=1)
+
+    def probabilities(self, outputs: Floats) -> Floats:
+        logits = outputs.reshape(-1, *self._mask.shape) + self._mask
+        return self._one.probabilities(logits).reshape(outputs.shape)
 
     def saturation(self, outputs: Floats) -> float:
         return self._one.saturation(outputs.reshape(-1, *self._mask.shape) + self._mask)
@@ -132,6 +140,8 @@ class Gaussian:
 class Joint:
     """Independent parts, for a Tuple or a Dict. Outputs and actions are theirs, side by side."""
 
+    obeys_masks = True
+
     def __init__(self, spaces: list[Space]) -> None:
         self._parts: list[Any] = [distribution_for(space) for space in spaces]
         self._sizes = [part.size for part in self._parts]
@@ -143,6 +153,11 @@ class Joint:
         actions = np.column_stack([actions for actions, _ in each]).astype(np.float32)
         return actions, np.sum([log_probs for _, log_probs in each], axis=0)
 
+    def probabilities(self, outputs: Floats) -> Floats:
+        """A Gaussian's outputs get 0."""
+        parts = self._with(outputs)
+        return np.hstack([getattr(part, "probabilities", np.zeros_like)(x) for part, x in parts])
+
     def saturation(self, outputs: Floats) -> float:
         return float(min(part.saturation(x) for part, x in self._with(outputs)))
 
@@ -151,21 +166,24 @@ class Joint:
         return tf.concat([tf.reshape(x, [*outputs.shape[:-1], -1]) for x in each], -1)
 
     def log_prob(self, outputs: Tensor, actions: Tensor) -> Tensor:
-        total = 0
+        total = tf.zeros(outputs.shape[:-1])
         for (part, x), taken in zip(
             self._with(outputs), tf.split(actions, self._widths, -1), strict=True
         ):
             taken = taken if isinstance(part, Gaussian) else tf.cast(taken, tf.int32)
-            total += part.log_prob(x, taken[..., 0] if isinstance(part, Categorical) else taken)
+            total += part.log_prob(
+                x, tf.squeeze(taken, -1) if isinstance(part, Categorical) else taken
+            )
         return total
 
     def entropy(self, outputs: Tensor) -> Tensor:
         """Of the choices, if there are any: a bonus would widen a Gaussian for ever."""
         each = [(isinstance(part, Gaussian), part.entropy(x)) for part, x in self._with(outputs)]
-        return tf.add_n([x for is_gaussian, x in each if not is_gaussian] or [x for _, x in each])
+        of_choices = [x for is_gaussian, x in each if not is_gaussian]
+        return tf.reduce_sum(of_choices or [x for _, x in each], 0)
 
     def barrier(self, outputs: Tensor) -> Tensor:
-        return tf.add_n([part.barrier(x) for part, x in self._with(outputs)])
+        return tf.reduce_sum([part.barrier(x) for part, x in self._with(outputs)], 0)
 
     def _with(self, outputs: Any) -> list[tuple[Any, Any]]:
         ends = np.cumsum(self._sizes)

@@ -5,12 +5,14 @@ import contextlib
 import itertools
 import math
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
 from a3c_trainer.rl.trajectory import Floats
+from a3c_trainer.system.tensorflow_setup import Array
 
 WORTH_SHARING = 50_000  # Weights. Fewer are copied in no time.
 
@@ -23,7 +25,7 @@ class Weights:
         frozen = [v for part in parts for v in part.non_trainable_weights if v.dtype == "float32"]
         self._variables = self._learned + frozen
         self.shapes = [list(variable.shape) for variable in self._variables]
-        self._added: list[tuple[tf.Tensor, str, tf.Tensor]] = []  # Weights, part, and its loss.
+        self._added: list[tuple[Array, str, tf.Tensor]] = []  # Weights, part, and its loss.
 
     def initial(self) -> list[Floats]:
         return [np.asarray(variable.numpy(), np.float32) for variable in self._variables]
@@ -34,7 +36,7 @@ class Weights:
         return [n for n, variable in enumerate(self._variables) if id(variable) in own][-1:]
 
     @contextlib.contextmanager
-    def using(self, flat: tf.Tensor, part: str) -> Iterator[None]:
+    def using(self, flat: Array, part: str) -> Iterator[None]:
         """Within this scope, the layers read their weights from `flat`."""
         pairs = list(zip(self._variables, self._pieces(flat), strict=True))
         with keras_defaults(), keras.StatelessScope(pairs, collect_losses=True) as scope:
@@ -42,7 +44,7 @@ class Weights:
         if scope.losses:
             self._added.append((flat, part, _total(scope.losses)))
 
-    def penalty(self, flat: tf.Tensor) -> tf.Tensor | None:
+    def penalty(self, flat: Array) -> tf.Tensor | None:
         """The layers' regularizers, and what they gave `add_loss` while they were using `flat`."""
         calls = collections.defaultdict(list)
         for used, part, loss in self._added:
@@ -55,7 +57,7 @@ class Weights:
             losses += [v.regularizer(piece) for v, piece in pairs if v.regularizer]
         return _total(losses) if losses else None
 
-    def _pieces(self, flat: tf.Tensor) -> list[tf.Tensor]:
+    def _pieces(self, flat: Array) -> list[tf.Tensor]:
         sizes, learned = list(map(math.prod, self.shapes)), len(self._learned)
         pieces = _split(tf.convert_to_tensor(flat), sizes)
         pieces[learned:] = map(tf.stop_gradient, pieces[learned:])
@@ -92,5 +94,5 @@ def keras_defaults() -> Iterator[None]:
             setter(value)
 
 
-def _total(losses: list[tf.Tensor]) -> tf.Tensor:
-    return tf.add_n([tf.reduce_sum(tf.cast(loss, tf.float32)) for loss in losses])
+def _total(losses: list[Any]) -> tf.Tensor:
+    return tf.reduce_sum([tf.reduce_sum(tf.cast(loss, tf.float32)) for loss in losses])

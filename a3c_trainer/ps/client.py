@@ -16,6 +16,7 @@ from a3c_trainer.logdir.joinkey import JoinKey
 from a3c_trainer.ps import messages
 from a3c_trainer.ps.messages import FOR_LEARNER, STATE, STATISTICS, Reply, Request
 from a3c_trainer.ps.shared import Shared, in_slot
+from a3c_trainer.rl.layout import Layout
 from a3c_trainer.rl.normaliser import Normaliser, moments_of
 from a3c_trainer.rl.trajectory import (
     Arrays,
@@ -96,10 +97,7 @@ class Client:
         return self._unsent.oldest_version is not None and not self.is_summing
 
     def join(
-        self,
-        initial: Sequence[Floats],
-        observation_shape: tuple[int, ...],
-        outputs: Sequence[int] = (),
+        self, initial: Sequence[Floats], layout: Layout, outputs: Sequence[int] = ()
     ) -> Params:
         """The global parameters. A server that has none yet takes the first `initial` offered.
 
@@ -108,7 +106,8 @@ class Client:
         count, limit = sum(w.size for w in initial), messages.MAX_WEIGHTS
         if count > limit:  # The server would drop the connection, and we would ask for ever.
             raise RunError(f"the network has {count:,} weights, and the limit is {limit:,}")
-        shapes = messages.Shapes([list(w.shape) for w in initial], list(observation_shape))
+        shapes = messages.Shapes([list(w.shape) for w in initial], list(layout.unpacked_shape))
+        self._layout = layout
         flat = np.concatenate([w.ravel() for w in initial])
         host, cpus = self._host
         self._offer = messages.Join(shapes, host, cpus, list(outputs)), {"flat": flat}
@@ -146,7 +145,7 @@ class Client:
 
     def count(self, fresh: Rollout) -> None:
         """Its steps, episodes and moments go with the next push."""
-        self._unsent.add_counts(fresh)
+        self._unsent.add_counts(fresh, self._layout)
 
     def keep(self, state: Arrays) -> None:
         self.state |= state
@@ -227,11 +226,10 @@ class Client:
             self._shared_params = Shared.open(welcome.epoch, welcome.shared_params)
 
     def _occasional_image(self, observation: Any) -> Arrays:
-        is_image = observation.dtype == np.uint8 and observation.ndim == 3
-        if not is_image or time.monotonic() < self._image_due:
+        if not self._layout.images or time.monotonic() < self._image_due:
             return {}
         self._image_due = time.monotonic() + IMAGE_SECONDS
-        return {"image": observation[..., -1]}
+        return {"image": self._layout.picture_in(observation)}
 
     def _request(self, request: Request, arrays: Arrays | None = None) -> tuple[Reply, Arrays]:
         self._serial += 1
@@ -287,7 +285,7 @@ class GradientAccumulator:
         self.gradients += 1
         self.scalars |= scalars
 
-    def add_counts(self, fresh: Rollout) -> None:
+    def add_counts(self, fresh: Rollout, layout: Layout) -> None:
         if self.oldest_version is None:
             self.oldest_version = fresh.version
         self.steps += fresh.steps
@@ -302,7 +300,7 @@ class GradientAccumulator:
         self.observation = observations[-1, 0]
         if fresh.steps:
             outcomes = np.stack([steps.rewards, steps.terminated], axis=-1)[steps.valid > 0]
-            samples = observations.reshape(-1, *observations.shape[2:])
+            samples = layout.unpack(observations.reshape(-1, *layout.shape))
             for name, values in (("moments", samples), ("reward_moments", outcomes)):
                 merged = self._moments.setdefault(name, Normaliser(values.shape[1:]))
                 merged.add(moments_of(values), fresh.steps)

@@ -65,7 +65,7 @@ class Health:
     def take_steps(self, worker: str, observed: Doubles, rewarded: Doubles) -> None:
         """The moments of new steps."""
         step = self._progress.steps
-        if mask := self._settings.env.mask_size:  # The network does not see that.
+        if mask := self._settings.env.layout.mask:  # The network does not see that.
             observed = observed[:, :-mask]
         observation, outcome = self._last.get(worker, (observed[0], rewarded[0]))
         self._last[worker] = observed[0].copy(), rewarded[0].copy()

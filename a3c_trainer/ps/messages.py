@@ -15,7 +15,7 @@ from a3c_trainer.rl.trajectory import MAX_INFO_KEY, MAX_INFO_KEYS, Arrays, Float
 
 MAX_FRAME_BYTES = 2**29  # ZeroMQ drops the connection of whoever sends more.
 MAX_WEIGHTS = MAX_FRAME_BYTES // 4
-MAX_HEADER_BYTES = 2**22
+MAX_HEADER_BYTES = 2**25
 
 Count = Annotated[int, msgspec.Meta(ge=0, lt=2**48)]
 T = TypeVar("T")

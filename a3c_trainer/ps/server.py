@@ -274,10 +274,8 @@ class Server:
         name, progress = push.name, self._progress
         for warning in push.warnings:
             self._warn(f"{name}: {warning:.300}", about=name, detail=warning[:300])
-        episodes, census = (
-            [*map(Episode._make, push.episodes)],
-            push.census and Census(*push.census),
-        )
+        episodes = [*map(Episode._make, push.episodes)]
+        census = push.census and Census(*push.census)
         scored = progress.board.total
         progress.count(name, push.steps + push.dropped_steps, episodes, census)
         if self._settings.env.is_real_time and push.steps:

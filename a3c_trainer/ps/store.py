@@ -82,7 +82,7 @@ class Store:
         scale = limit / max(norm, limit) / self._summed
         self.version += 1
         # The mean of k gradients has 1 / sqrt(k) of the noise, so it teaches as much more.
-        self.age += math.sqrt(self._summed) if self._settings.ages_by_batch else 1
+        self.age += math.sqrt(self._summed)
         weights, rate = self.weights, self.learning_rate
         if decay := self._settings.weight_decay:  # A frozen weight has had no gradient.
             weights = weights - rate * decay * weights * (self._adam.second_moment > 0)
@@ -144,7 +144,7 @@ class Store:
         store.normaliser.count = saved.state["observed"]
         store.normaliser.mean = saved.arrays["observations/mean"]
         store.normaliser.variance = saved.arrays["observations/variance"]
-        if saved.state.get("rewarded"):  # From format 3 on.
+        if saved.state.get("rewarded"):
             store.rewards.count = saved.state["rewarded"]
             store.rewards.mean = saved.arrays["rewards/mean"]
             store.rewards.variance = saved.arrays["rewards/variance"]

@@ -1,16 +1,67 @@
-"""A replay of single steps, drawn by priority (Schaul et al., 2016), that keeps a frame once."""
+"""The replay that every algorithm keeps its steps in, and drawing from it by priority."""
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from a3c_trainer.rl.layout import Layout
 from a3c_trainer.rl.trajectory import Arrays, Floats, Trajectory, prefixed, unprefixed
 
-CORRECTION = 0.4  # The paper's beta: 1 would undo all of the bias.
+CORRECTION = 0.4  # Beta in Schaul et al. (2016): 1 would undo all of the bias.
 LEAST_ERROR = 1e-3  # So that every step has a chance.
-Places = tuple[NDArray[np.intp], NDArray[np.intp]]  # Slots, and steps within them.
+
+Places = tuple[NDArray[np.intp], NDArray[np.intp]]  # Times, and slots.
+
+
+class Replay(dict[str, NDArray[Any]]):
+    """A ring of slots, each of which has one column of a trajectory. Arrays are [time, slot, ...].
+
+    With a `layout` it keeps each frame once, in place of every stack that has it.
+    """
+
+    def __init__(self, slots: int, layout: Layout | None = None) -> None:
+        self.slots, self.added = slots, 0  # Columns, ever.
+        self._layout = layout if layout and layout.depth > 1 else None
+
+    def add(self, arrays: Arrays) -> NDArray[np.intp]:
+        """Returns their slots."""
+        if self._layout:
+            arrays = arrays | self._frames_of(
+                self._layout, arrays["observations"], arrays["is_first"]
+            )
+            del arrays["observations"]
+        for name, array in arrays.items():
+            slots = (self.added + np.arange(array.shape[1])) % self.slots
+            if name not in self:
+                self[name] = np.zeros((len(array), self.slots, *array.shape[2:]), array.dtype)
+            self[name][:, slots] = array
+        self.added += len(slots)
+        return slots
+
+    def observations(self, times: NDArray[Any], slots: NDArray[np.intp]) -> NDArray[Any]:
+        if not self._layout:
+            return np.asarray(self["observations"][times, slots])
+        return self._layout.stack(
+            [self["frames"][n, slots] for n in self["stacks"][times, slots].T]
+        )
+
+    def extras(
+        self, times: NDArray[Any], slots: NDArray[np.intp], prefix: str = "extras/"
+    ) -> Arrays:
+        return {name: kept[times, slots] for name, kept in unprefixed(prefix, self).items()}
+
+    @staticmethod
+    def _frames_of(layout: Layout, observations: NDArray[Any], is_first: Floats) -> Arrays:
+        """The frames, and for each observation the times of its own."""
+        ages, times = np.arange(layout.depth), np.arange(len(observations))[:, None]
+        earlier = [layout.frame_of(observations[:1], age) for age in ages[:-1]]
+        # After a reset, the first frame fills the whole stack.
+        oldest = np.maximum.accumulate(np.where(is_first, times + ages[-1], 0))
+        return {
+            "frames": np.concatenate([*earlier, layout.frame_of(observations)]),
+            "stacks": np.maximum(times[..., None] + ages, oldest[..., None]).astype(np.int32),
+        }
 
 
 class Transitions(NamedTuple):
@@ -24,22 +75,22 @@ class Transitions(NamedTuple):
     sample_weights: Floats  # About 1, and lower for the steps that are drawn more often.
 
 
-class PrioritisedReplay:
-    """A ring of slots. Each has one environment's part of a trajectory."""
+class TransitionSampler:
+    """Draws single steps from a replay, by priority (Schaul et al., 2016)."""
 
     def __init__(
-        self, steps: int, exponent: float, frame_stack: int, rng: np.random.Generator
+        self, steps: int, length: int, exponent: float, layout: Layout, rng: np.random.Generator
     ) -> None:
-        self.added = 0  # Steps, ever.
-        self._steps, self._exponent, self._rng = steps, exponent, rng
-        self._frame_stack = frame_stack
-        self._ring: Arrays = {}
-        self._priorities, self._totals = np.zeros((0, 0)), np.zeros(0)  # Of steps, and of slots.
+        """It keeps about so many `steps`, from trajectories of that `length`."""
+        slots = max(1, steps // length)
+        self.replay, self._exponent, self._rng = Replay(slots, layout), exponent, rng
+        self.nbytes = slots * (length + layout.depth) * layout.frame_bytes
+        self._priorities, self._totals = np.zeros((slots, length)), np.zeros(slots)
 
-    def size_for(self, shape: tuple[int, ...], length: int) -> int:
-        """The bytes that it takes, with observations of that shape in trajectories so long."""
-        depth, item = (self._frame_stack, 1) if len(shape) == 3 else (1, 4)
-        return max(1, self._steps // length) * (length + depth) * math.prod(shape) * item // depth
+    @property
+    def added(self) -> int:
+        """Steps, ever."""
+        return self.replay.added * self._priorities.shape[1]
 
     def add(
         self,
@@ -50,38 +101,30 @@ class PrioritisedReplay:
         errors: Floats,
     ) -> None:
         """The arrays are those of `n_step_returns`, and the TD errors. All are [T, B]."""
-        by_time = {"actions": trajectory.actions, **prefixed("extras/", trajectory.extras)}
-        by_time |= {"rewards": rewards, "discounts": discounts, "ends": ends}
-        rows = self._frames_of(trajectory) | {n: a.swapaxes(0, 1) for n, a in by_time.items()}
-        length, count = errors.shape
-        if not self._ring:
-            size = max(1, self._steps // length)
-            self._ring = {n: np.zeros((size, *row.shape[1:]), row.dtype) for n, row in rows.items()}
-            self._priorities, self._totals = np.zeros((size, length)), np.zeros(size)
-        slots = (self.added // length + np.arange(count)) % len(self._totals)
-        self.added += count * length
-        for name, kept in self._ring.items():
-            kept[slots] = rows[name]
+        arrays = {n: getattr(trajectory, n) for n in ("observations", "is_first", "actions")}
+        arrays |= {"rewards": rewards, "discounts": discounts, "ends": ends}
+        slots = self.replay.add(arrays | prefixed("extras/", trajectory.extras))
         self._priorities[slots] = (self._priority_of(errors) * trajectory.valid).T
         self._totals[slots] = self._priorities[slots].sum(axis=1)
 
     def draw(self, count: int, recency: float = 1) -> tuple[Places, Transitions]:
         """The oldest share x of the summed priorities gets the share x ** `recency` of draws."""
+        replay = self.replay
         marks = (np.arange(count) + self._rng.random(count)) / count  # Spread over all of it.
         if recency != 1:
-            oldest = self.added // self._priorities.shape[1] % len(self._totals)
+            oldest = replay.added % replay.slots
             marks = (self._totals[:oldest].sum() / self._totals.sum() + marks ** (1 / recency)) % 1
-        slots, times = places = self.find(marks)
-        ring, weights = self._ring, np.maximum(self._priorities[places], 1e-30) ** -CORRECTION
-        ends, extras = ring["ends"][places], unprefixed("extras/", ring)
+        times, slots = places = self.find(marks)
+        weights = np.maximum(self._priorities[slots, times], 1e-30) ** -CORRECTION
+        ends = replay["ends"][places]
         return places, Transitions(
-            observations=self.observations(slots, times),
-            extras={name: kept[places] for name, kept in extras.items()},
-            actions=ring["actions"][places],
-            rewards=ring["rewards"][places],
-            discounts=ring["discounts"][places],
-            next_observations=self.observations(slots, ends),
-            next_extras={name: kept[slots, ends] for name, kept in extras.items()},
+            observations=replay.observations(times, slots),
+            extras=replay.extras(times, slots),
+            actions=replay["actions"][places],
+            rewards=replay["rewards"][places],
+            discounts=replay["discounts"][places],
+            next_observations=replay.observations(ends, slots),
+            next_extras=replay.extras(ends, slots),
             sample_weights=(weights / weights.mean()).astype(np.float32),
         )
 
@@ -92,29 +135,13 @@ class PrioritisedReplay:
         slots = np.searchsorted(sums, wanted, side="right").clip(max=len(sums) - 1)
         within = np.cumsum(self._priorities[slots], axis=1)
         left = np.clip(wanted - (sums[slots] - within[:, -1]), 0, within[:, -1] * (1 - 1e-9))
-        return slots, (within > left[:, None]).argmax(axis=1)
+        return (within > left[:, None]).argmax(axis=1), slots
 
     def reprioritise(self, places: Places, errors: Floats) -> None:
-        self._priorities[places] = self._priority_of(errors)
-        self._totals[places[0]] = self._priorities[places[0]].sum(axis=1)
+        times, slots = places
+        self._priorities[slots, times] = self._priority_of(errors)
+        self._totals[slots] = self._priorities[slots].sum(axis=1)
 
     def _priority_of(self, errors: Floats) -> NDArray[np.float64]:
         sizes = np.nan_to_num(np.abs(errors), posinf=0).astype(float)
         return np.asarray((sizes + LEAST_ERROR) ** self._exponent)
-
-    def _frames_of(self, trajectory: Trajectory) -> Arrays:
-        """For each environment: its frames, and for each observation the numbers of its own."""
-        observations = trajectory.observations.swapaxes(0, 1)
-        depth = self._frame_stack if observations.dtype == np.uint8 else 1  # A lone image is bytes.
-        stacks = observations.reshape(*observations.shape[:-1], -1, depth)
-        frames = np.concatenate([np.moveaxis(stacks[:, 0], -1, 1), stacks[:, 1:, ..., -1]], axis=1)
-        times = np.arange(len(trajectory.observations))
-        # After a reset, the first frame fills the whole stack.
-        oldest = np.maximum.accumulate(np.where(trajectory.is_first.T, times + depth - 1, 0), 1)
-        numbers = np.maximum(times[:, None] + np.arange(depth), oldest[..., None]).astype(np.int32)
-        return {"frames": frames, "numbers": numbers}
-
-    def observations(self, slots: NDArray[np.intp], times: NDArray[Any]) -> NDArray[Any]:
-        frames, numbers = self._ring["frames"], self._ring["numbers"][slots, times]
-        stacks = np.stack([frames[slots, number] for number in numbers.T], axis=-1)
-        return stacks.reshape(*stacks.shape[:-2], -1)

@@ -42,11 +42,24 @@ class Trajectory(NamedTuple):
         fields = {name: arrays[name] for name in cls._fields if name != "extras"}
         return cls(extras=unprefixed("extras/", arrays), **fields)
 
-    def split(self) -> list["Trajectory"]:
-        """One for each environment."""
-        count = len(self.state)
-        parts = {n: np.split(a, count, _batch_axis(n)) for n, a in self.arrays().items()}
-        return [self.from_arrays({n: parts[n][env] for n in parts}) for env in range(count)]
+    @classmethod
+    def from_rows(cls, rows: Arrays, after_gap: bool) -> "Trajectory":
+        """From T + 1 rows, in which a reward and an ending come with the next observation."""
+        is_first = rows["is_first"].astype(np.float32)
+        valid = 1 - is_first[1:]
+        arrays = {name: rows[name][1:] * valid for name in ("rewards", "terminated", "truncated")}
+        arrays |= {name: rows[name][: len(valid)] for name in ("actions", "log_probs")}
+        arrays |= {"is_first": is_first, "valid": valid, "state": rows["state"][0]}
+        arrays["after_gap"] = np.full(valid.shape[1], after_gap, np.float32)
+        return cls.from_arrays(rows | arrays)
+
+    def columns(self) -> Arrays:
+        """Its arrays, each with the environments on the second axis."""
+        return {name: x if _batch_axis(name) else x[None] for name, x in self.arrays().items()}
+
+    @classmethod
+    def from_columns(cls, columns: Arrays) -> "Trajectory":
+        return cls.from_arrays({n: x if _batch_axis(n) else x[0] for n, x in columns.items()})
 
     @classmethod
     def concatenate(cls, parts: Sequence["Trajectory"]) -> "Trajectory":

@@ -10,18 +10,9 @@ from a3c_trainer.settings.fields import HUGE
 
 Defaults = dict[str, dict[str, Any]]
 
-# Runs from before these existed have the opposite.
-NEW_RUN = {
-    "unwrap": True,
-    "clip_to_sign": False,
-    "ages_by_batch": True,
-    "action_masks": True,
-    "max_pool": True,
-    "scaling": {"stacks": True, "bits": True, "ataris_grey": True},
-}
+PLANES_CONVOLUTIONS = "16:3:1"
 _NOT_ATARI = {"colour": True, "clip_rewards": False, "normalise_rewards": True}
 DEFAULTS: Defaults = {
-    "any": NEW_RUN,
     "image": _NOT_ATARI,
     "long": {
         "frame_size": 64,
@@ -31,12 +22,14 @@ DEFAULTS: Defaults = {
     },
     "vector": {
         **_NOT_ATARI,
+        "frame_stack": 1,
         "total_envs": 16,
         "hidden_size": 64,
         "learning_rate": 2e-3,
         "warmup_updates": 20,
     },
     "grid": {"learning_rate": 1e-3, "optimism": 1},
+    "planes": {"convolutions": PLANES_CONVOLUTIONS, "hidden_size": 128},
     "stacked": {"colour": True, "frame_stack": 1},  # The environment stacks frames itself.
     "several agents": {"total_envs": 32, "hidden_size": 128, "rollout_length": 16},
     "remote": {"envs_per_worker": 1},
@@ -62,7 +55,7 @@ DEFAULTS: Defaults = {
     },
     "classic atari": {"crop": "34:194"},
 }
-ROWS = ("atari", "continuous", "competitive", "cooperative", *DEFAULTS)
+ROWS = ("any", "atari", "continuous", "competitive", "cooperative", *DEFAULTS)
 
 
 def chosen(table: Defaults, rows: Collection[str]) -> dict[str, Any]:

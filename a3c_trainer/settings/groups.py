@@ -1,7 +1,6 @@
 """Every setting that is not an algorithm's own: its meaning, its default and its range.
 
-These defaults are for Atari, and defaults.py has the others. A config.json that lacks a setting
-gets the default here, so the default of a new setting must mean "as before".
+These defaults are for Atari, and defaults.py has the others.
 """
 
 import re
@@ -11,6 +10,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from a3c_trainer.errors import UsageError
+from a3c_trainer.rl.layout import Layout
 from a3c_trainer.rl.schedule import Schedule
 from a3c_trainer.settings import addresses
 from a3c_trainer.settings import declarations as declared
@@ -18,7 +18,7 @@ from a3c_trainer.settings.declarations import HangTimeout, Named, derived, fixed
 from a3c_trainer.settings.fields import HUGE, Group, fields_of, flag_of, setting
 from a3c_trainer.system import machine
 
-MAX_WORKERS = 1024
+MAX_WORKERS, MAX_ENVS = 1024, 4096
 OF_ONE_LAUNCH = ("mode", "visualise", "listen", "ray_address")  # A resume does not inherit them.
 # A resume that changes one of these has another task, whose scores cannot be compared.
 OF_THE_TASK = ("env_kwargs", "wrapper", "noop_max", "competitive")
@@ -34,11 +34,11 @@ class Run(Group, frozen=True):
         int, setting("Number of worker processes", 1, MAX_WORKERS, alias="-w")
     ] = 1
     total_envs: Annotated[
-        int, setting("Number of copies of the environment, over all workers", 1, 1024)
+        int, setting("Number of copies of the environment, over all workers", 1, MAX_ENVS)
     ] = 8
-    envs_per_worker: Annotated[int, setting("Number of copies in each worker", 1, 1024)] | None = (
-        None
-    )
+    envs_per_worker: (
+        Annotated[int, setting("Number of copies in each worker", 1, MAX_ENVS)] | None
+    ) = None
     mode: Annotated[
         Literal["tmux", "nohup", "child", "serial", "ray"],
         setting(
@@ -152,18 +152,6 @@ class Limits(Group, frozen=True):
         return f"--max-steps {self.max_steps} was reached" if steps >= self.max_steps else None
 
 
-class Scaling(msgspec.Struct, frozen=True, omit_defaults=True):
-    """How the bounds of a space are read."""
-
-    pixel_range: tuple[float, float] | None = None  # Black and white, in place of the bounds.
-    sides_apart: bool = True  # Resize in two steps, if one side grows and the other shrinks.
-    infinity: float | None = 1e30  # A larger bound is none: the largest float often stands in.
-    centre_in_bounds: bool = True  # With one bound, an action of 0 may lie far outside.
-    stacks: bool = False  # An array of several frames is a picture too, and no table.
-    bits: bool = False  # The bytes of a small grid are codes, so each is seen as its bits.
-    ataris_grey: bool = False  # A wrapped game's colours are mixed as the emulator mixes them.
-
-
 class Environment(Group, frozen=True):
     """The environment, and its preprocessing."""
 
@@ -183,16 +171,18 @@ class Environment(Group, frozen=True):
     observation_keys: Annotated[str, declared.OBSERVATION_KEYS] | None = None
     action_masks: Annotated[
         bool, fixed("Never take an action that the environment's mask forbids")
-    ] = False
+    ] = True
     flatten: Annotated[bool, fixed("Take even an image as a plain vector")] = False
     colour: Annotated[bool, fixed("Keep an image's channels apart")] = False
     frame_size: Annotated[int, fixed("Side of the resized frame, in pixels", 16, 512)] = 42
-    frame_stack: Annotated[int, fixed("Number of frames in one observation", 1, 16)] = 2
+    frame_stack: Annotated[
+        int, fixed("Number of steps that are stacked in one observation", 1, 16)
+    ] = 2
     crop: Annotated[str, declared.CROP] = "auto"
     fine_actions: Annotated[bool, fixed("Between wide bounds, act more finely near 0")] = False
     clip_rewards: Annotated[bool, setting("Learn from rewards cut to -1 to 1")] = True
     life_ends_return: Annotated[bool, setting("In Atari, a lost life ends the return")] = True
-    max_pool: Annotated[bool, fixed("In Atari, see the brighter of the last two frames")] = False
+    max_pool: Annotated[bool, fixed("In Atari, see the brighter of the last two frames")] = True
     noop_max: Annotated[int, declared.NOOP_MAX] = 0
     competitive: Annotated[
         bool, setting("Treat a game's agents as rivals. By default, a trial decides")
@@ -206,15 +196,14 @@ class Environment(Group, frozen=True):
 
     hang_timeout: HangTimeout = 60.0  # The run's. A remote gets as long to answer.
     import_paths: Annotated[list[str], derived("where the user's own modules may be")] = []
-    spaces: Annotated[str, derived("observations and actions, in words", fixed=True)] = "unknown"
-    scaling: Annotated[Scaling, derived("of observations and actions", fixed=True)] = Scaling()
+    spaces: Annotated[str, derived("observations and actions, in words", fixed=True)] = ""
+    layout: Annotated[Layout, derived("of an observation")] = Layout()
     grey_emulator: Annotated[bool, derived("Atari makes the grey frames", fixed=True)] = True
-    unwrap: Annotated[bool, derived("a wrapped Atari game is Atari", fixed=True)] = False
-    clip_to_sign: Annotated[bool, derived("even a reward of 0.01 is clipped to 1")] = True
+    is_vector: Annotated[bool, derived("workers play its native vector environment")] = False
     mask_source: Annotated[
         Literal["", "observation", "info", "method"], derived("of action masks", fixed=True)
     ] = ""
-    mask_size: Annotated[int, derived("of the mask at the end of an observation")] = 0
+    mask_name: Annotated[str, derived("of the entry that has them")] = "action_mask"
     statistics: Annotated[list[str], derived("its running ones, which checkpoints keep")] = []
     can_be_seen: Annotated[bool, derived("its observations vary, below any wrappers")] = False
     import_owners: Annotated[list[int], derived("of the import paths that the user chose")] = []
@@ -258,7 +247,6 @@ class Model(Group, frozen=True):
         bool, fixed("Normalise observations by their running mean and variance")
     ] = True
     frame_differences: Annotated[bool, fixed("Show older frames as the change since then")] = True
-    variance_floor: Annotated[float, derived("of a vector's elements", fixed=True)] = 1e-30
 
     @property
     def convolution_layers(self) -> list[tuple[int, ...]]:
@@ -307,7 +295,6 @@ class Optimiser(Group, frozen=True):
     max_staleness: Annotated[
         int, setting("Drop a gradient that is more updates late than this", 0)
     ] = 100
-    ages_by_batch: Annotated[bool, derived("an update of k gradients counts as sqrt(k)")] = False
 
     @property
     def schedule(self) -> Schedule:
@@ -333,7 +320,8 @@ def require_same(
     old: dict[str, Any], new: dict[str, Any], names: list[str], subject: str, advice: str = ""
 ) -> None:
     for name in names:
-        if name in old and old[name] != new[name]:
+        is_known = name in old and (name != "spaces" or old[name])
+        if is_known and old[name] != new[name]:
             title = name if name in FIELDS and not FIELDS[name].has_flag else flag_of(name)
             raise UsageError(
                 f"{subject} {title} {old[name]}, which cannot become {new[name]}{advice}"

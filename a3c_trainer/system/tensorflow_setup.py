@@ -7,7 +7,7 @@ import importlib
 import os
 import sys
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from a3c_trainer.errors import UsageError
 
@@ -99,5 +99,18 @@ class _TensorFlow:
         return getattr(importlib.import_module("tensorflow"), name)
 
 
-tf: Any = _TensorFlow()
-Tensor = Any
+if TYPE_CHECKING:
+    import tensorflow as tf
+    from numpy.typing import NDArray
+
+    Tensor = tf.Tensor
+    Array = tf.Tensor | NDArray[Any]  # What a function is given as arrays is tensors in its graph.
+else:
+    tf, Tensor, Array = _TensorFlow(), Any, Any
+
+__all__ = ["Array", "Tensor", "tf"]
+
+
+def shape_of(x: Array) -> list[int]:
+    """Our graphs know every size."""
+    return [int(size or 0) for size in x.shape]

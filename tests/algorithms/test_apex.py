@@ -101,7 +101,7 @@ def test_a_workers_first_priorities_are_the_errors_that_the_learner_finds():
     annotated = agent.algorithm.annotate(agent.trajectory(), agent.params())
     first_errors, steps = annotated.extras["td_errors"], watched(agent)
     agent.algorithm.learn(annotated, agent.optimiser)
-    [((envs, times), _, _, errors)] = steps
+    [((times, envs), _, _, errors)] = steps
     assert errors == pytest.approx(first_errors[times, envs], abs=1e-4)
 
 
@@ -120,21 +120,15 @@ def test_stacks_come_back_exactly_from_frames_kept_once(colour):
     agent.trajectory()
     steps, replay = agent.trajectory(), agent.algorithm.replay
     agent.algorithm.learn(agent.algorithm.annotate(steps, agent.params()), agent.optimiser)
-    assert not steps.valid.all() and replay._ring["frames"].shape == (
-        5,
-        23,
-        42,
-        42,
-        3 if colour else 1,
-    )
-    assert agent.algorithm.replay_bytes == replay._ring["frames"].nbytes
-    (envs, times), batch = replay.draw(200)
+    frames = replay.replay["frames"]
+    assert not steps.valid.all() and frames.shape == (23, 5, 42 * 42 * (3 if colour else 1))
+    assert agent.algorithm.replay_bytes == frames.nbytes
+    (times, envs), batch = replay.draw(200)
     assert steps.valid[times, envs].all()
     assert len(set(zip(envs, times, strict=True))) == steps.valid.sum()
     assert (batch.observations == steps.observations[times, envs]).all()
-    assert (
-        batch.next_observations == steps.observations[replay._ring["ends"][envs, times], envs]
-    ).all()
+    ends = replay.replay["ends"][times, envs]
+    assert (batch.next_observations == steps.observations[ends, envs]).all()
 
 
 def test_environments_explore_at_the_papers_rates_and_only_the_greedy_half_is_scored():

@@ -27,13 +27,9 @@ def test_short_episodes_arrive_whole_and_in_order():
 def test_a_slow_learner_holds_the_runner_back_so_that_lag_is_bounded():
     agent = Agent("Counter-v0", env_kwargs={"length": 999}, rollout_length=5)
     agent.runner.start()
-    wait_for(
-        lambda: agent.envs.observe()["observations"][0, 0] == 10
-    )  # One in the queue, one in hand.
+    wait_for(lambda: agent.envs.monitor.now.frames[0, 0] == 10)  # One in the queue, one in hand.
     assert agent.runner.rollouts.get().trajectory.observations[0, 0, 0] == 0
-    wait_for(
-        lambda: agent.envs.observe()["observations"][0, 0] == 15 and agent.runner.rollouts.full()
-    )
+    wait_for(lambda: agent.envs.monitor.now.frames[0, 0] == 15 and agent.runner.rollouts.full())
 
 
 def test_a_runner_that_takes_turns_acts_only_when_it_is_asked():
@@ -43,7 +39,7 @@ def test_a_runner_that_takes_turns_acts_only_when_it_is_asked():
     for first in (0, 5, 10):
         assert agent.runner.next_rollout().trajectory.observations[0, 0, 0] == first
         time.sleep(0.05)  # One that did not wait would have gone on by now.
-        assert agent.envs.observe()["observations"][0, 0] == first + 5
+        assert agent.envs.monitor.now.frames[0, 0] == first + 5
 
 
 def test_the_first_action_follows_the_global_weights_and_not_the_local_ones():
@@ -57,7 +53,7 @@ def test_the_first_action_follows_the_global_weights_and_not_the_local_ones():
         state = statistics = {}
 
         def join(self, *_):
-            assert not agent.envs.observe()["observations"].any()  # Nothing has stepped.
+            assert not agent.envs.monitor.now.frames.any()  # Nothing has stepped.
             return params
 
         def count(self, fresh):
@@ -100,7 +96,7 @@ def test_steps_are_no_sign_of_life_while_the_thread_that_learns_is_not_waiting_f
 
     def hang(*_):
         ticks.clear()
-        agent.envs.step([0, 0])  # As a real-time runner goes on doing.
+        agent.envs.monitor.step([0, 0])  # As a real-time runner goes on doing.
         raise TimeoutError(len(ticks))
 
     agent.algorithm.learn, agent.server.count = hang, lambda _: ticks.pop()

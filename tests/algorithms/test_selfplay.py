@@ -9,6 +9,7 @@ import pytest
 import a3c_trainer
 from a3c_trainer import UsageError, envs
 from a3c_trainer.environments import hanabi
+from a3c_trainer.environments.multi_agent import turn_in
 from a3c_trainer.launch.probe import Request
 from a3c_trainer.launch.resolve import resolve
 from a3c_trainer.logdir import checkpoint
@@ -17,6 +18,7 @@ from a3c_trainer.ps.store import Store
 from a3c_trainer.settings.groups import Environment, Learning, Optimiser
 from tests.support.agent import Agent
 from tests.support.harness import ROOT
+from tests.support.made import columns_of
 
 
 @pytest.fixture(autouse=True)
@@ -28,7 +30,7 @@ def test_each_seat_has_its_own_steps_and_rewards_as_agents_come_and_go():
     agent = Agent("games:Shifts", rollout_length=5, clip_rewards=False)
     rollouts = [agent.runner.roll_out() for _ in range(6)]
     seats = set()
-    for piece in (piece for rollout in rollouts for piece in rollout.trajectory.split()):
+    for piece in (piece for rollout in rollouts for piece in columns_of(rollout.trajectory)):
         who, when = piece.observations[:, 0].T
         [seat] = set(who.astype(int))
         seats.add(seat)
@@ -132,7 +134,7 @@ def test_what_cannot_be_played_is_named(values, words):
 @pytest.mark.parametrize("kwargs", [{}, {"colors": 2, "hand_size": 2, "max_life_tokens": 1}])
 def test_the_shortcut_is_the_same_hanabi(kwargs):
     settings = Environment("pettingzoo:classic/hanabi-v5", kwargs, mask_source="observation")
-    both = ours, theirs = [envs.Preprocessed(envs.make(settings), settings) for _ in range(2)]
+    both = ours, _ = [envs.make(settings) for _ in range(2)]
     hanabi.take_shortcut(ours.unwrapped, settings)
     assert isinstance(ours.unwrapped.rules, hanabi.Hanabi)
     rng, rewards = np.random.default_rng(0), set()
@@ -140,9 +142,9 @@ def test_the_shortcut_is_the_same_hanabi(kwargs):
         results, is_over = [env.reset(seed=seed) for env in both], False  # They deal alike.
         while not is_over:
             [(seen, *_, info), (expected, *_, about)] = results
-            assert (turn := envs.turn_in(info)) == envs.turn_in(about)
-            assert turn.has_ended or (seen == expected).all()
-            action = (seen[-theirs.layout.mask :] + rng.random(theirs.layout.mask)).argmax()
+            assert (turn := turn_in(info)) == turn_in(about)
+            assert turn.has_ended or all((seen[key] == expected[key]).all() for key in expected)
+            action = (seen["action_mask"] + rng.random(len(seen["action_mask"]))).argmax().item()
             results = [env.step(action) for env in both]
             assert results[0][1:4] == results[1][1:4]
             rewards.add(results[0][1])

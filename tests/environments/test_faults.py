@@ -14,8 +14,9 @@ from a3c_trainer import UsageError, envs
 from a3c_trainer.environments.actions import Actions
 from a3c_trainer.launch.probe import Request
 from a3c_trainer.launch.resolve import resolve
-from a3c_trainer.settings.groups import Scaling, Settings
+from a3c_trainer.settings.groups import Environment, Settings
 from tests.support.agent import Agent
+from tests.support.made import columns_of
 
 
 class Game:
@@ -106,7 +107,7 @@ def test_every_reward_of_a_game_counts_once_for_learning_and_for_the_score(game,
     rollouts = [agent.runner.roll_out() for _ in range(2)]
     assert {episode[:2] for rollout in rollouts for episode in rollout.episodes} == {(10, 15)}
     earned = set()
-    for piece in (piece for rollout in rollouts for piece in rollout.trajectory.split()):
+    for piece in (piece for rollout in rollouts for piece in columns_of(rollout.trajectory)):
         [seat] = set(piece.observations[:, 0, 0])
         endings = piece.truncated if how == "cut" else piece.terminated
         earned.add((seat, piece.rewards.sum() / endings.sum()))
@@ -127,17 +128,16 @@ def test_copies_play_different_episodes_whatever_is_done_with_the_seed(how, is_n
     seen = []
     for worker in range(2):
         np.random.seed(worker)
-        vector = envs.VectorEnv(Settings.parse(found.values).env)
-        envs.fill(vector, 3, np.random.default_rng(worker))
-        seen += vector.observe()["observations"].ravel().tolist()
+        copies = envs.Environments(Settings.parse(found.values).env)
+        seen += copies.fill(3, np.random.default_rng(worker)).monitor.now.frames.ravel().tolist()
     assert len(set(seen)) == 6
 
 
 @given(st.floats(-1e9, -1e-3), st.floats(1e-3, 1e9), st.floats(-50, 50))
 def test_the_policys_range_spans_any_bounds_in_order(low, high, x):
-    decode = Actions(Box(low, high, (1,), np.float64), Scaling(), is_fine=True)
-    assert [decode(end)[0] for end in (-1, 1)] == pytest.approx([low, high], rel=1e-6)
-    assert low <= decode(x)[0] <= decode(x + 0.1)[0] <= high
+    decode = Actions(Box(low, high, (1,), np.float64), Environment(fine_actions=True))
+    least, most, one, other = decode(np.array([-1, 1, x, x + 0.1]))[:, 0]
+    assert [least, most] == pytest.approx([low, high], rel=1e-6) and low <= one <= other <= high
 
 
 @pytest.mark.parametrize(

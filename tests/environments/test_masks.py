@@ -7,16 +7,17 @@ import onnxruntime
 import pytest
 import scipy.stats
 import tensorflow as tf
-from gymnasium.spaces import Discrete, MultiDiscrete
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 from hypothesis import given
 from hypothesis import strategies as st
 
 import a3c_trainer
 from a3c_trainer import UsageError
-from a3c_trainer.environments.actions import Masks
+from a3c_trainer.environments.masks import Masks
 from a3c_trainer.errors import EnvError
 from a3c_trainer.launch.probe import Request
 from a3c_trainer.launch.resolve import resolve
+from a3c_trainer.settings.groups import Environment
 from tests.support.agent import Agent
 
 PICKY = "masked:Picky-v0"
@@ -87,7 +88,7 @@ def test_a_mask_that_cannot_be_obeyed_is_refused(fault, words):
         resolve(Request({"env_id": PICKY, "env_kwargs": {"fault": fault}}, is_new=True))
 
 
-def test_a_run_from_before_masks_and_one_that_declines_them_see_a_plain_input():
+def test_a_run_that_began_without_masks_and_one_that_declines_them_see_a_plain_input():
     values = {"env_id": PICKY, "env_kwargs": {"source": "observation"}, "envs_per_worker": 1}
     assert "(5,)" in resolve(Request(values, is_new=True)).values["spaces"]
     for request in (Request(values, False), Request(values | {"action_masks": False}, True)):
@@ -106,7 +107,9 @@ ANYTHING = st.recursive(
 @given(st.sampled_from([Discrete(2), MultiDiscrete([3, 2])]), ANYTHING)
 def test_any_mask_allows_something_in_each_choice_or_is_refused(space, mask):
     with contextlib.suppress(EnvError):
-        assert Masks(space, "info")(mask).any(axis=1).all()
+        masks = Masks(space, Environment())
+        [allowed] = masks.allowed(masks.flat(mask)[None])
+        assert all(choice.any() for choice in np.split(allowed, [3][: len(allowed) // 5]))
 
 
 @pytest.mark.parametrize("source", ["info", "observation", "method"])
@@ -115,3 +118,49 @@ def test_the_observation_at_a_time_limit_has_its_mask(source, limit, allowed):
     kwargs = {"source": source, "max_episode_steps": limit}
     steps = Agent("masked:Picky-v0", env_kwargs=kwargs, mask_source=source).trajectory()
     assert set(steps.observations[1:][steps.truncated > 0][:, -3:].sum(axis=1)) == {allowed}
+
+
+BOTH = Dict(amount=Box(0, 1, (1,)), move=Discrete(3), say=MultiBinary(1))
+
+
+@pytest.mark.parametrize(
+    ("mask", "flat"),
+    [
+        ([1, 0, 1, 0, 1], [1, 0, 1, 0, 1]),
+        (np.array([1, 0, 1]), [1, 0, 1, 1, 1]),
+        ({"say": [0, 1], "amount": None}, [1, 1, 1, 0, 1]),
+        (([1, 0, 1], [0, 1]), [1, 0, 1, 0, 1]),
+    ],
+)
+def test_a_mask_may_cover_all_choices_or_some(mask, flat):
+    masks = Masks(BOTH, Environment())
+    assert masks.flat(mask).tolist() == flat
+    assert masks.of_outputs(np.array([flat], bool)).tolist() == [[1, 1, *flat]]
+
+
+def test_a_mask_that_could_be_of_either_choice_is_refused():
+    with pytest.raises(EnvError, match="needs 6 entries"):
+        Masks(Tuple([Discrete(3), Discrete(3)]), Environment()).flat([1, 0, 1])
+
+
+@pytest.mark.parametrize(("name", "is_nested"), [("action_mask", False), ("mask", True)])
+def test_the_choice_beside_an_amount_obeys_its_mask(tmp_path, name, is_nested, capsys):
+    options = {"env_kwargs": {"name": name, "is_nested": is_nested}, "max_steps": 5000}
+    a3c_trainer.fit("masked:Trader", tmp_path, mode="serial", **options)
+    assert f"come from observation[{name!r}]" in capsys.readouterr().out
+    policy = a3c_trainer.load(tmp_path)
+    assert a3c_trainer.evaluate(policy, 60, greedy=True).mean > 1.3  # At random, it is 0.5.
+    policy.export(tmp_path / "policy.onnx")
+
+
+def test_a_mask_of_something_else_stays_an_input():
+    found = resolve(Request({"env_id": "masked:Trader", "env_kwargs": {"size": 4}}, is_new=True))
+    assert not found.values["mask_source"] and "(5,)" in found.values["spaces"]
+
+
+@pytest.mark.parametrize("how", ["agent", "each"])
+def test_a_games_method_gives_each_agents_mask(how):
+    values = {"env_id": "games:Fenced", "env_kwargs": {"how": how}}
+    found = resolve(Request(values, is_new=True)).values
+    agent = Agent(**values, mask_source=found["mask_source"], mask_name=found["mask_name"])
+    assert set(agent.trajectory().actions.ravel()) == {0, 1}  # The game raises on a forbidden one.

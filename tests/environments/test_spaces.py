@@ -13,8 +13,10 @@ import a3c_trainer
 from a3c_trainer import envs
 from a3c_trainer.environments import spaces
 from a3c_trainer.environments.actions import Actions
-from a3c_trainer.settings.groups import Environment, Scaling
+from a3c_trainer.environments.encoder import Encoder
+from a3c_trainer.settings.groups import Environment
 from tests.support.harness import ROOT
+from tests.support.made import encoder_for
 
 SIZES = st.integers(1, 4)
 NESTED = st.recursive(
@@ -29,7 +31,7 @@ NESTED = st.recursive(
     max_leaves=6,
 )
 # Each kind of observation once, and each kind of action at least once.
-PAIRS = list(zip(toys.OBSERVATIONS, [*toys.ACTIONS, *["discrete"] * 6], strict=True))
+PAIRS = list(zip(toys.OBSERVATIONS, [*toys.ACTIONS, *["discrete"] * 8], strict=True))
 
 
 def fit(log_dir, env_id="toys:Cue-v0", **settings):
@@ -50,9 +52,11 @@ def assert_export_agrees(policy, directory, steps, **tolerance):
         sampled = exported.sample(observation, state)["action"]
         assert env.action_space.contains(tf.nest.map_structure(lambda x: x.numpy(), sampled))
         state = result["state"]
-        for frames in policy._env.encode.images:
-            stack = frames._stack.ravel()
-            np.testing.assert_allclose(state[-stack.size :], stack, atol=1)
+        if pixels := policy._encoder.layout.pixels:
+            [newest] = policy._encoder.one(observation)[:, : pixels // policy._encoder.layout.depth]
+            np.testing.assert_allclose(
+                state[-pixels:].numpy().reshape(len(newest), -1)[:, -1], newest, atol=1
+            )
         observation, _, is_over, _, _ = env.step(action)
     assert set(exported.signatures) == {"serving_default", "greedy"}
     return state.numpy()
@@ -71,22 +75,22 @@ def test_an_exported_policy_sees_atari_as_training_did(tmp_path):
     fit(tmp_path / "log", "PongDeterministic-v3", max_steps=300, envs_per_worker=2)
     policy = a3c_trainer.load(tmp_path / "log")
     state = assert_export_agrees(policy, tmp_path / "model", steps=60)
-    stack = policy._env.encode.images[0]._stack
-    assert np.ptp(stack, axis=-1).any() and (state[1:] == stack.ravel()).all()
+    stacks, (_, older) = state[1:].reshape(-1, 2), policy._agents[None]._memory
+    assert np.ptp(stacks, axis=-1).any() and (stacks[:, -1] == older).all()
 
 
 def test_a_policy_takes_ataris_colour_frames_as_it_does_the_grey_ones():
     settings = Environment("ALE/Qbert-v5")
-    grey, colour = envs.Preprocessed(envs.make(settings), settings), gym.make("ALE/Qbert-v5")
-    seen, (frame, _) = grey.reset(seed=0)[0], colour.reset(seed=0)
-    assert frame.shape == (210, 160, 3) and (grey.encode(frame, is_first=True) == seen).all()
+    grey, colour, encoder = envs.make(settings), gym.make("ALE/Qbert-v5"), encoder_for(settings)
+    seen, frame = (env.reset(seed=0)[0] for env in (grey, colour))
+    assert frame.shape == (210, 160, 3) and (encoder.one(frame) == encoder.one(seen)).all()
 
 
 @given(NESTED, st.integers(0, 2**31))
 def test_any_nesting_is_flattened_as_gymnasium_does_it(space, seed):
     space.seed(seed)
     observation = space.sample()
-    ours = np.concatenate([part.flat(observation) for part in spaces.parts_of(space, Scaling())])
+    [ours] = Encoder(space, Discrete(2), Environment()).one(observation)
     np.testing.assert_array_equal(ours, gym.spaces.flatten(space, observation))
 
 
@@ -94,19 +98,19 @@ def test_any_nesting_is_flattened_as_gymnasium_does_it(space, seed):
 def test_any_output_gives_an_action_inside_the_box(output, low, width):
     space = Box(np.float32([low, -1]), np.float32([low + width, 1]))
     with np.errstate(all="ignore"):
-        assert space.contains(Actions(space, Scaling())(np.float32([output] * 2)))
+        assert space.contains(Actions(space, Environment())(np.float32([[output] * 2]))[0])
 
 
 def test_a_small_grid_of_bytes_is_seen_as_bits_by_new_runs():
     space, grid = Box(0, 6, (1, 2, 1), np.uint8), np.uint8([[[5], [6]]])
-    seen = [spaces.parts_of(space, Scaling(bits=is_new))[0].flat(grid) for is_new in (True, False)]
+    seen = [spaces.parts_of(space, rules)[0].flat(grid[None])[0] for rules in (["codes"], [])]
     assert [x.tolist() for x in seen] == [[1, 0, 1, 0, 1, 1], [5, 6]]
 
 
 def test_the_largest_float_is_no_bound():
     most = np.finfo(np.float32).max
-    assert Actions(Box(-most, most, (1,)), Scaling())([0.5]) == 0.5
-    assert Actions(Box(100, most, (1,)), Scaling())([0.5]) == 100.5
+    assert Actions(Box(-most, most, (1,)), Environment())(np.array([0.5])) == 0.5
+    assert Actions(Box(100, most, (1,)), Environment())(np.array([0.5])) == 100.5
 
 
 @pytest.mark.parametrize(
@@ -205,3 +209,48 @@ def test_the_wrapper_in_the_docs_trains_an_environment_of_the_old_gym(tmp_path):
 def test_a_class_of_the_old_gym_is_told_how_to_be_wrapped(tmp_path):
     with pytest.raises(a3c_trainer.UsageError, match="Wrap it in a gymnasium"):
         fit(tmp_path, "toys:NoEnv-v0")
+
+
+@pytest.mark.parametrize(
+    ("space", "axes"),
+    [
+        (Box(0, 1, (10, 10, 4), bool), (0, 1, 2)),
+        (Box(0, 1, (10, 10, 4), np.uint8), (0, 1, 2)),
+        (Box(0, 1, (6, 7, 2), np.int8), (0, 1, 2)),
+        (Box(0, 1, (17, 19, 19)), (1, 2, 0)),
+        (MultiBinary([8, 8, 111]), (0, 1, 2)),
+        (Box(0, 1, (3, 3, 2), np.int8), ()),
+        (Box(0, 1, (24, 24, 3)), ()),
+        (Box(0, 9, (7, 7, 3), np.uint8), ()),
+    ],
+)
+def test_what_counts_as_a_grid_of_planes(space, axes):
+    assert spaces.planes_axes(space) == axes
+
+
+@given(st.tuples(*[st.integers(16, 130)] * 2), st.sampled_from([1, 3, 4]), st.integers(16, 64))
+def test_a_frame_is_shrunk_alike_wherever_it_is_in_a_batch(sides, colours, size):
+    settings = Environment(frame_size=size, colour=True)
+    encoder = Encoder(Box(0, 255, (*sides, colours), np.uint8), Discrete(2), settings)
+    batch = np.random.default_rng(0).integers(256, size=(5, *sides, colours), dtype=np.uint8)
+    np.testing.assert_array_equal(encoder.checked(batch), [encoder.one(x)[0] for x in batch])
+
+
+@pytest.mark.parametrize(("sees", "kernels"), [("planes", 1), ("two_cameras", 2), ("dict", 1)])
+def test_sac_learns_from_any_observation_through_convolutions(tmp_path, sees, kernels):
+    options = {"env_kwargs": {"sees": sees, "does": "bounded"}, "algo": "sac", "frame_size": 16}
+    options |= {"hidden_size": 16, "critic_size": 32, "batch_size": 32, "replay_start": 200}
+    fit(tmp_path / "log", max_steps=900, **options)
+    policy = a3c_trainer.load(tmp_path / "log")
+    assert sum(len(x) == 4 for x in policy._algorithm.network.weights.shapes) == kernels
+    assert a3c_trainer.evaluate(policy, 20, greedy=True).mean == 1
+    assert_export_agrees(policy, tmp_path / "model", steps=3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("algo", ["a3c", "apex"])
+def test_a_stack_of_vectors_is_a_memory(tmp_path, algo):
+    options = {"frame_stack": 6, "target_score": 0.95, "max_steps": 60_000, "algo": algo}
+    fit(tmp_path / "log", "toys:Recall-v0", **options)
+    policy = a3c_trainer.load(tmp_path / "log")
+    assert a3c_trainer.evaluate(policy, 20, greedy=True).mean == 1
+    assert_export_agrees(policy, tmp_path / "model", steps=12)

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 import a3c_trainer
 from a3c_trainer import UsageError, envs
-from a3c_trainer.environments import infos
+from a3c_trainer.environments import atari, infos
 from a3c_trainer.launch.probe import Request
 from a3c_trainer.launch.resolve import resolve
 from a3c_trainer.logdir import checkpoint
@@ -82,11 +82,12 @@ def test_a_preprocessed_game_is_taken_as_it_is():
     wrapper = ["gymnasium.wrappers:AtariPreprocessing"]
     found = resolved(env_id="PongNoFrameskip-v4", wrapper=wrapper, total_envs=1)
     settings = Settings.parse(found.values).env
-    env = envs.Preprocessed(envs.make(settings), settings)
+    env = envs.make(settings)
     theirs = gym.wrappers.AtariPreprocessing(
         envs.make(Environment("PongNoFrameskip-v4", colour=True))
     )
-    np.testing.assert_array_equal(env.reset(seed=3)[0][..., -1], theirs.reset(seed=3)[0])
+    [ours] = envs.encoder_of(env, settings).one(env.reset(seed=3)[0])
+    np.testing.assert_array_equal(ours, theirs.reset(seed=3)[0].ravel())
     assert settings.clip_rewards and not found.values["normalise_rewards"]
 
 
@@ -101,7 +102,7 @@ def test_pooling_is_gymnasiums_and_leaves_the_game_as_it_was(env_id):
     for action in np.random.default_rng(0).integers(9, size=120):
         frames, rewards, *_ = zip(*(env.step(action) for env in each), strict=True)
         np.testing.assert_array_equal(frames[0], frames[1])
-        np.testing.assert_array_equal(frames[0], envs.atari.in_grey(frames[3]))
+        np.testing.assert_array_equal(frames[0], atari.in_grey(frames[3]))
         assert len(set(rewards)) == 1
         differences += (frames[0] != frames[2]).any()
     assert differences > 50 and (ours.unwrapped.ale.getRAM() == plain.unwrapped.ale.getRAM()).all()

@@ -4,7 +4,6 @@ import itertools
 import json
 import os
 import select
-import shutil
 import signal
 import socket
 import sys
@@ -143,21 +142,6 @@ def test_resuming_continues_keeps_settings_and_refuses_a_mismatch(run):
     assert contents(run.dir) == before
     run.assert_sound()
     run.assert_nothing_left()
-
-
-def test_a_directory_of_format_1_resumes_with_its_own_network(run):
-    shutil.copytree(ROOT / "tests" / "logs" / "format-1", run.dir)
-    old, episodes = run.saved(), run.episodes()
-    done = run.train_py("-l", run.dir, "-m", "child", "--max-steps=3000", "--learning-rate=1e-12")
-    assert done.returncode == 0, done.stderr
-    assert run.saved().state["updates"] > old.state["updates"]
-    np.testing.assert_allclose(run.saved().arrays["weights"], old.arrays["weights"], atol=1e-7)
-    assert run.episodes()[: len(episodes)] == episodes
-    assert (
-        not run.settings().model.frame_differences
-        and run.settings().optimiser.halving_updates is None
-    )
-    run.assert_sound()
 
 
 @pytest.mark.parametrize(("preset", "width"), [("fast", 42), ("long", 64), ("classic", 42)])

@@ -57,9 +57,8 @@ def test_stacked_frames_are_learned_as_pictures_and_exported(tmp_path):
     assert a3c_trainer.fit("mistakes:Stacked-v0", tmp_path / "log", **options).score >= 9
     policy = a3c_trainer.load(tmp_path / "log")
     assert_export_agrees(policy, tmp_path / "model", steps=4)
-    assert policy._env.layout.shape == (42, 42, 12)
+    assert policy._encoder.layout.shape == (42, 42, 12)
     assert "images" in found("mistakes:Stacked-v0", kwargs={"as_channels": True}).values["spaces"]
-    assert "(19200,)" in found("mistakes:Stacked-v0", is_new=False).values["spaces"]  # As it began.
 
 
 @pytest.mark.parametrize("mode", ["child", "serial"])

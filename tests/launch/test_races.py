@@ -30,11 +30,11 @@ def test_a_slow_launch_does_not_overwrite_a_run_that_came_meanwhile(tmp_path, mo
 
 
 def test_stop_ends_a_resume_however_far_it_has_got(run):
-    shutil.copytree(ROOT / "tests" / "logs" / "format-3", run.dir)
+    shutil.copytree(ROOT / "tests" / "logs" / "format-4" / "apex", run.dir)
     config = json.loads((run.dir / "config.json").read_text())
     (run.dir / "config.json").write_text(json.dumps(config | {"env_id": "slow:CartPole-v1"}))
     before = run.saved().state["steps"]
-    command = [*run.command()[:3], "-m", "nohup", "--no-tensorboard", "--target-score", "none"]
+    command = [*run.command()[:3], "-m", "nohup", "--no-tensorboard", "--max-steps", "1e6"]
 
     (run.home / "slow.py").write_text("import time; open('tried', 'w'); time.sleep(1000)")
     launch = run.spawn(command)

@@ -100,7 +100,7 @@ def test_a_wrapped_atari_game_keeps_the_atari_defaults_and_its_crop(monkeypatch)
     monkeypatch.setitem(gym.registry, "Mine-v0", gym.envs.registration.EnvSpec("Mine-v0", wrapped))
     ours, plain = resolved(env_id="Mine-v0"), resolved(env_id="ALE/Pong-v5")
     assert ours.replace(env_id="ALE/Pong-v5") == plain
-    [frames] = envs.Preprocessed(envs.make(ours.env), ours.env).encode.images
+    [frames] = envs.encoder_of(envs.make(ours.env), ours.env).images
     assert frames.rows == slice(34, 194)
 
 

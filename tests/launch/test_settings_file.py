@@ -61,9 +61,13 @@ def test_a_runs_config_gives_its_settings_but_not_its_mode(tmp_path):
     )
     RunDir(tmp_path).write_settings(settings)
     _, _, typed = parse(tmp_path, (tmp_path / "config.json").read_bytes())
-    assert settings_of(**typed) == settings.replace(mode="tmux", spaces="unknown")
-    old = parse(tmp_path, (ROOT / "tests" / "logs" / "format-1" / "config.json").read_bytes())[2]
-    assert old["convolutions"] == "32:6:3,32:3:2"
+    assert settings_of(**typed) == settings.replace(mode="tmux", spaces="")
+    old = parse(tmp_path, (ROOT / "tests/logs/format-4/pong/config.json").read_bytes())[2]
+    assert (old["hidden_size"], old["max_pool"], old["layout"]) == (
+        24,
+        False,
+        {"rules": ("bounds",)},
+    )
 
 
 @pytest.mark.parametrize(

@@ -42,9 +42,16 @@ def test_config_json_as_windows_saves_it_and_from_a_later_release(tmp_path):
     for encoding in ("utf-8-sig", "utf-16"):
         run.config.write_bytes(text.replace("\n", "\r\n").encode(encoding))
         assert run.read_settings() == settings_of(seed=7)
-    run.config.write_text(text.replace('"format_version": 4', '"format_version": 5'))
+    run.config.write_text(text.replace('"format_version": 5', '"format_version": 6'))
     with pytest.raises(UsageError, match="upgrade"):
         run.read_settings()
+
+
+@pytest.mark.parametrize("version", [1, 2, 3])
+def test_a_format_that_was_never_released_is_refused_with_what_converts_it(tmp_path, version):
+    (tmp_path / "config.json").write_text(json.dumps({"format_version": version}))
+    with pytest.raises(UsageError, match=f"version {version}.*04dbd42"):
+        RunDir(tmp_path).read_settings()
 
 
 @pytest.mark.parametrize("name", FIELDS)

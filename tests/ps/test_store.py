@@ -64,9 +64,8 @@ def test_late_pushes_are_averaged_into_fewer_updates(staleness, late, pushes):
     assert max(filter(None, norms)) == pytest.approx(np.linalg.norm(GRADIENTS[0]), rel=1e-5)
 
 
-@pytest.mark.parametrize(("is_new_run", "age"), [(True, 3), (False, 1)])
-def test_an_update_of_nine_gradients_ages_a_new_run_by_three(is_new_run, age):
-    store = new_store(ages_by_batch=is_new_run, learning_rate=1, halving_updates=3)
+def test_an_update_of_nine_gradients_ages_a_run_by_three():
+    store, age = new_store(learning_rate=1, halving_updates=3), 3
     store.add_gradient(GRADIENTS[0], 0, count=9)
     assert store.learning_rate == pytest.approx((1 + age) ** -0.5)
     resumed = Store.restore(store.checkpoint({}), Optimiser(), Learning())

@@ -171,7 +171,8 @@ def fitting():
     with contextlib.redirect_stdout(io.StringIO()) as progress:
         run = a3c_trainer.fit(BEACON, "run", num_workers=1, env_kwargs={"length": 8}, max_steps=999)
     assert progress.getvalue()
-    assert_settings("run", format_version=4, mode="child", tensorboard=False, max_steps=999)
+    assert_settings("run", mode="child", tensorboard=False, max_steps=999)
+    assert json.loads(Path("run/config.json").read_text())["format_version"] >= 4
     assert run.log_dir == Path("run").absolute()
     assert run.state == "finished" and "max-steps" in run.reason
     assert run.steps >= 999 and run.episodes >= 20 and 0 <= run.score <= 8 and run.seconds > 0

@@ -1,10 +1,11 @@
-"""The log directories that the first release wrote, read as its documentation describes them."""
+"""The log directories that the releases wrote, read as their documentation describes them."""
 
 import json
 import lzma
 import shutil
 from pathlib import Path
 
+import numpy as np
 from safetensors import safe_open
 from safetensors.numpy import load_file
 
@@ -40,18 +41,23 @@ def read_checkpoint(log_dir):
 
 
 def play(policy, seed, most_steps):
-    """One greedy episode, or its start. The actions are a digit each."""
+    """One greedy episode, or its start. The actions are a digit each: an amount is rounded."""
     actions, total, has_ended = [], 0.0, False
     with policy.make_env() as env:
-        observation, _ = env.reset(seed=seed)
+        observation, info = env.reset(seed=seed)
+        mask = {"mask": info["action_mask"]} if "action_mask" in info else {}
         policy.reset()
         while not has_ended and len(actions) < most_steps:
-            actions.append(policy.act(observation, greedy=True))
-            observation, reward, terminated, truncated, _ = env.step(actions[-1])
+            action = policy.act(observation, greedy=True, **mask)
+            if is_amount := np.ndim(action):
+                action = np.round(action, 1)
+            actions.append(round(10 * action.item()) % 10 if is_amount else action)
+            observation, reward, terminated, truncated, info = env.step(action)
+            mask = {"mask": info["action_mask"]} if mask else {}
             total, has_ended = total + float(reward), terminated or truncated
     return {
         "seed": seed,
-        "return": total,
+        "return": round(total, 2),
         "length": len(actions),
         "has_ended": bool(has_ended),
         "actions": "".join(map(str, actions)),

@@ -1,6 +1,7 @@
-"""How tests/logs/format-4 was made: `python -m tests.release.record [NAME...]`.
+"""How tests/logs/format-4 was made: `python -m tests.release.record NAME...`.
 
-Run it only with the first release, commit dc8712b: what later code writes proves nothing.
+Run it only with a release: what later code writes proves nothing. A name that begins with "second-"
+is for commit 04dbd42, and any other for dc8712b.
 """
 
 import hashlib
@@ -36,6 +37,30 @@ RUNS = {
         {"flatten": True, "hidden_size": 1, "total_envs": 2, "replay_steps": 256, "reuse": 2},
     ),
 }
+NOISE_TASK, SMALL = "tests.release.tasks:Noise", {"hidden_size": 6, "frame_size": 16}
+SAC = {"algo": "sac", "critic_size": 4, "replay_steps": 32, "replay_start": 16, "reuse": 32}
+MIXED = {"env_kwargs": {"sees": "mixed"}, "frame_stack": 1, **SMALL}
+RUNS |= {
+    "second-planes": (NOISE_TASK, 3000, {"env_kwargs": {"sees": "planes"}, "hidden_size": 6}),
+    "second-codes": (NOISE_TASK, 3000, {"env_kwargs": {"sees": "codes"}, "hidden_size": 6}),
+    "second-stack": (
+        NOISE_TASK,
+        600,
+        {"env_kwargs": {"sees": "stack"}, "learning_rate": 1e-5, **SMALL},
+    ),
+    "second-masks": ("Taxi", 3000, {"hidden_size": 4}),
+    "second-pong": (PONG, 25_000, {"hidden_size": 12, "noop_max": 3}),
+    "second-sac": (
+        NOISE_TASK,
+        600,
+        MIXED | SAC | {"env_kwargs": {"sees": "mixed", "is_continuous": True}},
+    ),
+    "second-algorithm": (NOISE_TASK, 1500, MIXED | {"algo": "tests.release.tasks:Replaying"}),
+    # These go on with a directory of dc8712b, and with one of format 2, which was never released.
+    "second-resumed": (BEACON, 7000, {}),
+    "second-converted": ("Pendulum-v1", 134_000, {"target_score": None}),
+}
+EARLIER = {"second-resumed": LOGS / "dict", "second-converted": LOGS.parent / "format-2"}
 KEPT = ("config.json", "episodes.jsonl", "events", "last_saved.txt", "logged.json", "status.json")
 # Another CPU rounds differently, by about 1e-7. A game is recorded only as far as none of its
 # actions changes when every weight is off by far more than that.
@@ -69,6 +94,8 @@ def steady_games(log_dir, count, most_steps):
 
 def record(name, log_dir):
     env_id, steps, settings = RUNS[name]
+    if name in EARLIER:  # The second is in the history of this repository.
+        shutil.copytree(EARLIER[name], log_dir)
     a3c_trainer.fit(
         env_id, log_dir, mode="serial", num_workers=1, seed=1, max_steps=steps, **settings
     )
@@ -81,7 +108,7 @@ def record(name, log_dir):
     (log_dir / "status.json").write_text((log_dir / "status.json").read_text().strip() + "\n")
     shutil.rmtree(kept := LOGS / name, ignore_errors=True)
     (kept / "checkpoints").mkdir(parents=True)
-    for entry in KEPT:
+    for entry in [*KEPT, *["replay"] * (log_dir / "replay").exists()]:
         shutil.move(log_dir / entry, kept)
     checkpoint = newest_checkpoint(log_dir)
     if name == "flatten":  # Most pixels never change.
@@ -94,5 +121,5 @@ def record(name, log_dir):
 if __name__ == "__main__":
     LOGS.mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch:
-        for name in sys.argv[1:] or RUNS:
+        for name in sys.argv[1:]:
             record(name, Path(scratch, name))

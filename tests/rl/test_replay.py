@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from a3c_trainer.rl.replay import LEAST_ERROR, PrioritisedReplay
+from a3c_trainer.rl.layout import Layout
+from a3c_trainer.rl.replay import LEAST_ERROR, TransitionSampler
 from tests.support.made import trajectory_of
 
 
@@ -24,7 +25,7 @@ def rows(errors, first=0):
 )
 def test_a_mark_finds_the_step_that_a_walk_along_the_priorities_does(errors, exponent):
     errors = np.reshape([*errors[:-1], 1], (4, 3))
-    replay = PrioritisedReplay(20, exponent, 2, np.random.default_rng(0))
+    replay = TransitionSampler(20, 3, exponent, Layout(vector=1), np.random.default_rng(0))
     replay.add(*rows(errors.T))
     priorities = np.where(np.isnan(errors), 0, (errors + LEAST_ERROR) ** exponent).ravel()
     marks = np.random.default_rng(0).random(50)
@@ -32,15 +33,15 @@ def test_a_mark_finds_the_step_that_a_walk_along_the_priorities_does(errors, exp
         next(i for i in range(12) if priorities[: i + 1].sum() > m * priorities.sum())
         for m in marks
     ]
-    slots, times = replay.find(np.array([*marks, 0, 1]))
+    times, slots = replay.find(np.array([*marks, 0, 1]))
     assert (3 * slots + times)[:-2].tolist() == walked and priorities[3 * slots + times].all()
 
 
 def test_draws_follow_the_priorities_their_weights_undo_it_and_the_oldest_go():
-    replay = PrioritisedReplay(4, 1.0, 2, np.random.default_rng(0))
+    replay = TransitionSampler(4, 2, 1.0, Layout(vector=1), np.random.default_rng(0))
     for first, errors in ((0, [100, 100]), (10, [1, 2]), (20, [3, 9])):
         replay.add(*rows(np.array(errors)[:, None], first))
-    replay.reprioritise((np.array([0]), np.array([1])), np.float32([-4]))
+    replay.reprioritise((np.array([1]), np.array([0])), np.float32([-4]))
     _, batch = replay.draw(10_000)
     seen, first, counts = np.unique(batch.observations, return_index=True, return_counts=True)
     assert (
@@ -56,7 +57,7 @@ def test_draws_follow_the_priorities_their_weights_undo_it_and_the_oldest_go():
 
 @given(st.integers(1, 12), st.floats(1.1, 5))
 def test_recency_favours_the_newest_wherever_the_ring_stands(added, recency):
-    replay = PrioritisedReplay(10, 0, 1, np.random.default_rng(0))
+    replay = TransitionSampler(10, 2, 0, Layout(vector=1), np.random.default_rng(0))
     for number in range(added):
         replay.add(*rows(np.ones((2, 1)), 2 * number))
     drawn, kept = replay.draw(1000, recency)[1].observations, np.arange(2 * added)[-10:]

@@ -17,8 +17,8 @@ class LocalServer:
         self.statistics = {}
         self._settings, self.state, self.pushed, self.epoch = settings, {}, [], "first"
 
-    def join(self, initial, observation_shape, outputs):
-        shapes = {"weights": [w.shape for w in initial], "observation": observation_shape}
+    def join(self, initial, layout, outputs):
+        shapes = {"weights": [w.shape for w in initial], "observation": layout.unpacked_shape}
         flat = np.concatenate([w.ravel() for w in initial])
         self.store = Store(shapes, flat, self._settings.optimiser, self._settings.learning)
         self.store.mark_outputs(outputs)
@@ -39,13 +39,16 @@ class Agent:
     def __init__(self, env_id, rows=(), **options):
         """`rows` are those to take of the tables of defaults."""
         algorithm = registry.load(options.get("algo", "a3c"), [])
-        values = {"env_id": env_id, "envs_per_worker": 2}
+        values = {
+            "env_id": env_id,
+            "envs_per_worker": 2,
+            "frame_stack": 2 if "Pong" in env_id else 1,
+        }
         values |= defaults.chosen(defaults.DEFAULTS, rows) | algorithm.defaults_for(rows)
         self.settings = settings = Settings.parse(values | options)
         rng = np.random.default_rng(0)
-        self.envs = envs.fill(envs.VectorEnv(settings.env), settings.run.num_envs, rng)
+        self.envs = envs.Environments(settings.env).fill(settings.run.num_envs, rng)
         self.algorithm = registry.build(settings, self.envs.spaces, rng, worker=0)
-        self.envs.scored, self.envs.extras = self.algorithm.scored, self.algorithm.extras
         self.network, self.server = self.algorithm.network, LocalServer(settings)
         self.optimiser = loops.Optimiser(self.algorithm, self.server)
         self.runner = loops.runner_for(self.envs)(self.envs, self.algorithm, self.optimiser, rng)

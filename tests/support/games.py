@@ -72,3 +72,17 @@ class Secrets(ParallelEnv):
         self.agents = [] if is_due else self.agents
         rewards = {n: float(is_due and actions[n] == cue) for n, cue in self._cues.items()}
         return each(2), rewards, each(is_due), each(False), each({})
+
+
+class Fenced(Secrets):
+    """Each agent may take only one action. A method tells which, in the way that `how` names."""
+
+    MASKS = {"a": [1, 0], "b": [0, 1]}
+
+    def __init__(self, how):
+        methods = {"agent": lambda agent: self.MASKS[agent], "each": lambda: self.MASKS}
+        self.action_masks = methods[how]
+
+    def step(self, actions):
+        assert actions == {"a": 0, "b": 1}
+        return super().step(actions)

@@ -4,9 +4,11 @@ import numpy as np
 from gymnasium.spaces import Discrete
 from hypothesis import strategies as st
 
+from a3c_trainer import envs
 from a3c_trainer.algorithms.base import Context
+from a3c_trainer.rl.layout import Layout
 from a3c_trainer.rl.trajectory import Trajectory
-from a3c_trainer.settings.groups import Settings
+from a3c_trainer.settings.groups import Environment, Settings
 
 GAMMA = 0.9
 
@@ -18,8 +20,7 @@ def settings_of(**values):
 def context_of(**fields):
     plain = {
         "action_space": Discrete(2),
-        "observation_shape": (1,),
-        "frame_stack": 1,
+        "layout": Layout(vector=1),
         "is_recurrent": False,
         "num_workers": 1,
         "num_envs": 1,
@@ -39,6 +40,21 @@ def trajectory_of(observations, **fields):
     plain |= {"state": np.zeros((envs, 0), np.float32), "after_gap": np.zeros(envs, np.float32)}
     plain |= {"valid": np.ones((rows - 1, envs), np.float32), "extras": {}}
     return Trajectory(observations=np.asarray(observations), **plain | fields)
+
+
+def columns_of(trajectory):
+    """A trajectory for each of its environments."""
+    arrays, each = trajectory.columns(), range(len(trajectory.state))
+    return [Trajectory.from_columns({n: x[:, [env]] for n, x in arrays.items()}) for env in each]
+
+
+def monitor_of(env_id, count=1, warn=print, **options):
+    settings = Environment(env_id, **options)
+    return envs.Environments(settings, warn=warn).fill(count, np.random.default_rng(0)).monitor
+
+
+def encoder_for(settings):
+    return envs.encoder_of(envs.make(settings), settings)
 
 
 @st.composite

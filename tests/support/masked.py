@@ -2,7 +2,7 @@
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.spaces import Dict, Discrete, MultiBinary, MultiDiscrete
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete
 
 
 class Picky(gym.Env):
@@ -69,3 +69,24 @@ def forgetful(env):
 
 
 gym.register("Picky-v0", entry_point=Picky)
+
+
+class Trader(gym.Env):
+    """One step, which pays the number of a choice times an amount. It raises on a forbidden one."""
+
+    action_space = Dict(amount=Box(0, 1, (1,)), move=Discrete(3))
+
+    def __init__(self, name="mask", is_nested=False, size=3):
+        self._name, self._is_nested, self._size = name, is_nested, size
+        mask = Dict(move=MultiBinary(size)) if is_nested else MultiBinary(size)
+        self.observation_space = Dict({"day": Discrete(1), name: mask})
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self._mask = np.int8(np.arange(self._size) != self.np_random.integers(3))
+        self._seen = {"day": 0, self._name: {"move": self._mask} if self._is_nested else self._mask}
+        return self._seen, {}
+
+    def step(self, action):
+        assert self._size != 3 or self._mask[action["move"]], "illegal"
+        return self._seen, action["move"] * action["amount"].item(), True, False, {}

@@ -11,6 +11,7 @@ from a3c_trainer.logdir.rundir import Launch, RunDir
 from a3c_trainer.ps import messages
 from a3c_trainer.ps.client import Client
 from a3c_trainer.ps.server import Server
+from a3c_trainer.rl.layout import Layout
 from a3c_trainer.rl.trajectory import Episode, Rollout
 from a3c_trainer.system.heartbeat import Heartbeat
 from tests.support.made import settings_of, trajectory_of
@@ -60,7 +61,7 @@ class Rig:
 
         client = Client(address or self.launch.server_address, run_id, name, server_is_up)
         self.sockets.append(client)
-        client.join([initial], (2,))
+        client.join([initial], Layout(vector=2))
         return client
 
     def socket(self, kind):

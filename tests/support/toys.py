@@ -31,6 +31,11 @@ OBSERVATIONS = {
     "colour": (Box(0, 255, (96, 90, 3), np.uint8), lambda c: _lit((96, 90, 3), (..., c))),
     "first": (Box(-1, 1, (3, 16, 24)), lambda c: _lit((3, 16, 24), (c, 5), -1, 1, np.float32)),
     "grid": (Box(0, 10, (3, 3, 2), np.uint8), lambda c: _lit((3, 3, 2), (1, 1, 0), 2, 5 + c)),
+    "planes": (Box(0, 1, (7, 6, 6), bool), lambda c: _lit((7, 6, 6), (3 * c, 2, 4), 0, 1, bool)),
+    "two_cameras": (
+        Tuple([Box(0, 255, (12, 12), np.uint8)] * 2),
+        lambda c: (_lit((12, 12), 1), _lit((12, 12), 6 * c)),
+    ),
     "dict": (
         Dict(
             camera=Box(0, 255, (12, 12, 3), np.uint8), more=Dict(a=Discrete(2), b=Box(0, 1, (2,)))

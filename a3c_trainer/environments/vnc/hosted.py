@@ -6,7 +6,7 @@ import msgspec
 import numpy as np
 from gymnasium.spaces import Discrete
 
-from a3c_trainer.environments import ids, spaces
+from a3c_trainer.environments import frames, ids, spaces
 from a3c_trainer.environments.vnc.rfb import MAX_SIDE, Pixels
 from a3c_trainer.errors import UsageError
 from a3c_trainer.settings.groups import Environment
@@ -56,4 +56,4 @@ class Hosted:
 
     def _picture_of(self, observation: Any) -> Pixels:
         drawn = np.transpose(observation, self._axes) if self._axes else ids.render(self.env)
-        return spaces.as_rgb(np.asarray(drawn, np.uint8))
+        return frames.as_rgb(np.asarray(drawn, np.uint8))

@@ -188,9 +188,7 @@ def test_ids_have_universes_paces_limits_and_keys():
         ["left", ""],
         (0, 0, 600, 400),
     )
-    [frames] = envs.Preprocessed(
-        envs.make(Environment("gym-core.Pong-v3")), Environment()
-    ).encode.images
+    [frames] = envs.encoder_of(envs.make(Environment("gym-core.Pong-v3")), Environment()).images
     assert frames.rows == slice(34, 194)
 
 

@@ -1,0 +1,160 @@
+"""Playing a policy in many copies of an environment at once, perhaps against an opponent."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from a3c_trainer import envs
+from a3c_trainer.environments import ids, spaces
+from a3c_trainer.environments.actions import Actions
+from a3c_trainer.environments.copies import Copies
+from a3c_trainer.environments.monitor import Monitor
+from a3c_trainer.environments.multi_agent import MultiAgentAdapter
+from a3c_trainer.environments.native import Single
+from a3c_trainer.environments.statistics import Statistics
+from a3c_trainer.errors import UsageError
+from a3c_trainer.evaluation.policy import Policy
+from a3c_trainer.settings.groups import Environment
+from a3c_trainer.settings.playing import Playing
+from a3c_trainer.system.seeding import seeded
+
+CAP = 27_000  # Steps of an episode, if nothing says that it would end later by itself.
+
+
+@dataclasses.dataclass
+class Episode:
+    """An episode so far."""
+
+    number: int
+    score: float = 0.0
+    length: int = 0
+    has_ended: bool = False
+    is_cut: bool = False
+    lead: float = 0.0  # Over the opponent.
+    info: dict[str, float] = dataclasses.field(default_factory=dict)
+
+
+class Arena(contextlib.ExitStack):
+    """Episode n is played in copy n mod the number of copies, from seeds of its own.
+
+    So it is the same episode whether or not the other copies play meanwhile. A native vector
+    environment takes one seed for all of its copies.
+    """
+
+    def __init__(self, policy: Policy, how: Playing, opponent: Policy | None) -> None:
+        super().__init__()
+        self._policy, self._how, self._opponent = policy, how, opponent
+        self._actors = [player._actor.another() for player in (policy, opponent) if player]
+
+    def fill(self, count: int, on_step: Callable[[], None], **kwargs: Any) -> None:
+        """With up to `count` copies. `kwargs` may have a render mode."""
+        policy, how = self._policy, self._how
+        settings, count = how.conditions(policy._settings), min(count, how.episodes)
+        is_native = settings.is_vector and isinstance(policy._env.unwrapped, Single)
+        is_untried = settings.env_id != policy.env_id or settings.seeding == "out of reach"
+        if is_untried or (is_native and (how.video or how.visualise)):
+            count, is_native = 1, False
+        self.envs: list[Any] = []
+        env: Any
+        for _ in range(1 if is_native else count):
+            with seeded(how.seed):  # Its constructor may seed the global generators.
+                env = (
+                    envs.make_vector(settings, count)
+                    if is_native
+                    else envs.make(settings, **kwargs)
+                )
+            self.callback(env.close)
+            Statistics.restored(env, policy._statistics).freeze()
+            self.envs.append(env)
+            on_step()
+        policy._require_fit(env, settings.env_id)
+        self._games = [x.unwrapped for x in self.envs if isinstance(x.unwrapped, MultiAgentAdapter)]
+        if how.opponent and not self._games:
+            raise UsageError(
+                f"an opponent needs a game of several agents, and {policy.env_id} has one"
+            )
+        if self._opponent:
+            self._opponent._require_fit(env, policy.env_id)
+        self._cap = how.max_episode_steps or max(CAP, ids.time_limit(env) or 2 * policy._longest)
+        self.batch: Any = env if is_native else Copies(self.envs, policy._encoder, on_step)
+        self._monitor = Monitor(self.batch, policy._encoder, settings, warn=None)
+        self._monitor.scored[:] = False
+
+    def play(self, numbers: range) -> Iterator[list[Episode]]:
+        """These episodes, side by side. After each step, it yields some: the first of those that go
+        on, and all that have just ended.
+        """
+        monitor, count = self._monitor, self._monitor.count
+        playing = {number % count: number for number in numbers}
+        # A copy that has no episode yet must show something too, so the first round resets all.
+        every = [playing.get(row, row) for row in range(count)]
+        seeds = [_seed_of(self._how.seed, number) for number in every]
+        self._rngs = [[np.random.default_rng([seed, side]) for seed in seeds] for side in (1, 2)]
+        self._seats = np.array(every) % (self._games[0].seats if self._games else 1)
+        is_plain = isinstance(self.batch, Copies)
+        self.batch.playing = list(playing) if numbers.start else range(count)
+        monitor.reset(seeds if is_plain else seeds[0])
+        is_playing = np.isin(np.arange(count), list(playing))
+        while playing:
+            actions = self._actions()
+            self.batch.playing = list(playing)
+            monitor.step(actions)
+            due = np.flatnonzero(is_playing & (monitor.is_over | (monitor.lengths >= self._cap)))
+            news = {row: self._so_far(row, playing[row]) for row in [min(playing), *due.tolist()]}
+            for row in (row for row, episode in news.items() if episode.has_ended):
+                del playing[row]
+                is_playing[row] = False
+            yield list(news.values())
+
+    def _actions(self) -> Any:
+        monitor, rival = self._monitor, self._opponent
+        ours = self._actions_of(self._policy, 0, monitor.now.frames)
+        if not self._how.opponent:
+            return ours
+        space, allowed = self.batch.single_action_space, monitor.allowed
+        if rival:  # It may see the game in another way.
+            encoder = rival._encoder
+            seen = encoder.batch_of([*map(encoder.leaves_of, self.batch.observations)])
+            theirs = self._actions_of(rival, 1, encoder.checked(seen, allowed))
+        else:
+            decode = Actions(space, Environment())
+            masks = [None] * monitor.count if allowed is None else allowed[:, None]
+            rows = zip(masks, self._rngs[1], strict=True)
+            theirs = decode(np.concatenate([decode.random(1, *row) for row in rows]))
+        assert monitor.now.streams is not None
+        return spaces.with_rows(
+            space, theirs, monitor.now.streams // monitor.count == self._seats, ours
+        )
+
+    def _actions_of(self, player: Policy, side: int, frames: Any) -> Any:
+        actor, now = self._actors[side], self._monitor.now
+        streams = np.arange(len(frames)) if now.streams is None else now.streams
+        view = actor.look(frames, now.is_first, streams)
+        actor.remember(view, decision := actor.decide(player.params, view))
+        if self._how.greedy:
+            return player._encoder.decode(actor.likeliest(decision))
+        if isinstance(self.batch, Copies):
+            return player._encoder.decode(actor.sample_apart(decision, self._rngs[side]))
+        return player._encoder.decode(actor.sample(decision, self._rngs[side][0])[0])
+
+    def _so_far(self, row: int, number: int) -> Episode:
+        monitor = self._monitor
+        episode = Episode(number, monitor.scores.item(row), monitor.lengths.item(row))
+        may_be_cut = not (is_over := monitor.is_over.item(row))
+        if self._games:
+            game, seat = self._games[row], self._seats.item(row) if self._how.opponent else None
+            episode.score = game.score(seat if self._policy._settings.competitive else None)
+            episode.length, episode.lead = game.length, game.lead_of(seat or 0)
+            may_be_cut = not game.is_over  # Last turns may be left.
+        episode.is_cut = may_be_cut and episode.length >= self._cap
+        episode.has_ended = is_over or episode.is_cut
+        if episode.has_ended:
+            episode.info = monitor.numbers_of(row, episode.score)
+        return episode
+
+
+def _seed_of(seed: int, episode: int) -> int:
+    return int(np.random.default_rng([seed, episode, 4]).integers(2**31)) if episode else seed
