@@ -5,14 +5,12 @@ two meet in two. A change's effect is then the difference between two means of f
 changing one thing at a time would give it a single run. This is a fractional factorial design.
 """
 
-import math
 import statistics
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
-from benchmarks.atari import SUITES
-from benchmarks.runs import latest, launched, recorded
+from benchmarks.runs import launched, recorded
 
 CHANGES = {  # The flag without the change, and with it. So neither side rests on a default.
     "no-standardising": ("--normalise-advantages", "--no-normalise-advantages"),
@@ -50,31 +48,14 @@ def measure(seeds: list[int]) -> None:
     for seed in seeds:
         for game in GAMES:
             measure_game(game, seed)
-    report()
 
 
 def measure_game(game: str, seed: int) -> None:
     # Only steps count here, so a second run may fill the first one's idle moments.
-    with recorded(_name(game), seed=seed) as record, ThreadPoolExecutor(2) as pool:
+    with recorded(f"factorial-{game.lower()}", seed=seed) as record, ThreadPoolExecutor(2) as pool:
         own_seeds = range(8 * seed, 8 * seed + 8)
         runs = pool.map(partial(_run, game), own_seeds, design(seed + GAMES.index(game)))
         record["runs"] = list(runs)
-
-
-def report() -> None:
-    for change in CHANGES:
-        effects = [
-            effect(record["runs"], change, SUITES["tuning"][game].random)
-            for game in GAMES
-            for record in latest(_name(game))
-        ]
-        error = statistics.stdev(effects) / math.sqrt(len(effects))
-        each = " ".join(f"{one:+5.0f}" for one in effects)
-        print(f"{change:18}{statistics.fmean(effects):+4.0f}% ± {error:2.0f}   {each}")
-
-
-def _name(game: str) -> str:
-    return f"factorial-{game.lower()}"
 
 
 def _run(game: str, seed: int, changes: list[str]) -> dict[str, Any]:

@@ -141,10 +141,12 @@ def recorded(name: str, lasts: float | None = None, **about: Any) -> Iterator[di
     print(json.dumps({key: value for key, value in record.items() if key != "curve"}), flush=True)
 
 
-def latest(name: str) -> list[dict[str, Any]]:
-    """The last record of each seed."""
-    records = map(json.loads, RESULTS.read_text().splitlines())
-    return list({r["seed"]: r for r in records if r["name"] == name}.values())
+def latest(name: str, commit: str | None = None) -> list[dict[str, Any]]:
+    """The last record of each seed, in order, at a commit. By default it is the newest with any."""
+    records = [r for r in map(json.loads, RESULTS.read_text().splitlines()) if r["name"] == name]
+    records = [r for r in records if r["commit"] == (commit or records[-1]["commit"])]
+    by_seed = {record.get("seed"): record for record in records}
+    return [by_seed[seed] for seed in sorted(by_seed)]
 
 
 def _commit() -> str:

@@ -2,6 +2,7 @@
 
 import argparse
 import itertools
+import json
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,7 +11,7 @@ import pytest
 from a3c_trainer.commands import control
 from a3c_trainer.logdir.rundir import RunDir
 from a3c_trainer.supervisor import status
-from benchmarks import atari, emulator, factorial, runs, tasks
+from benchmarks import atari, cells, emulator, factorial, runs, tables, tasks
 from tests.support.harness import wait_for
 
 
@@ -93,3 +94,64 @@ def test_perfect_tictactoe_is_a_draw_that_only_the_centre_saves_after_a_corner()
     none, corner = frozenset(), frozenset([0])
     assert tasks.worth(none, none) == 0
     assert [cell for cell in range(1, 9) if not tasks.worth(corner, frozenset([cell]))] == [4]
+
+
+@pytest.mark.parametrize("page", tables.PAGES, ids=lambda page: page.name)
+def test_a_pages_tables_are_those_of_the_results(page):
+    assert page.read_text() == tables.text(page), "run `python -m benchmarks.tables`"
+
+
+def test_each_table_stands_once_between_whole_markers():
+    pages = "".join(page.read_text() for page in tables.PAGES)
+    assert sorted(name for _, name in tables.MARKED.findall(pages)) == sorted(tables.TABLES)
+    assert pages.count("<!-- table:") == len(tables.TABLES)
+
+
+@pytest.fixture
+def row_of(tmp_path, monkeypatch):
+    """The cells of a row, from a few made-up runs."""
+
+    def run(commit, seed, steps, ended_by="--target-score 18"):
+        date = "2026-12-31" if commit == "old" else "2027-02-01"
+        about = {"name": "pong", "commit": commit, "date": date, "flags": ["--target-score", "18"]}
+        return about | {"seed": seed, "steps": steps, "reason": f"{ended_by} was reached"}
+
+    records = [
+        run("old", 1, 11_000),
+        run("old", 7, 77_000),
+        run("new", 3, 999_000),  # The same seed is run again below.
+        run("new", 2, 100_000, ended_by="--max-steps 100000"),
+        run("new", 1, 250_400),
+        run("new", 3, 169_600),
+        run("newer", 1, 5_000) | {"name": "pong-8"},
+    ]
+    monkeypatch.setattr(runs, "RESULTS", tmp_path / "results.jsonl")
+    runs.RESULTS.write_text("".join(json.dumps(record) + "\n" for record in records))
+
+    def cells_of(row, column):
+        line = tables.markdown(tables.Table({row: ""}, {"Steps": column})).splitlines()[-1]
+        return line.strip("| ").split(" | ")
+
+    return cells_of
+
+
+@pytest.mark.parametrize(
+    ("row", "expected"),
+    [
+        ("pong", ["1 to 3", "250k, over 100k, 170k", "new"]),
+        ("pong@old", ["1, 7", "11k, 77k", "old†"]),
+        ("pong+old", ["1, 2, 3, 7", "250k, over 100k, 170k, 77k", "new, old†"]),
+    ],
+)
+def test_a_row_has_every_seed_of_the_newest_commit_or_of_those_it_names(row_of, row, expected):
+    assert row_of(row, cells.to_target("steps", "k")) == ["`pong`", *expected]
+
+
+def test_a_run_that_missed_its_target_is_the_slowest_in_a_median(row_of):
+    assert row_of("pong", cells.median_to_target("steps", "k"))[2] == "250k (170k to never)"
+
+
+@pytest.mark.parametrize("row", ["pnog", "pong@other", "pong+other"])
+def test_a_row_without_records_is_refused(row_of, row):
+    with pytest.raises(LookupError, match="no record of"):
+        row_of(row, cells.each("steps"))

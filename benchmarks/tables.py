@@ -1,0 +1,281 @@
+"""Write the tables of README.md and docs/benchmarks.md: python -m benchmarks.tables
+
+To add a table, name it in TABLES, and put these two lines where it belongs:
+
+    <!-- table: NAME -->
+    <!-- end -->
+"""
+
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+from benchmarks import cells, factorial, learning, peers, runs
+from benchmarks.cells import Column, each, median_to_target, only, span, to_target
+
+PAGES = [runs.ROOT / "README.md", runs.ROOT / "docs" / "benchmarks.md"]
+MARKED = re.compile(r"(<!-- table: (\S+) -->\n)(?:\|.*\n)*(?=<!-- end -->)")
+
+
+class Table(NamedTuple):
+    """Each row maps a benchmark to a note on it, or a tuple of benchmarks to a label.
+
+    A row has the records of the benchmark's newest commit. "NAME@COMMIT" has that commit's instead,
+    and "NAME+COMMIT" adds those of its seeds that the newest lacks, so that a set of seeds that was
+    run across two commits stays whole. Every table also gets columns for the seeds and the commit.
+    """
+
+    rows: dict[str | tuple[str, ...], str]
+    columns: dict[str, Column]
+
+
+def games(names: list[str], suffix: str = "") -> tuple[str, ...]:
+    return tuple(f"atari-{name.lower()}{suffix}" for name in names)
+
+
+CONTROL = {name: f"{env} to {target:,}" for name, (env, target, _) in learning.CONTROL.items()}
+FACTORIAL = {f"factorial-{game.lower()}": game for game in factorial.GAMES}
+RATE = {"Emulator rate": span("emulator_rate")}
+LENGTH = {"Steps": each("steps", "k"), "Seconds": each("seconds")}
+SCALED = {"Scaled seconds": to_target("scaled_seconds")}
+TO_TARGET = {"Steps": to_target("steps", "k"), "Seconds": to_target("seconds")} | SCALED
+ATARI_LENGTH = {
+    "Steps": span("steps", "k"),
+    "Scaled minutes": span(lambda record: record["scaled_seconds"] / 60),
+}
+
+
+def played(form: str) -> dict[str, Column]:
+    scores = {"Held score": each("held", form), "Greedy score": each("greedy", form)}
+    return {"Steps": span("steps", "k")} | scores
+
+
+TABLES = {
+    "headline": Table(
+        {("pong",): "Pong to 18"} | {(name,): task for name, task in CONTROL.items()},
+        {
+            "Steps": median_to_target("steps", "k"),
+            "Seconds": median_to_target("seconds"),
+            "Scaled seconds": median_to_target("scaled_seconds"),
+        },
+    ),
+    "pong": Table(
+        {
+            "pong": "",
+            **{f"pong-{n}": f"{n} worker{'s' * (n > 1)}" for n in (1, 8, 32)},
+            "pong-impala": "",
+            "pong-apex": "",
+            "pong-join+ea69546": "two hosts",
+            "pong-ray": "two hosts, one killed and replaced",
+        },
+        TO_TARGET | {"Peak memory (PSS), GB": span("peak_gb", ".1f")} | RATE,
+    ),
+    "other-pong": Table(
+        {
+            "sticky": "`ALE/Pong-v5`",
+            "classic": "`--preset classic`",
+            "sb3-a2c": "Stable-Baselines3",
+            "sb3-ppo": "Stable-Baselines3",
+        },
+        LENGTH | {"Last score": each("score", ".1f"), "Held score": each("held", ".1f")} | RATE,
+    ),
+    "control": Table(
+        CONTROL
+        | {"taxi-target": "Taxi to 7", "cartpole-impala": "", "cartpole-apex": ""}
+        | {"lunarlander-impala+ea69546": "", "lunarlander-apex+ea69546": ""}
+        | {"lottery": "which must never reach 0.95"},
+        TO_TARGET | RATE,
+    ),
+    "control-peers": Table(
+        {(f"{name}-sb3-a2c", f"{name}-sb3-ppo"): task for name, task in CONTROL.items()},
+        {f"{a}'s last score": only(a.lower(), each("score")) for a in peers.ALGORITHMS}
+        | {"Steps": span("steps", "k"), "Seconds": span("seconds")}
+        | RATE,
+    ),
+    "score": Table(
+        dict.fromkeys([*CONTROL, "taxi-target"], ""),
+        {
+            "Mean of `best`": each("best.mean", ",.1f"),
+            "Hold": cells.holding,
+            "Cost": cells.over_first_lucky_window,
+        },
+    ),
+    "atari-5": Table(
+        {
+            games([*cells.ATARI_5]): "The defaults",
+            games([*cells.ATARI_5], "-timed"): "`--preset long`",
+            games(peers.GAMES, "-sb3-ppo"): "Stable-Baselines3 2.9, PPO",
+            games(peers.GAMES, "-sample-factory"): "Sample Factory 2.1.1",
+        },
+        {game: only(game.lower(), cells.held_and_share) for game in cells.ATARI_5}
+        | {
+            "Summary": cells.atari_5_summary(),
+            "With random play in DoubleDunk": cells.atari_5_summary(
+                DoubleDunk=cells.ATARI_5["DoubleDunk"].random
+            ),
+        }
+        | ATARI_LENGTH,
+    ),
+    "breakout": Table(
+        {
+            ("atari-breakout-timed@9bb6d20",): "The defaults",
+            ("atari-breakout-timed@33f7c0e",): "`--preset long`",
+        },
+        {"Breakout": cells.held_and_share} | ATARI_LENGTH,
+    ),
+    "factorial": Table(
+        {(name,): game for name, game in FACTORIAL.items()}
+        | {tuple(FACTORIAL): "Mean and standard error"},
+        {f"`{change}`": cells.effect(change) for change in factorial.CHANGES},
+    ),
+    "ablations": Table(
+        {"pong@cf7d4c4": "no change"}
+        | {name: f"`{' '.join(flags)}`" for name, flags in learning.ABLATIONS.items()},
+        {"Score at 100k steps": cells.score_at(learning.ABLATION_STEPS)},
+    ),
+    "cores": Table(
+        {
+            "cores-8+b11ed87": "Pong",
+            "cores-32": "Pong",
+            "cores-16-impala": "Pong",
+            "cores-16-apex": "Pong",
+            "cores-2-lunarlander": "",
+            "cores-16-lunarlander": "",
+            **{f"check-{kind}-{n}": "" for n in (1, 2) for kind in ("real", "simulated")},
+        },
+        TO_TARGET | {"Start-up seconds": span("start_up_seconds")},
+    ),
+    "masks": Table(
+        {
+            "taxi+b11ed87": "Taxi with its action mask",
+            "doorkey+b11ed87": "MiniGrid-DoorKey-8x8-v0",
+            "memory+b11ed87": "MiniGrid-MemoryS7-v0 with `--lstm`",
+        },
+        played(".2f"),
+    ),
+    "sac": Table(
+        {
+            "sac-pendulum+21ff059": "",
+            "sac-halfcheetah": "",
+            "sac-hopper+129cb82": "",
+            "sac-cheetah-run": "",
+            "halfcheetah-sb3-sac": "Stable-Baselines3",
+        },
+        played(",.0f")
+        | {
+            "Greedy score of `best`": each("best.greedy"),
+            "Last score": each("score"),
+            "Seconds": each("seconds"),
+        },
+    ),
+    "self-play": Table(
+        {"tictactoe+21ff059": "", "spread": "", "small-hanabi": "out of 10", "hanabi": "out of 25"},
+        played(".1f")
+        | {
+            "Wins": each("wins"),
+            "Losses": each("losses"),
+            "Lines lost": each("lines_lost_to_perfect_play"),
+        },
+    ),
+    "real-time": Table(
+        {"vnc-pace": "Pong", "vnc-pong": "to a score of 0", "racer": ""},
+        LENGTH
+        | {
+            "Last score": each("score"),
+            "Steps a second, per worker": each("worker_rate.mean", ".1f"),
+            "Reaction, ms": each("reaction_ms.mean", ".1f"),
+            "Slowest reaction, ms": each("reaction_ms.most", ".1f"),
+            "Dropped steps": each("dropped_steps"),
+        },
+    ),
+    "vnc-clients": Table(
+        {"vnc-clients": "ms of CPU for a raw frame from TigerVNC"},
+        {
+            f"{size}, {client}": each(f"{size}.{client}", ".2f")
+            for size in ("160x212", "640x480")
+            for client in ("ours", "vncdotool")
+        },
+    ),
+    "recovery": Table(
+        {"recovery": "seconds in three trials"},
+        {
+            f"{who} {how}": each(f"{process} {signal}", ".1f")
+            for who, process in (("Worker", "w-1"), ("Server", "ps"))
+            for how, signal in (("killed", "SIGKILL"), ("frozen", "SIGSTOP"))
+        }
+        | RATE,
+    ),
+    "faults": Table(
+        {
+            "chaos": "Pong to 18, with a kill or a freeze every 20 s",
+            "kills-impala": "Pong to 18, killing the learner or a worker every minute",
+            "kills-apex": "the same",
+            "sac-soak": "1.6M steps in which the learner is killed",
+            "hanabi": "in which workers are frozen",
+        },
+        {
+            "Faults": each(lambda record: len(record["faults"])),
+            "Restarts": each("restarts"),
+            "Seconds": to_target("seconds"),
+            "PSS, MB": cells.memory("mb"),
+            "Resident, MB": cells.memory("resident_mb"),
+        },
+    ),
+    "server": Table(
+        {"server-32": "32 workers", "server-128": "128 workers"},
+        {
+            "Pushes a second": each("pushes_per_second"),
+            "Steps a second that they carry": each("steps_per_second"),
+            "Server CPU per push, ms": each("server_cpu_ms_per_push", ".2f"),
+        }
+        | RATE,
+    ),
+    "profile": Table(
+        {"profile": ""},
+        {
+            f"{part.capitalize()}, µs": each(part)
+            for part in ("emulator", "gradient", "acting", "preprocessing", "optimiser", "replay")
+        }
+        | {
+            "Importing TensorFlow, s": each("import_seconds", ".1f"),
+            "Building a worker, s": each("build_seconds", ".1f"),
+        }
+        | RATE,
+    ),
+}
+
+
+def records_of(row: str | tuple[str, ...]) -> list[cells.Record]:
+    if isinstance(row, tuple):
+        return [record for benchmark in row for record in records_of(benchmark)]
+    if "+" in row:
+        name, commit = row.split("+")
+        by_seed = {record["seed"]: record for record in records_of((f"{name}@{commit}", name))}
+        return [by_seed[seed] for seed in sorted(by_seed)]
+    if records := runs.latest(*row.split("@")):
+        return records
+    raise LookupError(f"{runs.RESULTS.name} has no record of {row}")
+
+
+def markdown(table: Table) -> str:
+    rows = {row: records_of(row) for row in table.rows}
+    has_seeds = any("seed" in record for records in rows.values() for record in records)
+    columns = ({"Seeds": cells.seeds} if has_seeds else {}) | table.columns
+    columns["Commit"] = cells.commits
+    lines = [["Benchmark", *columns], ["---"] * (1 + len(columns))]
+    for row, records in rows.items():
+        label = table.rows[row]
+        if isinstance(row, str):
+            label = f"`{records[0]['name']}`" + (f", {label}" if label else "")
+        lines.append([label, *(column(records) for column in columns.values())])
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
+def text(page: Path) -> str:
+    """The page, with fresh tables between its markers."""
+    return MARKED.sub(lambda found: found[1] + markdown(TABLES[found[2]]), page.read_text())
+
+
+if __name__ == "__main__":
+    for path in PAGES:
+        path.write_text(text(path))
