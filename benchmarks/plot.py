@@ -6,15 +6,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from benchmarks import emulator
+from benchmarks import cells, emulator
 from benchmarks.atari import SUITES
 from benchmarks.runs import ROOT, latest
 
-TRAINERS = {
-    "pong": "a3c-trainer, 2 workers",
-    "sb3-a2c": "Stable-Baselines3 A2C",
-    "sb3-ppo": "Stable-Baselines3 PPO",
-}
 ALGORITHMS = {"pong": "A3C", "pong-impala": "IMPALA", "pong-apex": "Ape-X"}
 ATARI_TRAINERS = {
     "": "a3c-trainer",
@@ -26,9 +21,7 @@ SECONDS, STEPS = 0, 1  # The columns of a curve.
 
 
 def draw_all(_: list[int]) -> None:
-    figure = Figure(figsize=(7, 3.6), layout="constrained")
-    _draw(figure.subplots(), "Pong on two cores", TRAINERS, SECONDS, {"solved": 18})
-    figure.savefig(ROOT / "docs" / "pong.png", dpi=110)
+    _pong().savefig(ROOT / "docs" / "pong.png", dpi=110)
 
     figure = Figure(figsize=(9, 3.6), layout="constrained")
     for axes, column in zip(figure.subplots(1, 2), (STEPS, SECONDS), strict=True):
@@ -44,6 +37,26 @@ def draw_all(_: list[int]) -> None:
     levels = {"random play": means.pop("random"), "best fixed keys": max(means.values())}
     _draw(right, "The racer in Chromium", {"racer": "2 workers"}, SECONDS, levels)
     figure.savefig(ROOT / "docs" / "remotes.png", dpi=100)
+
+
+def _pong() -> Figure:
+    """Every seed, with a dot where it met the target."""
+    records = latest("pong")
+    figure = Figure(figsize=(7, 2.7), layout="constrained")
+    axes = figure.subplots()
+    for record in records:
+        seconds, _, scores = np.transpose(record["curve"])
+        [line] = axes.plot(seconds, scores, linewidth=1.3, label=f"seed {record['seed']}")
+        if not cells.missed(record):
+            axes.plot(record["seconds"], record["score"], "o", color=line.get_color(), zorder=3)
+    axes.axhline(18, color="grey", linestyle=":")
+    axes.annotate("solved", (0, 18), (4, 3), textcoords="offset points", color="dimgrey")
+    median = cells.median_to_target("seconds")(records)
+    axes.set_title(f"Pong on two CPU cores. Median seconds to solve it: {median}", loc="left")
+    axes.set(xlabel="seconds from launch", ylabel="score", xlim=0, ylim=(-22, 23))
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(loc="lower right", fontsize="small", frameon=False)
+    return figure
 
 
 def _atari_5() -> Figure:
@@ -71,9 +84,7 @@ def _draw(
     axes: Axes, title: str, names: dict[str, str], column: int, levels: dict[str, float]
 ) -> None:
     for colour, (name, label) in enumerate(names.items()):
-        records = latest(name)  # Seeds of older code stay in the results, but are not drawn.
-        commit = records[-1]["commit"]
-        curves = [r["curve"] for r in records if r["curve"] and r["commit"] == commit]
+        curves = [record["curve"] for record in latest(name) if record["curve"]]
         label += f" ({len(curves)} seed{'s' * (len(curves) > 1)})"
         for curve in curves:
             along = [point[column] / (1000 if column == STEPS else 1) for point in curve]
