@@ -30,9 +30,6 @@ BENCHMARKS: dict[str, Callable[[list[int]], None]] = {
     "taxi-target": learning.taxi,
     "lottery": learning.lottery,
     "sticky": learning.sticky_pong,
-    "breakout": partial(learning.game, "Breakout", 100),
-    "spaceinvaders": partial(learning.game, "SpaceInvaders", 600),
-    "qbert": partial(learning.game, "Qbert", 4000),
     **{name: partial(learning.ablation, name) for name in learning.ABLATIONS},
     "factorial": factorial.measure,
     **{name: partial(tasks.measure, name) for name in tasks.TASKS},
@@ -70,7 +67,6 @@ for n in (2, 16):
 GROUPS = {
     "compare": ["pong", "peers", "plot"],
     "workers": ["pong-1", "pong-4", "pong-8"],
-    "games": ["breakout", "spaceinvaders", "qbert"],
     "control": [*learning.CONTROL, *(f"{name}-peers" for name in learning.CONTROL)],
     "atari-peers": [f"{game.lower()}-peers" for game in peers.GAMES],
     "ablations": list(learning.ABLATIONS),

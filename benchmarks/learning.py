@@ -97,8 +97,3 @@ def lottery(seeds: list[int]) -> None:
 def sticky_pong(seeds: list[int]) -> None:
     limits = ["--target-score", "18", "--max-steps", "2000000"]
     measure("sticky", seeds, ["-e", "ALE/Pong-v5", "-w", "2", *limits])
-
-
-def game(name: str, target: int, seeds: list[int]) -> None:
-    limits = ["--target-score", str(target), "--max-steps", "2000000"]
-    measure(name.lower(), seeds, ["-e", f"{name}Deterministic-v4", "-w", "2", *limits])
