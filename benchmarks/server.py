@@ -26,6 +26,7 @@ from a3c_trainer.ps import messages
 from a3c_trainer.ps.client import Client, GradientAccumulator, Guest
 from a3c_trainer.ps.server import Server
 from a3c_trainer.ps.shared import Shared
+from a3c_trainer.rl.layout import Layout
 from a3c_trainer.rl.trajectory import Arrays, Rollout, Trajectory
 from a3c_trainer.settings.groups import Settings
 from a3c_trainer.supervisor import processes
@@ -78,7 +79,9 @@ class Idler:
         self._me: dict[str, Any] = {"run": launch.run_id, "name": name, "token": name, "serial": 0}
         self._length = settings.learning.rollout_length
         self._period = self._length / WORKER_RATE
-        (counts := GradientAccumulator()).add_counts(rollout := _rollout(settings))
+        (counts := GradientAccumulator()).add_counts(
+            rollout := _rollout(settings), _layout(settings)
+        )
         self._moments = counts.arrays()
         gradient = np.random.default_rng(0).standard_normal(WEIGHTS, np.float32)
         shapes = messages.Shapes([[WEIGHTS]], list(rollout.trajectory.observations.shape[2:]))
@@ -153,10 +156,16 @@ def _play(idlers: list[Idler], seconds: float) -> list[int]:
     return pushes
 
 
+def _layout(settings: Settings) -> Layout:
+    side = settings.env.frame_size
+    return Layout(images=((side, side, 1),), depth=settings.env.frame_stack)
+
+
 def _rollout(settings: Settings) -> Rollout:
-    shape = (settings.env.frame_size, settings.env.frame_size, settings.env.frame_stack)
     ones = np.ones((settings.learning.rollout_length, settings.run.num_envs), np.float32)
-    frames = np.zeros((2, 1, *shape), np.uint8)  # Only their moments travel, so few will do.
+    frames = np.zeros(
+        (2, 1, *_layout(settings).shape), np.uint8
+    )  # Only their moments travel, so few will do.
     arrays = dict.fromkeys(Trajectory._fields, ones) | {"observations": frames}
     return Rollout(Trajectory.from_arrays(arrays), 0, [])
 
@@ -187,7 +196,7 @@ def _feed(
     a3c = A3C.Settings()
     pushes_per_rollout = max(1, round(a3c.reuse * rollout.steps / a3c.batch_size))
     for client in clients:
-        client.join([gradient], rollout.trajectory.observations.shape[2:])
+        client.join([gradient], _layout(settings))
 
     def counters() -> NDArray[np.float64]:
         """Seconds, bytes on loopback, and then each process's seconds of CPU."""

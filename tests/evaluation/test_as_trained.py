@@ -12,6 +12,7 @@ import tensorflow as tf
 
 import a3c_trainer
 from a3c_trainer import envs
+from a3c_trainer.environments.multi_agent import turn_in
 from a3c_trainer.launch.probe import Request
 from a3c_trainer.launch.resolve import resolve
 from a3c_trainer.settings.groups import Environment
@@ -114,9 +115,9 @@ def test_hanabi_is_played_to_its_end():
     (seen, info), is_over = table.reset(seed=0), False
     while not is_over:
         allowed = np.flatnonzero(seen["action_mask"])
-        action = None if envs.turn_in(info).has_ended else allowed[-1 if allowed[-1] > 9 else 0]
+        action = None if turn_in(info).has_ended else allowed[-1 if allowed[-1] > 9 else 0]
         seen, _, is_over, _, info = table.step(action)
-        assert not envs.turn_in(info).truncated
+        assert not turn_in(info).truncated
     assert table.unwrapped.length > 80
 
 
