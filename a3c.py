@@ -89,6 +89,9 @@ class A3C(Algorithm):
             "halving_updates": 5000,
         },
         "vector": {"priority": 0, "entropy_weight": 0.01, "ratio_clip": 0.2},
+        # Fresh steps cost less than gradients do.
+        "cheap": {"total_envs": 256, "reuse": 2, "batch_size": 512},
+        "costly": {"reuse": 16},
         "grid": {"entropy_weight": 0.1},  # Rewards tend to be rare there.
         # A partner's moves and what it hides make returns noisy, and good habits take long to form.
         "cooperative": {

@@ -37,11 +37,13 @@ class Actor:
     Streams are numbered from 0. A row whose stream is -1 belongs to nobody.
     """
 
-    def __init__(self, algorithm: Algorithm) -> None:
+    def __init__(self, algorithm: Algorithm, constant: Params | None = None) -> None:
+        """`constant` parameters are built into its graphs, which halves the cost of a small one."""
+        self._constant = constant
         self._network, self._algorithm = algorithm.network, algorithm
         self._layout = algorithm.network.layout
         self.remembers = bool(self._network.state_size) or self._layout.depth > 1
-        self._graphs: dict[int, Compiled] = {}  # For each number of rows.
+        self._graphs: dict[tuple[int, bool], Compiled] = {}  # For each number of rows.
         self._likeliest: dict[int, Compiled] = {}
         self._memory: list[NDArray[Any]] = []  # The state, then the frames before the newest.
 
@@ -59,9 +61,11 @@ class Actor:
         return View(self._layout.stack(stacked), memory[0], stacked, streams)
 
     def decide(self, params: Params, view: View) -> Decision:
-        if not (graph := self._graphs.get(len(view.state))):
-            graph = self._graphs[len(view.state)] = Compiled(self._forward)
-        return Decision(*graph(params, view.observations, view.state))
+        is_constant = params is self._constant
+        if not (graph := self._graphs.get(key := (len(view.state), is_constant))):
+            forward = functools.partial(self._forward, params) if is_constant else self._forward
+            graph = self._graphs[key] = Compiled(forward)
+        return Decision(*graph(*[params] * (not is_constant), view.observations, view.state))
 
     def remember(self, view: View, decision: Decision) -> None:
         if not self.remembers:

@@ -18,7 +18,7 @@ from a3c_trainer.environments.rewards import as_number
 from a3c_trainer.environments.seeds import Reseeded
 from a3c_trainer.environments.spaces import Env, leaves_of, parts_of, rows_of
 from a3c_trainer.environments.statistics import Statistics
-from a3c_trainer.envs import encoder_of
+from a3c_trainer.envs import encoder_of, make_vector
 from a3c_trainer.rl.score import is_higher
 from a3c_trainer.settings.groups import Environment
 from a3c_trainer.system.seeding import seeded
@@ -26,6 +26,8 @@ from a3c_trainer.system.seeding import seeded
 STEPS = 12
 ROUNDS = 6  # Chance alone may spoil one trial, but not all of these.
 SEED_SECONDS = 1.0  # After these, a trial of the seed makes do with the rounds that it has had.
+TIMED_COPIES, TIMED_SECONDS = 128, 0.1
+MAX_BATCHED_SECONDS = 5e-4  # Where one copy takes longer, a batch of them is not worth making.
 GAMES, GAME_STEPS = 20, 5000
 BASELINE_EPISODES, BASELINE_STEPS, BASELINE_SECONDS = 100, 20_000, 5.0
 
@@ -123,6 +125,18 @@ class Trials:
                 look(*inner.step(actions.sample()))
         return len(seen) > 1
 
+    def step_seconds(self, is_vector: bool) -> float | None:
+        """Of one copy. The quicker steps tell, since a busy machine only adds to some."""
+        with contextlib.suppress(Exception):  # Workers will report the error.
+            times = _timed(
+                itertools.chain.from_iterable(self._play(self.env, n) for n in range(STEPS))
+            )
+            if not is_vector or times > MAX_BATCHED_SECONDS:
+                return times
+            with contextlib.closing(make_vector(self._settings, TIMED_COPIES)) as vector:
+                return _timed(self._play_all(vector)) / TIMED_COPIES
+        return None
+
     def is_competitive(self) -> bool:
         """Whether the agents' returns differ while their sum stays the same."""
         game: Any = self.env.unwrapped
@@ -194,6 +208,18 @@ class Trials:
                     next(meanwhile, None)
         return Opening(seen, rewards[1:], (len(rewards), has_ended))
 
+    def _play_all(self, vector: Any) -> Iterator[None]:
+        (observations, info), masks = vector.reset(seed=0), self._encoder.masks
+        count, rng = vector.num_envs, np.random.default_rng(0)
+        while True:
+            allowed = (
+                masks.flat(masks.read(vector, observations, info), (count,)) if masks else None
+            )
+            observations, *_, info = vector.step(
+                self._actions(self._actions.random(count, allowed, rng))
+            )
+            yield
+
     def _play(
         self, env: Env, seed: int | None, actions: Actions | None = None, rng: Any = None
     ) -> Iterator[tuple[Any, Any, bool]]:
@@ -213,3 +239,13 @@ class Trials:
             [action] = rows_of(env.action_space, actions(actions.random(1, allowed, rng)))
             observation, reward, *endings, info = env.step(action)
             yield observation, reward, (has_ended := any(endings))
+
+
+def _timed(steps: Iterator[Any]) -> float:
+    """The lower quartile of their seconds."""
+    times = [time.perf_counter()]
+    for _ in itertools.islice(steps, 3 * STEPS):
+        times.append(time.perf_counter())
+        if len(times) > 4 and times[-1] - times[0] > TIMED_SECONDS:
+            break
+    return float(np.sort(np.diff(times))[len(times) // 4])

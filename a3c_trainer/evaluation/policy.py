@@ -58,6 +58,8 @@ class Policy:
             raise UsageError(MISFIT)
         store = Store.restore(saved, settings.optimiser, settings.learning)
         self.params, self._statistics = store.published, store.statistics
+        self._actor = Actor(self._algorithm, constant=self.params)
+        self.reset()
         if settings.env.is_real_time:  # The first call is slow, and the game would not wait.
             self._look(self._env.observation_space.sample(), None, None)
 

@@ -36,6 +36,11 @@ def describe(facts: Facts, settings: Settings, advice: list[str]) -> str:
         sentences.append(f"Checkpoints keep its running statistics: {', '.join(names)}.")
     if facts.kind.has_several_agents:
         sentences.append(SCORES[env.competitive])
+    if facts.step_seconds:
+        took = f"{1e6 * facts.step_seconds:,.1f} microseconds"
+        sentences.append(
+            f"A step takes {took}, so the defaults are for --step-cost {env.step_cost}."
+        )
     copies = "one copy" if count == 1 else f"{count} copies"
     copies += ", as one vector environment" * env.is_vector
     return " ".join([*sentences, *advice, f"Each worker's process plays {copies}."])

@@ -8,8 +8,10 @@ from a3c_trainer.errors import UsageError, suggest
 from a3c_trainer.launch.facts import Facts
 from a3c_trainer.settings import defaults
 from a3c_trainer.settings.fields import fields_of
-from a3c_trainer.settings.groups import Settings
+from a3c_trainer.settings.groups import Limits, Settings
 
+CHEAP_SECONDS, COSTLY_SECONDS = 5e-6, 1e-3
+PLENTY_OF_STEPS = 1_000_000  # With a smaller budget, no step is cheap.
 STORED_FACTS = (
     "env_id is_vector mask_source mask_name has_time_limit statistics seeding can_be_seen"
 )
@@ -43,11 +45,27 @@ def rows_for(facts: Facts, settings: Settings) -> list[str]:
     rows = facts.kind.rows(settings.model.preset)
     if "several agents" in rows:
         rows.append("competitive" if settings.env.competitive else "cooperative")
+    elif "vector" in rows:
+        rows.append(settings.env.step_cost)
     return rows
 
 
+def step_cost(facts: Facts, limits: Limits) -> str:
+    """The classes are far apart, so that a timing seldom falls near an edge."""
+    if facts.step_seconds is None:
+        return "usual"
+    if facts.step_seconds > COSTLY_SECONDS:
+        return "costly"
+    is_cheap = facts.is_vector and facts.step_seconds < CHEAP_SECONDS
+    return "cheap" if is_cheap and limits.max_steps >= PLENTY_OF_STEPS else "usual"
+
+
 def defaults_for(facts: Facts, algorithm: type[Algorithm], given: dict[str, Any]) -> dict[str, Any]:
-    found = {"competitive": facts.is_competitive, "fine_actions": facts.prefers_small_actions}
+    found: dict[str, Any] = {
+        "competitive": facts.is_competitive,
+        "fine_actions": facts.prefers_small_actions,
+    }
+    found["step_cost"] = step_cost(facts, Limits.parse(given))
     asked = Settings.parse(found | given).as_run()
     algo, rows = asked.run.algo, rows_for(facts, asked)
     for row in algorithm.defaults.keys() - defaults.ROWS:

@@ -24,6 +24,7 @@ class Facts:
 
     notes: list[str] = dataclasses.field(default_factory=list)
     # Each of these comes from a trial, which is left out where the settings do not need it.
+    step_seconds: float | None = None
     is_competitive: bool = False
     prefers_small_actions: bool = False
     random_returns: list[float] | None = None

@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 from tensorboard.compat.proto.event_pb2 import Event
@@ -24,6 +25,7 @@ from a3c_trainer.system.background import Background
 Pixels = NDArray[np.uint8]
 MAX_UNWRITTEN_LINES, MAX_UNWRITTEN_EVENTS = 500_000, 20_000  # About 100 MB, on a full disk.
 MAX_LINE_BYTES = 2**19
+_JSON = msgspec.json.Encoder()
 _EVENT_FILE = re.compile(r"events\.out\.tfevents\.(\d+)\.a3c")
 
 
@@ -33,14 +35,14 @@ class Metrics:
     def __init__(self, run: RunDir) -> None:
         self._run = run
         self._disk = Background()
-        self._lines: list[str] = []
+        self._lines: list[bytes] = []
         self._scalars: dict[str, list[float]] = {}
         self._image: Pixels | None = None
         self._info_keys: set[str] = set()
         self.refused_key: str | None = None  # The last that found no room among those.
         # These belong to the thread.
         self._unwritten_mark: Mark | None = None
-        self._unwritten_lines = collections.deque[str](maxlen=MAX_UNWRITTEN_LINES)
+        self._unwritten_lines = collections.deque[bytes](maxlen=MAX_UNWRITTEN_LINES)
         self._unwritten_events = collections.deque[Any](maxlen=MAX_UNWRITTEN_EVENTS)
         self._unwritten_evaluations = collections.deque[str](maxlen=MAX_UNWRITTEN_EVENTS)
         self._lost = 0
@@ -59,8 +61,8 @@ class Metrics:
         fate = f"{self._lost:,} episodes are lost" if self._lost else "they are kept for later"
         return f"cannot write the metrics: {error.strerror}; {fate}"
 
-    def episode(self, record: dict[str, Any]) -> None:
-        self._lines.append(json.dumps(record) + "\n")
+    def episodes(self, records: list[dict[str, Any]]) -> None:
+        self._lines += _JSON.encode_lines(records).splitlines(keepends=True)
 
     def admitted(self, info: dict[str, float]) -> dict[str, float]:
         """Each key becomes a tag, so there is room for only the first few."""
@@ -79,9 +81,9 @@ class Metrics:
         event = Event(wall_time=time.time(), step=record["step"], summary=Summary(value=values))
         self._disk.submit(partial(self._add_evaluation, json.dumps(record) + "\n", event))
 
-    def scalar(self, tag: str, value: float) -> None:
+    def scalar(self, tag: str, *values: float) -> None:
         """TensorBoard gets the mean of each tag's values since the last flush."""
-        self._scalars.setdefault(tag, []).append(value)
+        self._scalars.setdefault(tag, []).extend(values)
 
     def image(self, pixels: Pixels) -> None:
         self._image = pixels
@@ -97,7 +99,7 @@ class Metrics:
         return self._lost + len(self._unwritten_lines) + len(self._lines)
 
     def _add(
-        self, mark: Mark, lines: list[str], scalars: dict[str, list[float]], image: Pixels | None
+        self, mark: Mark, lines: list[bytes], scalars: dict[str, list[float]], image: Pixels | None
     ) -> None:
         values = [Summary.Value(tag=tag, simple_value=np.mean(v)) for tag, v in scalars.items()]
         if image is not None:
@@ -121,7 +123,7 @@ class Metrics:
             return
         if self._unwritten_mark:
             write_json(self._run.logged, self._unwritten_mark)  # First, so it is never behind.
-        _append(self._run.episodes, "".join(self._unwritten_lines).encode())
+        _append(self._run.episodes, b"".join(self._unwritten_lines))
         self._unwritten_lines.clear()
         if self._unwritten_evaluations:
             _append(self._run.evaluations, "".join(self._unwritten_evaluations).encode())

@@ -58,9 +58,8 @@ class Progress:
             cheap_steps = min(CHEAP_STEPS, CHEAP_GRADIENTS * self.steps / max(self.gradients, 1))
             self.board.take(worker, ended, census, cheap_steps)
         self._end_if(self._limits.met(self.steps, self.board.at_least))
-        score = self.board.score if ended else None
-        for episode in ended:
-            self._log_episode(worker, episode, score)
+        if ended:
+            self._log(worker, ended)
 
     def count_dropped(self, worker: str, steps: int) -> None:
         counts = self.of_worker(worker)
@@ -134,15 +133,21 @@ class Progress:
             self.limit_met, self._ended_at = limit_met, self._launch.elapsed()
             self.board.finish()
 
-    def _log_episode(self, worker: str, episode: Episode, score: float | None) -> None:
-        self.episodes += 1
+    def _log(self, worker: str, ended: list[Episode]) -> None:
+        self.episodes += len(ended)
         when = {"step": self.steps, "seconds": round(self.seconds, 3), "worker": int(worker[2:])}
-        record = {**when, "return": episode.score, "length": episode.length, "score": score}
-        info = self._metrics.admitted(episode.info)
-        self._metrics.episode({**record, "info": info} if info else record)
-        for key, value in info.items():
-            self._metrics.scalar(f"info/{key}", value)
-        self._metrics.scalar("global/episode_reward", episode.score)
-        self._metrics.scalar("global/episode_length", episode.length)
-        self._metrics.scalar("global/episode_time", episode.seconds)
-        self._metrics.scalar("global/reward_per_time", episode.score / max(episode.seconds, 1e-6))
+        metrics, score, records = self._metrics, self.board.score, []
+        for episode in ended:
+            records.append(
+                {**when, "return": episode.score, "length": episode.length, "score": score}
+            )
+            if episode.info and (info := metrics.admitted(episode.info)):
+                records[-1]["info"] = info
+                for key, value in info.items():
+                    metrics.scalar(f"info/{key}", value)
+        metrics.episodes(records)
+        returns, lengths, seconds, *_ = zip(*ended, strict=True)
+        metrics.scalar("global/episode_reward", *returns)
+        metrics.scalar("global/episode_length", *lengths)
+        metrics.scalar("global/episode_time", *seconds)
+        metrics.scalar("global/reward_per_time", *(returns / np.maximum(seconds, 1e-6)).tolist())

@@ -55,7 +55,7 @@ DEFAULTS: Defaults = {
     },
     "classic atari": {"crop": "34:194"},
 }
-ROWS = ("any", "atari", "continuous", "competitive", "cooperative", *DEFAULTS)
+ROWS = ("any", "cheap", "costly", "atari", "continuous", "competitive", "cooperative", *DEFAULTS)
 
 
 def chosen(table: Defaults, rows: Collection[str]) -> dict[str, Any]:

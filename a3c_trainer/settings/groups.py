@@ -194,6 +194,10 @@ class Environment(Group, frozen=True):
         float, setting("Share of competitive games that are against earlier weights", 0, 1)
     ] = 0.25
 
+    step_cost: Annotated[
+        Literal["cheap", "usual", "costly"],
+        setting("What a step costs, for the defaults of a new run. By default, a trial decides"),
+    ] = "usual"
     hang_timeout: HangTimeout = 60.0  # The run's. A remote gets as long to answer.
     import_paths: Annotated[list[str], derived("where the user's own modules may be")] = []
     spaces: Annotated[str, derived("observations and actions, in words", fixed=True)] = ""
