@@ -44,7 +44,8 @@ def make(settings: Environment, **more: Any) -> Env:
 
 def make_vector(settings: Environment, count: int) -> NextStep:
     """The native vector environment, where `settings.is_vector`."""
-    return NextStep(ids.make_vector(ids.find_spec(settings), count, settings.env_kwargs))
+    vector = ids.make_vector(ids.find_spec(settings), count, settings.env_kwargs)
+    return NextStep(vector, seeds_generators=settings.seeding in ("ignored", "fixed"))
 
 
 def encoder_of(env: Env, settings: Environment, warn: Warn | None = None) -> Encoder:
@@ -65,12 +66,10 @@ class Environments:
     ) -> "Environments":
         settings, own = self.settings, [int(rng.integers(2**31)) for _ in range(count)]
         if settings.is_vector:
-            with seeded(
-                own[0]
-            ):  # A constructor that seeds the global generators must not keep them so.
+            with seeded(own[0]):  # Its constructor may seed the global generators.
                 vector = make_vector(settings, count)
-            if settings.seeding in ("ignored", "fixed"):
-                seeds.seed_generators(vector, own[0])
+            if settings.seeding == "out of reach":
+                seeds.skip_episodes(vector, own[0], SKIPPING_SECONDS, self.on_step)
             spaces = vector.single_observation_space, vector.single_action_space
             self.members: Sequence[Any] = [vector]
             self.monitor = Monitor(

@@ -17,7 +17,6 @@ import psutil
 import a3c_trainer
 from a3c_trainer import envs
 from a3c_trainer.environments.actions import Actions
-from a3c_trainer.environments.multi_agent import turn_in
 from a3c_trainer.environments.spaces import rows_of
 from a3c_trainer.logdir.rundir import RunDir
 from a3c_trainer.settings.groups import Environment
@@ -86,8 +85,7 @@ def bare_step(settings: Environment) -> float:
     actions, masks = Actions(env.action_space, settings), envs.encoder_of(env, settings).masks
     (observation, info), spent, steps = env.reset(seed=0), 0.0, 0
     while spent < 0.2:
-        is_masked = masks and not ((turn := turn_in(info)) and turn.has_ended)
-        allowed = masks.flat(masks.read(env, observation, info))[None] if is_masked else None
+        allowed = masks.row_of(env, observation, info) if masks else None
         [action] = rows_of(env.action_space, actions(actions.random(1, allowed, rng)))
         started = time.perf_counter()
         observation, _, *endings, info = env.step(action)

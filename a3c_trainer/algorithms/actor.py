@@ -13,7 +13,7 @@ from a3c_trainer.nn.compiled import Compiled
 from a3c_trainer.rl.trajectory import Floats, Params
 from a3c_trainer.system.tensorflow_setup import Tensor, tf
 
-Streams = NDArray[np.intp] | None
+Owners = NDArray[np.intp] | None
 
 
 class View(NamedTuple):
@@ -22,7 +22,7 @@ class View(NamedTuple):
     observations: NDArray[Any]
     state: Floats
     frames: list[NDArray[Any]]  # Those that are stacked in the observations, oldest first.
-    streams: Streams
+    streams: Owners
 
 
 class Decision(NamedTuple):
@@ -47,7 +47,7 @@ class Actor:
         self._likeliest: dict[int, Compiled] = {}
         self._memory: list[NDArray[Any]] = []  # The state, then the frames before the newest.
 
-    def look(self, frames: NDArray[Any], is_first: NDArray[np.bool_], streams: Streams) -> View:
+    def look(self, frames: NDArray[Any], is_first: NDArray[np.bool_], streams: Owners) -> View:
         """With no `streams`, row n is of stream n. The memory stays as it is."""
         state = np.zeros((len(frames), self._network.state_size), np.float32)
         if not self.remembers:

@@ -162,7 +162,7 @@ class SAC(Algorithm):
         (times, slots), drawn = self.replay.draw(batches * size, self.settings.recency)
         now, later = (
             self.context.layout.unpack(x).reshape(len(x), -1)[:, self._predicted.start :]
-            for x in (drawn.observations, self.replay.replay.observations(times + 1, slots))
+            for x in (drawn.observations, self.replay.steps.observations(times + 1, slots))
         )
         changes = np.subtract(later, now, dtype=np.float32)
         changes = (changes - changes.mean(axis=0)) / (changes.std(axis=0) + 1e-6)
@@ -199,14 +199,11 @@ class SAC(Algorithm):
         # The policy climbs the critics' slope, which must not move the critics.
         step = batch.observations.shape[0] // noise.now.shape[0]
         inputs = tf.stop_gradient(inputs[::step][: noise.now.shape[0]])
-        if (
-            self.settings.critic_features
-        ):  # Only the critics train those, as in Yarats et al. (2019).
+        if self.settings.critic_features:  # Only the critics train those (Yarats et al., 2019).
             policy = network.head(params, "policy", inputs)
         else:
-            policy = network(
-                params, batch.observations[None, ::step][:, : noise.now.shape[0]]
-            ).policy[0]
+            seen = batch.observations[None, ::step][:, : noise.now.shape[0]]
+            policy = network(params, seen).policy[0]
         actions, log_probs = distribution.reparameterised(policy, noise.now)
         rated = self.q_values(frozen, inputs, actions, *map(tf.stop_gradient, moments))[0]
         policy_loss = tf.reduce_mean(temperature * log_probs - verdict(rated, is_wary))

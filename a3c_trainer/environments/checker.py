@@ -36,7 +36,12 @@ def kind_of(env: Env, settings: Environment) -> Kind:
 
 
 def check(
-    env: Env, settings: Environment, warn: Warn, on_stage: Callable[[str], None], is_new: bool
+    env: Env,
+    settings: Environment,
+    warn: Warn,
+    on_stage: Callable[[str], None],
+    is_new: bool,
+    has_donor: bool = False,
 ) -> Environment:
     """One reset and one step. Workers check every later one too. Adds where the masks are."""
     with _blaming(settings):
@@ -45,7 +50,7 @@ def check(
             raise EnvError("its observations are empty")
         with contextlib.suppress(BadNumber):  # Training survives these, unless they persist.
             if not settings.is_remote:  # One that is down must not keep the others from starting.
-                trial.play(on_stage)
+                trial.play(on_stage, may_guess=not has_donor)  # A donor saw a guess as input.
     return trial.settings
 
 
@@ -62,7 +67,7 @@ class _Trial:
         self._env, self.encoder, self.settings = env, encoder_of(env, settings, warn), settings
         self._warn, self._looks_for_masks = warn, looks_for_masks
 
-    def play(self, on_stage: Callable[[str], None]) -> None:
+    def play(self, on_stage: Callable[[str], None], may_guess: bool) -> None:
         env = self._env
         while isinstance(env, TimeLimit | OrderEnforcing):  # They would trip over a fault first.
             env = env.env
@@ -74,7 +79,7 @@ class _Trial:
         result: Any = env.reset(seed=0, options=None)
         if not _has_length(result, 2) or not isinstance(result[1], dict | None):
             raise _old_api("its reset does not return (observation, info)")
-        mask, decode = self._look(*result), self.encoder.decode
+        mask, decode = self._look(*result, may_guess=may_guess), self.encoder.decode
         on_stage("its step()")
         action = np.zeros((1, sum(decode.sizes)), int)
         if masks := self.encoder.masks:
@@ -93,10 +98,12 @@ class _Trial:
         as_number(reward)
         self._look(observation, info, has_ended=terminated or truncated)
 
-    def _look(self, observation: Any, info: Any, has_ended: bool = False) -> Any:
+    def _look(
+        self, observation: Any, info: Any, has_ended: bool = False, may_guess: bool = False
+    ) -> Any:
         env, turn = self._env, turn_in(info)
         if self._looks_for_masks and not self.settings.mask_source:
-            source, name = find_masks(env, observation, info)
+            source, name = find_masks(env, observation, info, may_guess)
             self.settings = msgspec.structs.replace(
                 self.settings, mask_source=source, mask_name=name
             )

@@ -19,7 +19,7 @@ from gymnasium.envs.registration import EnvSpec, get_env_id, load_env_creator
 from gymnasium.wrappers import TimeLimit
 
 from a3c_trainer.environments.multi_agent import MultiAgentAdapter, is_game
-from a3c_trainer.environments.native import EnvPool, Single, Vector
+from a3c_trainer.environments.native import EnvPool, Loop, Single, Vector
 from a3c_trainer.environments.wrapping import layers_of
 from a3c_trainer.errors import UsageError, suggest
 from a3c_trainer.settings.groups import Environment
@@ -67,7 +67,8 @@ def find_spec(settings: Environment) -> EnvSpec:
     if game := _game_specs().get(re.sub(r"_v(\d+)$", r"-v\1", env_id)):
         return EnvSpec(game.id, _entry_point(game.make))
     if module and callable(factory := getattr(imported, env_id, None)):
-        if "num_envs" in _parameters_of(factory) and "num_envs" not in settings.env_kwargs:
+        is_plain = inspect.isclass(factory) and issubclass(factory, gym.Env)
+        if not is_plain and "num_envs" in _parameters_of(factory) - settings.env_kwargs.keys():
             return EnvSpec(env_id, vector_entry_point=factory)
         return EnvSpec(env_id, _entry_point(factory))
     if module and "gym" in sys.modules:
@@ -106,10 +107,10 @@ def _envpool_spec(task: str) -> EnvSpec:
     return EnvSpec(task, vector_entry_point=functools.partial(EnvPool, task))
 
 
-def _parameters_of(factory: Callable[..., Any]) -> list[str]:
+def _parameters_of(factory: Callable[..., Any]) -> set[str]:
     """Their names, with ** for one that takes any."""
     parameters = inspect.signature(factory).parameters.values()
-    return ["**" if p.kind == p.VAR_KEYWORD else p.name for p in parameters]
+    return {"**" if p.kind == p.VAR_KEYWORD else p.name for p in parameters}
 
 
 def _called(factory: Callable[..., Any], kwargs: dict[str, Any]) -> Any:
@@ -119,6 +120,8 @@ def _called(factory: Callable[..., Any], kwargs: dict[str, Any]) -> Any:
     env = factory(**kwargs)
     if mode and hasattr(env, "unwrapped"):
         env.unwrapped.render_mode = mode
+        if isinstance(env.unwrapped, Loop):
+            env.unwrapped.set_attr("render_mode", mode)
     return env
 
 
@@ -148,9 +151,9 @@ def make(spec: EnvSpec, users_kwargs: dict[str, Any], **more: Any) -> gym.Env[An
                 env = Single(made)
                 env.spec = spec
                 return env
-            spec = EnvSpec(
-                spec.id, _entry_point(_vector_factory(spec))
-            )  # num_envs is its own affair.
+            if hasattr(made, "close"):  # Its parameter num_envs means something else.
+                made.close()
+            spec = EnvSpec(spec.id, _entry_point(_vector_factory(spec)))
         return gym.make(spec, **{"disable_env_checker": True, **kwargs})
 
 
@@ -290,6 +293,8 @@ def time_limit(env: Any) -> int | None:
         limits.append(isinstance(cycles, int) and cycles * inner.seats)
     elif not limits:  # These are the names in MiniGrid and other suites.
         inner = inner.vector.unwrapped if isinstance(inner, Single) else inner
+        if isinstance(inner, gym.vector.SyncVectorEnv):
+            return time_limit(inner.envs[0])
         limits += [getattr(inner, name, None) for name in ("max_steps", "max_episode_steps")]
     return min((n for n in limits if isinstance(n, int) and 0 < n < 2**31 - 1), default=None)
 

@@ -1,6 +1,7 @@
 """Which actions an environment allows: where it says so, and what that means for a policy."""
 
 import contextlib
+import itertools
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from gymnasium.spaces import Dict, flatdim
 from numpy.typing import NDArray
 
+from a3c_trainer.environments.multi_agent import turn_in
 from a3c_trainer.environments.spaces import Choices, Env, Path, Space, choices_of, leaves_of
 from a3c_trainer.errors import EnvError, UsageError
 from a3c_trainer.settings.groups import Environment
@@ -16,8 +18,11 @@ Flags = NDArray[np.bool_]
 MASK, METHOD = "action_mask", "action_masks"
 
 
-def find(env: Env, observation: Any, info: Any) -> tuple[str, str]:
-    """Where the environment gives its masks, and by which name. Both are empty if it has none."""
+def find(env: Env, observation: Any, info: Any, may_guess: bool) -> tuple[str, str]:
+    """Where the environment gives its masks, and by which name. Both are empty if it has none.
+
+    A name such as "mask" may also mean a mask of something else, so it is only a guess.
+    """
     if not any(isinstance(leaf, Choices) for _, leaf in leaves_of(env.action_space)):
         return "", ""
     has_entries = isinstance(env.observation_space, Dict)
@@ -28,11 +33,12 @@ def find(env: Env, observation: Any, info: Any) -> tuple[str, str]:
     if env.has_wrapper_attr(METHOD) and callable(env.get_wrapper_attr(METHOD)):
         return "method", MASK
     masks = Masks(env.action_space, Environment())
-    for source, holder in holders.items():
-        for name in (METHOD, "mask"):  # Tianshou's name may also mean a mask of something else.
-            if isinstance(holder, dict) and holder.get(name) is not None:
-                with contextlib.suppress(EnvError):
-                    masks.allowed(masks.flat(holder[name])[None])
+    for (source, holder), name in itertools.product(holders.items(), (METHOD, "mask") * may_guess):
+        if isinstance(holder, dict) and holder.get(name) is not None:
+            with contextlib.suppress(EnvError):
+                allowed = masks.allowed(masks.flat(holder[name])[None])
+                is_tianshous = "obs" in holder
+                if name == METHOD or is_tianshous or allowed.sum() > masks.choices:
                     return source, name
     return "", ""
 
@@ -59,7 +65,7 @@ class Masks:
         if not slots:
             raise UsageError(f"the run has action masks, which {space!r:.80} cannot take")
         self.slots, self.length = np.array(slots), len(slots)  # The output of each entry.
-        self._starts = np.cumsum(counts) - counts
+        self.choices, self._starts = len(counts), np.cumsum(counts) - counts
 
     def read(self, env: Any, observation: Any, info: Any) -> Any:
         """As a plain or a vector environment gives it."""
@@ -67,6 +73,12 @@ class Masks:
             return env.get_wrapper_attr(METHOD)()
         holder = observation if self.source == "observation" else info
         return holder.get(self.name) if isinstance(holder, dict) else None
+
+    def row_of(self, env: Env, observation: Any, info: Any) -> NDArray[Any] | None:
+        """A plain environment's, flat, as a batch of one. A player that is out has none."""
+        if (turn := turn_in(info)) and turn.has_ended:
+            return None
+        return self.flat(self.read(env, observation, info))[None]
 
     def flat(self, mask: Any, rows: tuple[int, ...] = ()) -> NDArray[Any]:
         """Of one mask, or of a batch of so many `rows`. What it does not cover is allowed."""
@@ -92,7 +104,7 @@ class Masks:
         for row in np.flatnonzero(is_unsound & ~np.asarray(may_be_empty)):
             if is_odd[row].any():
                 raise self._misfit(masks[row])
-            which = f" for choice {has_any[row].argmin()}" * (len(self._starts) > 1)
+            which = f" for choice {has_any[row].argmin()}" * (self.choices > 1)
             raise EnvError(f"the action mask allows no action{which}, but the episode goes on")
         flags[is_unsound] = True
         return flags

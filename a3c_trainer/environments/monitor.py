@@ -142,7 +142,7 @@ class Monitor:
         is_idle, streams = info.get(IS_IDLE), None
         self._count(rewards, is_first, is_over, is_idle, is_bad)
         if is_bad is not None or self._bad_steps is not None:
-            is_first = is_first | self._passed_over(is_bad, is_idle)
+            is_first = is_first | self._around_bad_numbers(is_bad, is_idle)
         if turns is not None:
             streams, is_first = turns[:, 0] * self.count + np.arange(self.count), turns[:, 1] > 0
         if is_idle is not None:
@@ -211,7 +211,7 @@ class Monitor:
         self._warn(f"{problem}; the episode was dropped")
         return is_bad
 
-    def _passed_over(self, is_bad: Flags | None, is_idle: Flags | None) -> Flags:
+    def _around_bad_numbers(self, is_bad: Flags | None, is_idle: Flags | None) -> Flags:
         """A native copy plays on, so nothing may learn from a step to or from a bad number."""
         before = 0 if self._bad_steps is None else self._bad_steps
         now = np.zeros(self.count, bool) if is_bad is None else is_bad

@@ -5,15 +5,16 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
 
-from a3c_trainer.environments import infos, spaces
+from a3c_trainer.environments import infos, seeds, spaces
 from a3c_trainer.environments.copies import IS_IDLE
 from a3c_trainer.environments.masks import METHOD
 from a3c_trainer.environments.wrapping import layers_of
 from a3c_trainer.errors import EnvError, UsageError
 
 Vector = VectorEnv[Any, Any, Any]
+Loop = SyncVectorEnv | AsyncVectorEnv  # Gymnasium's own, around plain copies.
 
 
 class NextStep(VectorWrapper[Any, Any, Any]):
@@ -23,8 +24,9 @@ class NextStep(VectorWrapper[Any, Any, Any]):
     all. The copies that go on are idle for it, and their actions are held until the next.
     """
 
-    def __init__(self, env: Vector) -> None:
+    def __init__(self, env: Vector, seeds_generators: bool = False) -> None:
         super().__init__(env)
+        self._seeds_generators = seeds_generators
         # Gymnasium's own have an attribute, and share their metadata with their copies' class.
         declared = getattr(env.unwrapped, "autoreset_mode", env.metadata.get("autoreset_mode"))
         try:
@@ -36,20 +38,24 @@ class NextStep(VectorWrapper[Any, Any, Any]):
         self._nobody_idle = (
             {} if self.mode == AutoresetMode.NEXT_STEP else {IS_IDLE: self._ended.copy()}
         )
-        self._shown: Any = None  # What the last real step left, until it has been shown.
+        self._starts: Any = None  # Of the next episodes, as the last real step left them.
         self._held: Any = None
 
     def reset(self, *, seed: Any = None, options: Any = None) -> Any:
-        self._ended, self._shown, self._held = np.zeros(self.num_envs, bool), None, None
+        self._ended, self._starts, self._held = np.zeros(self.num_envs, bool), None, None
+        if self._seeds_generators and seed is not None:
+            seeds.seed_generators(self.env, seed)
         result = self.env.reset(seed=seed)
         if not (isinstance(result, tuple) and len(result) == 2):
             raise EnvError("its reset does not return (observations, info)")
+        if not isinstance(result[1], dict | None):
+            raise EnvError(f"its info is {result[1]!r:.80}, and not one dict of arrays")
         return result[0], (result[1] or {}) | self._nobody_idle
 
     def step(self, actions: Any) -> Any:
         count, ended = self.num_envs, self._ended
-        if self._shown:
-            (observations, info), self._shown, self._held = self._shown, None, actions
+        if self._starts:
+            (observations, info), self._starts, self._held = self._starts, None, actions
             return observations, np.zeros(count), *np.zeros((2, count), bool), info
         if self._held is not None:
             actions = spaces.with_rows(self.single_action_space, self._held, ended, actions)
@@ -63,19 +69,21 @@ class NextStep(VectorWrapper[Any, Any, Any]):
                 "have an 'autoreset_mode'"
             )
         if self.mode != AutoresetMode.NEXT_STEP and self._ended.any():
-            observations, info = self._part(observations, info, truncated & ~terminated)
+            observations, info = self._ends_of_episodes(observations, info, truncated & ~terminated)
         return observations, rewards, terminated, truncated, info | self._nobody_idle
 
     def get_wrapper_attr(self, name: str) -> Any:
         for layer in layers_of(self.env):
             if hasattr(layer, name):
                 return getattr(layer, name)
-        copies = getattr(self.unwrapped, "envs", [])  # Those of Gymnasium's SyncVectorEnv.
-        if copies and copies[0].has_wrapper_attr(name):
-            return lambda: list(self.unwrapped.call(name))  # type: ignore[attr-defined]
+        inner = self.unwrapped
+        if isinstance(inner, Loop) and inner.call("has_wrapper_attr", name)[0]:
+            return lambda: list(inner.call(name))
         return None
 
-    def _part(self, observations: Any, info: Any, is_cut: Any) -> tuple[Any, dict[str, Any]]:
+    def _ends_of_episodes(
+        self, observations: Any, info: Any, is_cut: Any
+    ) -> tuple[Any, dict[str, Any]]:
         """Give the ends of the episodes now, and keep the starts of the next for later."""
         space, ended = self.single_observation_space, self._ended
         if self.mode == AutoresetMode.DISABLED:
@@ -92,7 +100,7 @@ class NextStep(VectorWrapper[Any, Any, Any]):
                 raise EnvError("a time limit ended an episode, but info has no 'final_obs'")
             last = spaces.with_rows(space, observations, ended & (final is not None), final)
             last_info = infos.with_rows(info, ended & (final_info is not None), final_info)
-        self._shown = observations, {**info, IS_IDLE: ~ended}
+        self._starts = observations, {**info, IS_IDLE: ~ended}
         return last, last_info
 
 
@@ -163,6 +171,8 @@ class EnvPool(VectorEnv[Any, Any, Any]):
         self._pool = pool = self._make(0)
         self.num_envs, self.render_mode = num_envs, pool.render_mode
         self.metadata = {"autoreset_mode": AutoresetMode.NEXT_STEP, "render_modes": ["rgb_array"]}
+        if "repeat_action_probability" in pool.config:
+            self.metadata["atari_game"] = pool.config["task"]
         self.single_observation_space = pool.observation_space
         self.single_action_space = pool.action_space
         self.max_episode_steps = pool.config["max_episode_steps"]

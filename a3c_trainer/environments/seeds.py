@@ -48,7 +48,7 @@ def seed_generators(env: Any, seed: int) -> None:
             generator.seed(next_seed())
 
 
-def skip_episodes(env: Env, seed: int, seconds: float, on_reset: Callable[[], None]) -> None:
+def skip_episodes(env: Any, seed: int, seconds: float, on_reset: Callable[[], None]) -> None:
     """Where no seed reaches its generator, this at least puts the copies out of step."""
     until = time.monotonic() + seconds
     for _ in range(seed % MAX_SKIPPED):

@@ -13,7 +13,7 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from a3c_trainer.environments.actions import WIDE_ACTIONS, Actions
-from a3c_trainer.environments.multi_agent import MultiAgentAdapter, turn_in
+from a3c_trainer.environments.multi_agent import MultiAgentAdapter
 from a3c_trainer.environments.rewards import as_number
 from a3c_trainer.environments.seeds import Reseeded
 from a3c_trainer.environments.spaces import Env, leaves_of, parts_of, rows_of
@@ -60,11 +60,15 @@ class Trials:
         return True
 
     def differs_from(self, other: Env) -> bool:
-        """Whether it begins as the other does and then goes on otherwise, or has other spaces."""
+        """Whether it has other spaces or masks, or begins as the other does and then parts."""
         spaces = [(env.observation_space, env.action_space) for env in (self.env, other)]
         ours, theirs = self._opening(self.env), self._opening(other)
         if spaces[0] != spaces[1] or not theirs.rewards:
             return True
+        if masks := self._encoder.masks:
+            lacks = [masks.read(env, *env.reset(seed=0)) is None for env in (self.env, other)]
+            if lacks[0] != lacks[1]:
+                return True
         if ours.observations[:1] != theirs.observations[:1]:
             return False  # They draw their random numbers differently, so we cannot tell.
         if ours.length != theirs.length:
@@ -84,11 +88,11 @@ class Trials:
             with seeded(0):
                 one, other = make(), make()
         except Exception:  # Then we cannot tell whether they would be alike.
-            return "fixed" if can_reseed else ""
+            return "fixed" if can_reseed else "unknown"
         ones = [self._opening(one, seed) for seed in range(ROUNDS)]
         if ones == [self._opening(other, ROUNDS + seed) for seed in range(ROUNDS)]:
             return "fixed" if can_reseed else "out of reach"
-        return "ignored" if can_reseed else ""
+        return "ignored" if can_reseed else "unknown"
 
     def lasting_statistics(self) -> list[str]:
         """The names of those that it carries from one episode into the next."""
@@ -230,12 +234,7 @@ class Trials:
         yield observation, 0.0, False
         while not has_ended:
             self._on_step()
-            is_masked = masks and not ((turn := turn_in(info)) and turn.has_ended)
-            allowed = (
-                masks.flat(masks.read(env, observation, info))[None]
-                if masks and is_masked
-                else None
-            )
+            allowed = masks.row_of(env, observation, info) if masks else None
             [action] = rows_of(env.action_space, actions(actions.random(1, allowed, rng)))
             observation, reward, *endings, info = env.step(action)
             yield observation, reward, (has_ended := any(endings))

@@ -22,6 +22,7 @@ from a3c_trainer.settings.playing import Playing
 from a3c_trainer.system.seeding import seeded
 
 CAP = 27_000  # Steps of an episode, if nothing says that it would end later by itself.
+NOT_BY_SEED = "unknown", "out of reach"  # Several copies might play the same episodes.
 
 
 @dataclasses.dataclass
@@ -54,8 +55,8 @@ class Arena(contextlib.ExitStack):
         policy, how = self._policy, self._how
         settings, count = how.conditions(policy._settings), min(count, how.episodes)
         is_native = settings.is_vector and isinstance(policy._env.unwrapped, Single)
-        is_untried = settings.env_id != policy.env_id or settings.seeding == "out of reach"
-        if is_untried or (is_native and (how.video or how.visualise)):
+        may_repeat = settings.env_id != policy.env_id or settings.seeding in NOT_BY_SEED
+        if may_repeat or (is_native and (how.video or how.visualise)):
             count, is_native = 1, False
         self.envs: list[Any] = []
         env: Any

@@ -46,7 +46,9 @@ def inspect(
             closing.close()  # The settings decide what the emulator gives.
             env = make(settings.env)
             facts.observation_space = env.observation_space
-        tried = checker.check(env, settings.env, facts.warnings.append, on_stage, request.is_new)
+        tried = checker.check(
+            env, settings.env, facts.warnings.append, on_stage, request.is_new, bool(request.donor)
+        )
         facts.mask_source = tried.mask_source
         facts.mask_name = tried.mask_name or given.mask_name
         if spec:

@@ -60,6 +60,7 @@ def _from_format_4(old: dict[str, Any]) -> dict[str, Any]:
         "grey_emulator": old.get("preset") != "classic",
     }
     values |= {name: value for name, value in old.items() if name not in _GONE.split()}
+    values["seeding"] = old.get("seeding") or "unknown"  # Its next launch tries it.
     if old.get("flatten") and old.get("colour") and "scaling" not in old:
         values["spaces"] = ""  # For Atari, dc8712b recorded the size of a grey frame.
     return values

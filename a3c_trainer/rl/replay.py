@@ -83,14 +83,14 @@ class TransitionSampler:
     ) -> None:
         """It keeps about so many `steps`, from trajectories of that `length`."""
         slots = max(1, steps // length)
-        self.replay, self._exponent, self._rng = Replay(slots, layout), exponent, rng
+        self.steps, self._exponent, self._rng = Replay(slots, layout), exponent, rng
         self.nbytes = slots * (length + layout.depth) * layout.frame_bytes
         self._priorities, self._totals = np.zeros((slots, length)), np.zeros(slots)
 
     @property
     def added(self) -> int:
         """Steps, ever."""
-        return self.replay.added * self._priorities.shape[1]
+        return self.steps.added * self._priorities.shape[1]
 
     def add(
         self,
@@ -103,13 +103,13 @@ class TransitionSampler:
         """The arrays are those of `n_step_returns`, and the TD errors. All are [T, B]."""
         arrays = {n: getattr(trajectory, n) for n in ("observations", "is_first", "actions")}
         arrays |= {"rewards": rewards, "discounts": discounts, "ends": ends}
-        slots = self.replay.add(arrays | prefixed("extras/", trajectory.extras))
+        slots = self.steps.add(arrays | prefixed("extras/", trajectory.extras))
         self._priorities[slots] = (self._priority_of(errors) * trajectory.valid).T
         self._totals[slots] = self._priorities[slots].sum(axis=1)
 
     def draw(self, count: int, recency: float = 1) -> tuple[Places, Transitions]:
         """The oldest share x of the summed priorities gets the share x ** `recency` of draws."""
-        replay = self.replay
+        replay = self.steps
         marks = (np.arange(count) + self._rng.random(count)) / count  # Spread over all of it.
         if recency != 1:
             oldest = replay.added % replay.slots

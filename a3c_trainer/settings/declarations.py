@@ -77,6 +77,7 @@ Named = Annotated[str, msgspec.Meta(pattern=rf"\A{_NAMED}\Z")]
 Seeding = Annotated[
     Literal[
         "",  # Nothing.
+        "unknown",  # An episode may depend on more than its seed, such as the episodes before it.
         "forgotten",  # A reset without a seed starts a generator from chance.
         "ignored",  # It has generators of its own, which we can seed.
         "fixed",  # The same, and without that all copies would play alike.

@@ -120,14 +120,14 @@ def test_stacks_come_back_exactly_from_frames_kept_once(colour):
     agent.trajectory()
     steps, replay = agent.trajectory(), agent.algorithm.replay
     agent.algorithm.learn(agent.algorithm.annotate(steps, agent.params()), agent.optimiser)
-    frames = replay.replay["frames"]
+    frames = replay.steps["frames"]
     assert not steps.valid.all() and frames.shape == (23, 5, 42 * 42 * (3 if colour else 1))
     assert agent.algorithm.replay_bytes == frames.nbytes
     (times, envs), batch = replay.draw(200)
     assert steps.valid[times, envs].all()
     assert len(set(zip(envs, times, strict=True))) == steps.valid.sum()
     assert (batch.observations == steps.observations[times, envs]).all()
-    ends = replay.replay["ends"][times, envs]
+    ends = replay.steps["ends"][times, envs]
     assert (batch.next_observations == steps.observations[ends, envs]).all()
 
 

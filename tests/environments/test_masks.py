@@ -158,6 +158,10 @@ def test_a_mask_of_something_else_stays_an_input():
     assert not found.values["mask_source"] and "(5,)" in found.values["spaces"]
 
 
+def test_a_cue_that_is_called_a_mask_stays_an_input():
+    assert not resolve(Request({"env_id": "masked:Cued"}, is_new=True)).values["mask_source"]
+
+
 @pytest.mark.parametrize("how", ["agent", "each"])
 def test_a_games_method_gives_each_agents_mask(how):
     values = {"env_id": "games:Fenced", "env_kwargs": {"how": how}}

@@ -131,6 +131,7 @@ def test_envpool_trains_evaluates_and_exports(tmp_path):
         ("CartPole-v1", {"wrapper": ["masked:doubled"]}, False, ""),
         ("ALE/Pong-v5", {}, False, ""),
         ("batches:Unlike-v0", {}, False, "does not play as the plain environment does"),
+        ("batches:Unmasked-v0", {}, False, "does not play as the plain environment does"),
         ("batches:walks", {"wrapper": ["masked:doubled"]}, False, ""),
         ("batches:no_batch", {}, False, ""),
     ],
@@ -141,6 +142,33 @@ def test_a_vector_entry_point_is_taken_where_it_plays_the_same_task(
     found = resolved(env_id, **values)
     assert found.values["is_vector"] == ("one vector environment" in found.description) == is_vector
     assert [note in remark for remark in found.remarks] == [True] * bool(note)
+
+
+def test_the_launch_sees_into_gymnasiums_loops_over_copies():
+    assert resolved("batches:asked_apart").values["mask_source"] == "method"
+    assert "time limit 77 steps" in resolved("batches:limited_poles").description
+
+
+def test_a_list_of_infos_is_refused():
+    with pytest.raises(UsageError, match="not one dict of arrays"):
+        resolved("batches:Listed")
+
+
+def test_a_video_can_be_made_of_a_loop_over_copies(tmp_path):
+    a3c_trainer.fit("batches:limited_poles", tmp_path, mode="serial", max_steps=100)
+    a3c_trainer.evaluate(tmp_path, 1, video=tmp_path / "poles.gif")
+    assert (tmp_path / "poles.gif").stat().st_size > 1000
+
+
+def test_an_evaluation_repeats_though_the_batch_ignores_its_seed(tmp_path):
+    a3c_trainer.fit("batches:Dice", tmp_path, mode="serial", max_steps=100)
+    one, again, other = (a3c_trainer.evaluate(tmp_path, 5, seed=seed) for seed in (1, 1, 2))
+    assert one == again != other and len(set(one.returns)) == 5
+
+
+def test_episodes_that_follow_from_those_before_are_played_in_one_copy(tmp_path):
+    a3c_trainer.fit("batches:Levels", tmp_path, mode="serial", max_steps=100)
+    assert len(set(a3c_trainer.evaluate(tmp_path, 5).returns)) == 5
 
 
 def test_the_statistics_of_a_vector_wrapper_are_kept(tmp_path):

@@ -31,7 +31,7 @@ def test_episodes_and_events_outlast_a_full_disk_within_a_bound(tmp_path, monkey
 
     def log(steps):
         for step in steps:
-            written.episode({"step": step})
+            written.episodes([{"step": step}])
             written.scalar("tag", step)
             written.flush(Mark(step))
         written._disk.drain()

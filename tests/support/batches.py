@@ -3,7 +3,7 @@
 import gymnasium as gym
 import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete
-from gymnasium.vector import SyncVectorEnv
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 
 class Walk(gym.Env):
@@ -62,5 +62,67 @@ def other_poles(num_envs, max_episode_steps):
     return gym.make_vec("CartPole-v1", num_envs, sutton_barto_reward=True)
 
 
+class Asked(Walk):
+    """Its masks are in no info."""
+
+    def action_masks(self):
+        return self._mask
+
+    def _show(self):
+        return super()._show()[0], {}
+
+
+def asked_apart(num_envs):
+    return AsyncVectorEnv([Asked] * num_envs, context="spawn")
+
+
+class Listed(Undeclared):
+    def __init__(self, num_envs):
+        super().__init__(vector := walks(num_envs))
+        self.reset = lambda **kwargs: (vector.reset(**kwargs)[0], [{}] * num_envs)
+
+
+class Unmasked(Undeclared):
+    def __init__(self, num_envs):
+        super().__init__(vector := walks(num_envs))
+        self.reset = lambda **kwargs: (vector.reset(**kwargs)[0], {})
+
+
+def limited_poles(num_envs):
+    return gym.make_vec("CartPole-v1", num_envs, "sync", max_episode_steps=77)
+
+
+class Dice(gym.vector.VectorEnv):
+    """Each episode is one throw, by a generator of its own that ignores every seed."""
+
+    single_observation_space, single_action_space = Box(0, 1, (1,)), Discrete(2)
+
+    def __init__(self, num_envs):
+        self.num_envs, self._rng = num_envs, np.random.default_rng()
+
+    def reset(self, *, seed=None, options=None):
+        self._is_over = False
+        return self._rng.random((self.num_envs, 1), np.float32), {}
+
+    def step(self, actions):
+        self._is_over, seen = not self._is_over, self._rng.random((self.num_envs, 1), np.float32)
+        ends = np.full(self.num_envs, self._is_over)
+        return seen, seen[:, 0] * ends, ends, ends & False, {}
+
+
+class Levels(gym.Env):
+    """Each episode pays the number of its level, and the levels come in turn."""
+
+    observation_space, action_space, _level = Box(0, 1e6, (1,)), Discrete(2), 0
+
+    def reset(self, *, seed=None, options=None):
+        self._level += 1
+        return np.float32([self._level]), {}
+
+    def step(self, action):
+        return np.float32([0]), self._level, True, False, {}
+
+
+gym.register("Unmasked-v0", Walk, vector_entry_point=Unmasked)
 CARTPOLE = "gymnasium.envs.classic_control.cartpole:CartPoleEnv"
 gym.register("Unlike-v0", CARTPOLE, max_episode_steps=500, vector_entry_point=other_poles)

@@ -90,3 +90,15 @@ class Trader(gym.Env):
     def step(self, action):
         assert self._size != 3 or self._mask[action["move"]], "illegal"
         return self._seen, action["move"] * action["amount"].item(), True, False, {}
+
+
+class Cued(gym.Env):
+    """It shows one of three places, and after a step two. Neither says what is allowed."""
+
+    observation_space, action_space = Dict(mask=MultiBinary(3)), Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        return {"mask": np.int8([0, 1, 0])}, {}
+
+    def step(self, action):
+        return {"mask": np.int8([1, 1, 0])}, 0.0, False, True, {}
