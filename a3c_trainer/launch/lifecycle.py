@@ -20,8 +20,8 @@ from a3c_trainer.logdir.rundir import Launch, Mark, RunDir, write_json
 from a3c_trainer.settings.groups import Settings
 from a3c_trainer.supervisor import deaths, launchers, link, processes, status
 from a3c_trainer.supervisor.processes import Identity
+from a3c_trainer.supervisor.run_supervisor import RunSupervisor
 from a3c_trainer.supervisor.status import Status
-from a3c_trainer.supervisor.supervisor import Supervisor
 from a3c_trainer.system import machine
 
 STOP_SECONDS = processes.SERVER_GRACE + 12
@@ -114,18 +114,15 @@ def supervise(run: RunDir, lock: int) -> int:
     machine.allow_many_files()
     if mode == "nohup":
         signal.signal(signal.SIGHUP, signal.SIG_IGN)
-    if mode == "tmux":
-        tmux = launchers.Tmux(run, launch)
-        supervisor = Supervisor(run, launch, tmux, tmux.session)
-    else:
-        supervisor = Supervisor(run, launch, launchers.Local(run))
-    outcome = supervisor.run()
+    tmux = launchers.Tmux(run, launch) if mode == "tmux" else None
+    supervisor = RunSupervisor(run, launch, tmux)
+    exit_code = supervisor.run()
     os.close(lock)
-    if mode == "tmux":
+    if tmux:
         tmux.close_own_window()
-    elif mode != "nohup" and outcome.state == "failed":
-        raise _failure(run, outcome)
-    return supervisor.exit_code()
+    elif mode != "nohup" and supervisor.status.state == "failed":
+        raise _failure(run, supervisor.status)
+    return exit_code
 
 
 def supervise_detached(arguments: list[str]) -> int:
@@ -140,11 +137,11 @@ def detach(run: RunDir, launch: Launch, mode: str, since: float) -> Status:
         if mode == "tmux":
             supervisor = launchers.open_session(run, launch, command)
         else:
-            supervisor = launchers.Local(run).spawn("supervisor", command)
+            supervisor = launchers.spawn(run, "supervisor", command)
         return _await_training(run, supervisor, since)
     except (KeyboardInterrupt, RunError) as error:
         processes.send(supervisor, signal.SIGTERM)
-        processes.wait_until_gone([supervisor] if supervisor else [], STOP_SECONDS)
+        processes.wait_until_gone([supervisor], STOP_SECONDS)
         stop(run)
         if not (last := status.last_written(run)).has_ended and isinstance(error, Cancelled):
             last.state, last.reason = "stopped", "stopped by `a3c stop`"  # Before its supervisor.
@@ -188,15 +185,14 @@ def _failure(run: RunDir, outcome: Status) -> RunError:
 
 def cancel(run: RunDir) -> None:
     """Tell any launch that is on its way to give up. Returns when it has, or has a supervisor."""
+
+    def can_be_stopped() -> bool:
+        launch = run.own_launch()
+        return not (launch and run.is_locked("run")) or os.path.exists(launch.supervisor_socket)
+
     run.request_stop()
-    deadline = time.monotonic() + STOP_SECONDS
-    while run.is_locked("launch") and time.monotonic() < deadline:
-        time.sleep(0.05)
-    deadline = time.monotonic() + 5
-    while run.is_locked("run") and time.monotonic() < deadline:
-        if not (launch := run.own_launch()) or os.path.exists(launch.supervisor_socket):
-            return
-        time.sleep(0.05)
+    processes.wait_until(lambda: not run.is_locked("launch"), STOP_SECONDS)
+    processes.wait_until(can_be_stopped, 5)
 
 
 def stop(run: RunDir) -> None:
@@ -205,11 +201,11 @@ def stop(run: RunDir) -> None:
     if launch is None:
         return
     known = status.current(run)
-    if known.supervisor and processes.find(known.supervisor):
+    if processes.find(known.supervisor):
         processes.send(known.supervisor, signal.SIGCONT)
         if link.ask(launch.supervisor_socket, "stop") is None:
             processes.send(known.supervisor, signal.SIGTERM)
-        if processes.wait_until_gone([known.supervisor], STOP_SECONDS):
+        if not processes.wait_until_gone([known.supervisor], STOP_SECONDS):
             processes.send(known.supervisor, signal.SIGKILL)
     elif link.ask(launch.supervisor_socket, "stop", STOP_SECONDS):
         # A serial run. Its process may be a notebook's, so it gets no signal.

@@ -35,8 +35,6 @@ class SerialSupervisor:
         for line in self.status.take_report(fields["report"]):
             print(line)
         self.limit_met = fields["report"]["limit_met"]
-        if fields["report"]["has_updated"]:
-            self.status.state = "running"
         self._publish()
         has_news = self.status.steps > self._printed_steps  # None while a debugger holds the run.
         if has_news and time.monotonic() - self._printed_at > view.PLAIN_SECONDS:
@@ -59,21 +57,20 @@ class SerialSupervisor:
         if not self._is_open.acquire(blocking=False):
             return
         self._listener.close()
-        now = self.status
         if isinstance(error, KeyboardInterrupt):
-            now.state, now.reason = "stopped", "stopped by Ctrl-C or a signal"
+            state, reason = "stopped", "stopped by Ctrl-C or a signal"
         elif error:
-            now.state, now.reason = "failed", f"{type(error).__name__}: {error}"
+            state, reason = "failed", f"{type(error).__name__}: {error}"
         else:
-            now.state = "finished" if self.limit_met else "stopped"
-            now.reason = self.limit_met or self._stopped_by
-        for line in now.pass_verdict() if now.state != "failed" else []:
+            state = "finished" if self.limit_met else "stopped"
+            reason = self.limit_met or self._stopped_by
+        for line in self.status.conclude(state, reason):
             print(line)
         self._publish()
         shutil.rmtree(self._launch.sockets, ignore_errors=True)
         os.close(self._lock)
-        if now.state != "failed":  # Then the error is shown.
-            print(f"{view.summary(now)}\n{now.state}: {now.reason}{now.brief_warning}")
+        if state != "failed":  # Then the error is shown.
+            print(f"{view.summary(self.status)}\n{state}: {reason}{self.status.brief_warning}")
 
     def _answer(self, link: Link) -> None:
         select.select([link], [], [], 1)

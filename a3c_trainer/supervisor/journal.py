@@ -9,11 +9,10 @@ from typing import Any
 import msgspec
 
 from a3c_trainer.logdir.rundir import Launch, RunDir
-from a3c_trainer.supervisor import deaths, processes, status
+from a3c_trainer.supervisor import deaths, processes, status, view
 from a3c_trainer.supervisor.guests import Guests
 from a3c_trainer.supervisor.member import Member
 from a3c_trainer.supervisor.status import ProcessStatus, Status
-from a3c_trainer.supervisor.view import View
 from a3c_trainer.system.background import Background
 
 PUBLISH_SECONDS = 0.5
@@ -21,11 +20,8 @@ REMIND_SECONDS = 300.0
 
 
 class Journal:
-    def __init__(
-        self, run: RunDir, launch: Launch, session: str | None, members: Callable[[], list[Member]]
-    ) -> None:
+    def __init__(self, run: RunDir, launch: Launch, members: Callable[[], list[Member]]) -> None:
         self.status = status.last_written(run)  # The launcher has put the resumed counts there.
-        self.status.tmux_session = session
         self.status.supervisor = processes.identify(os.getpid())
         self.guests = Guests(self.tell, self.warn)
         self.limit_met: str | None = None
@@ -34,19 +30,16 @@ class Journal:
         self._workers: dict[str, dict[str, int]] = {}
         self._log = run.open_output("supervisor")
         self._disk = Background()
-        self._view = View()
+        self._view = view.View()
         self._published_at = self._reported_at = 0.0
         self._reminder = "", 0.0
         self._written: dict[str, Any] = {}
 
     def tell(self, text: str, traceback: str = "") -> None:
-        line = f"{time.strftime('%Y-%m-%d %H:%M:%S')}  {text}"
         # That fails the launch, which then shows the error. Once is enough.
         if not (self.status.state == "starting" and deaths.is_exception(traceback)):
-            self._view.say(line)
-        self._disk.write(
-            self._log, f"{line}\n{traceback}".rstrip().encode(errors="replace") + b"\n"
-        )
+            self._view.say(view.dated(text))
+        self._disk.write(self._log, view.log_entry(text, traceback))
 
     def warn(self, text: str) -> None:
         self.tell(f"warning: {text}")
@@ -63,10 +56,10 @@ class Journal:
         """The parameter server's counts."""
         self._reported_at = time.monotonic()
         self._workers, self.limit_met = report["workers"], report["limit_met"]
+        before = self.status.state
         for line in self.status.take_report(report):
             self.tell(line)
-        if self.status.state == "starting" and report["has_updated"]:
-            self.status.state = "running"
+        if self.status.state != before:
             self.tell("training is under way")
 
     def refresh(self) -> Status:
@@ -97,15 +90,13 @@ class Journal:
         self._view.show(self.status, self._settings)
 
     def conclude(self, state: str, reason: str) -> None:
-        self.status.state, self.status.reason = state, reason
+        for line in self.status.conclude(state, reason):
+            self.tell(line)
         if state == "failed":  # The caller prints that, once, on standard error.
             self._disk.write(self._log, f"the run failed: {reason}\n".encode(errors="replace"))
         else:
-            for line in self.status.pass_verdict():
-                self.tell(line)
-            self.tell(
-                f"{state} at {self.status.steps:,} steps: {reason}{self.status.brief_warning}"
-            )
+            steps, warning = self.status.steps, self.status.brief_warning
+            self.tell(f"{state} at {steps:,} steps: {reason}{warning}")
         self.publish(now=True)
 
     def close(self) -> None:

@@ -10,6 +10,7 @@ import socket
 import subprocess
 import sys
 from pathlib import Path
+from subprocess import DEVNULL
 
 from a3c_trainer.errors import RunError, UsageError
 from a3c_trainer.logdir.rundir import Launch, RunDir
@@ -21,27 +22,15 @@ _PANE_VARIABLES = ("TERM", "TMUX", "TMUX_PANE")
 _CLEAN_SHELL = 'exec env -i TERM="$TERM" TMUX="$TMUX" TMUX_PANE="$TMUX_PANE" /bin/sh "$0"'
 
 
-class Local:
-    def __init__(self, run: RunDir) -> None:
-        self._run = run
-
-    def spawn(self, name: str, command: list[str]) -> Identity | None:
-        """Start a command with our environment. None if it did not start."""
-        errors = self._run.open_output(name)
-        try:
-            # Its own session, so that the terminal's signals reach the supervisor alone.
-            process = subprocess.Popen(
-                command,
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                stderr=errors,
-                start_new_session=True,
-            )
-        except OSError:
-            return None
-        finally:
-            os.close(errors)
+def spawn(run: RunDir, name: str, command: list[str]) -> Identity | None:
+    """Start a command out of sight, with our environment. None if it did not start."""
+    with open(run.open_output(name), "wb") as errors, contextlib.suppress(OSError):
+        # Its own session, so that the terminal's signals reach the supervisor alone.
+        process = subprocess.Popen(
+            command, stdin=DEVNULL, stdout=DEVNULL, stderr=errors, start_new_session=True
+        )
         return processes.identify(process.pid)
+    return None
 
 
 class Tmux:
@@ -70,9 +59,6 @@ class Tmux:
         subprocess.run(["tmux", "kill-pane", "-t", self._pane], capture_output=True, timeout=10)
 
 
-Launcher = Local | Tmux
-
-
 def start_fork_server(run: RunDir, launch: Launch) -> subprocess.Popen[bytes] | None:
     """Its socket is open at once, so keepers can queue there while it imports."""
     if sys.platform != "linux":  # Elsewhere, the system's libraries do not survive a fork.
@@ -85,8 +71,8 @@ def start_fork_server(run: RunDir, launch: Launch) -> subprocess.Popen[bytes] | 
             processes.a3c_command("_fork_server", str(door.fileno()), str(run), room),
             env={**os.environ, "PYTHONUNBUFFERED": "1"},
             stdin=subprocess.PIPE,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
+            stdout=DEVNULL,
+            stderr=DEVNULL,
             pass_fds=[door.fileno()],
             start_new_session=True,
         )
@@ -158,11 +144,7 @@ def _window_command(run: RunDir, launch: Launch, name: str, command: list[str]) 
 def _tmux(*arguments: str) -> str:
     try:
         done = subprocess.run(
-            ["tmux", *arguments],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            errors="replace",
-            timeout=30,
+            ["tmux", *arguments], stdin=DEVNULL, capture_output=True, errors="replace", timeout=30
         )
     except subprocess.TimeoutExpired:
         raise RunError("tmux does not answer: `-m nohup` runs without it") from None

@@ -176,7 +176,9 @@ class Member:
         if self.state != "failed":
             self.state = "finished" if run_state == "finished" else "stopped"
 
-    def release_keepers(self) -> None:
+    def retire(self) -> None:
+        """End the process for good, and its keeper too."""
+        self.dismiss()
         for link in self.keepers:
             link.send("leave", code=0)
 

@@ -7,7 +7,7 @@ import shutil
 import signal
 import sys
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import FrameType
 
@@ -121,13 +121,15 @@ def kill_descendants(child: int) -> None:
     psutil.wait_procs(descendants, timeout=1)
 
 
-def wait_until_gone(identities: Iterable[Identity], timeout: float) -> list[Identity]:
-    """Returns those that are still there at the end."""
+def wait_until(condition: Callable[[], object], timeout: float) -> bool:
     deadline = time.monotonic() + timeout
-    left = list(identities)
-    while (left := [one for one in left if find(one)]) and time.monotonic() < deadline:
+    while not (is_met := condition()) and time.monotonic() < deadline:
         time.sleep(0.02)
-    return left
+    return bool(is_met)
+
+
+def wait_until_gone(identities: Sequence[Identity | None], timeout: float) -> bool:
+    return wait_until(lambda: not any(map(find, identities)), timeout)
 
 
 def handle_endings(handler: Callable[[int, FrameType | None], object]) -> None:

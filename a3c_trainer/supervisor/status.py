@@ -65,21 +65,26 @@ class Status(msgspec.Struct):
         return f"  warning: {next(iter(self.diagnoses))}{more}" if self.diagnoses else ""
 
     def take_report(self, report: dict[str, Any]) -> list[str]:
-        """The parameter server's. Returns a line for each diagnosis that has come or gone."""
+        """Take the server's report. Returns a line for each diagnosis that has come or gone."""
         before, notices = self.diagnoses, self.notices
         for name in report.keys() & self.__struct_fields__:
             setattr(self, name, report[name])
+        if self.state == "starting" and report.get("has_updated"):
+            self.state = "running"
         self.warnings = [*notices, *self.diagnoses.values()]
         come = [f"warning: {text}" for brief, text in self.diagnoses.items() if brief not in before]
         gone = [brief.partition(" (")[0] for brief in before if brief not in self.diagnoses]
         return come + [f"no longer so: {brief}" for brief in gone]
 
-    def pass_verdict(self) -> list[str]:
-        """When the run has finished, or has been stopped."""
+    def conclude(self, state: str, reason: str) -> list[str]:
+        """Returns a line for the verdict, if there is one. A run that has failed gets none."""
+        self.state, self.reason = state, reason
+        if state == "failed":
+            return []
         return self.take_report({"diagnoses": self.diagnoses or self.verdict})
 
     def warn(self, text: str) -> None:
-        """Of an event. A diagnosis is of a state, and clears by itself."""
+        """Warn of an event. A diagnosis is of a state, and clears by itself."""
         notices = [*self.notices, f"{text} ({time.strftime('%H:%M:%S')})"]
         self.warnings = [*notices[-MAX_WARNINGS:], *self.diagnoses.values()]
 

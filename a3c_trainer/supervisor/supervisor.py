@@ -1,268 +1,181 @@
-"""The supervisor: it keeps every process of a run going, tells what happens, and ends the run."""
+"""Supervising the processes of one machine: the run's own, or one that has joined it."""
 
-import os
+import abc
+import selectors
 import shutil
 import signal
+import socket
+import subprocess
 import time
-from typing import Any
 
-import msgspec
-
-from a3c_trainer.errors import INTERRUPTED, RunError, UsageError
+from a3c_trainer.errors import INTERRUPTED, RunError
 from a3c_trainer.logdir.rundir import Launch, RunDir
-from a3c_trainer.supervisor import processes
-from a3c_trainer.supervisor.group import ProcessGroup
-from a3c_trainer.supervisor.guests import Report
-from a3c_trainer.supervisor.journal import Journal
-from a3c_trainer.supervisor.launchers import Launcher
+from a3c_trainer.supervisor import launchers, processes
 from a3c_trainer.supervisor.link import Link, Message
-from a3c_trainer.supervisor.member import Member
-from a3c_trainer.supervisor.status import ProcessStatus, Status
-from a3c_trainer.system import inheritance
+from a3c_trainer.supervisor.member import Allowance, Member
+from a3c_trainer.supervisor.processes import Identity
+from a3c_trainer.system import machine
 
-FAREWELL_SECONDS = 3.0  # For other machines to hear that the run is over.
+TICK_SECONDS = 0.1
+GAP_SECONDS = 1.0  # A longer turn of the loop means that we were frozen or suspended ourselves.
 
 
-class Supervisor:
-    def __init__(
-        self, run: RunDir, launch: Launch, launcher: Launcher, session: str | None = None
-    ) -> None:
-        """With a tmux `session`, it stays when the run has ended by itself, until told to stop."""
-        self._run, self._launch = run, launch
+class Supervisor(abc.ABC):
+    """Keeps the processes going until there is an outcome, and then leaves nothing behind.
+
+    A subclass says which processes there are, who hears of them, and when it is all over.
+    """
+
+    def __init__(self, run: RunDir, launch: Launch, tmux: launchers.Tmux | None = None) -> None:
+        self._run, self._launch, self._tmux = run, launch, tmux
         self._settings = run.read_settings()
-        self._journal = Journal(run, launch, session, lambda: [*self._members.values()])
-        self._group = ProcessGroup(run, launch, launcher, self._journal.tell, self._answer)
-        self._guests = self._journal.guests
-        self._outcome: tuple[str, str] | None = None  # The run's last state, and the reason.
-        self._deadline = 0.0  # For all processes to be gone, once the outcome is known.
-        self._lingers = session is not None
+        self._members: dict[str, Member] = {}
+        self._retired: dict[str, Member] = {}  # Scaled away. They keep their count of starts.
+        self._fork_server: subprocess.Popen[bytes] | None = None
+        self._outcome: tuple[str, str] | None = None  # The last state, and the reason.
         self._signals: list[int] = []
         self._interrupted = False
+        self._cpus = machine.usable_cpus()
+        self._listener = socket.create_server(
+            launch.supervisor_socket, family=socket.AF_UNIX, backlog=socket.SOMAXCONN
+        )
+        self._selector = selectors.DefaultSelector()
+        self._selector.register(self._listener, selectors.EVENT_READ)
+        self._links: dict[Link, Member | None] = {}
+        self._turn_ended = time.monotonic()
 
-    def run(self) -> Status:
+    def run(self) -> int:
+        """Returns the exit code."""
         processes.handle_endings(lambda signum, _: self._signals.append(signum))
-        for loss in inheritance.losses:
-            self._journal.warn(loss)
-        self._set_members()
         try:
+            self._begin()
             while not self._outcome:
                 self._turn()
                 self._judge()
-            self._end_training()
-            while self._lingers and self._has_log_dir():
-                self._turn()
+            return self._finish()
         finally:
-            self._group.shut_down(self._journal.status.state)
-            shutil.rmtree(self._launch.sockets, ignore_errors=True)
-            self._journal.close()
-        return self._journal.status
+            self._shut_down()
 
-    def exit_code(self) -> int:
-        if self._journal.status.state == "failed":
-            return RunError.exit_code
+    @abc.abstractmethod
+    def _begin(self) -> None:
+        """Set the members."""
+
+    @abc.abstractmethod
+    def _tell(self, text: str, traceback: str = "") -> None:
+        """Let the user know of an event."""
+
+    @abc.abstractmethod
+    def _keep_in_touch(self, was_away: bool) -> None:
+        """Pass on how things are, at each turn. After a pause of ours, `was_away` is true."""
+
+    @abc.abstractmethod
+    def _judge(self) -> None:
+        """Call `_conclude` if it is all over."""
+
+    def _finish(self) -> int:
         return INTERRUPTED if self._interrupted else 0
 
     @property
-    def _members(self) -> dict[str, Member]:
-        return self._group.members
-
-    def _set_members(self) -> None:
-        self._group.set_members(processes.process_names(self._settings.run))
-        if self._settings.run.mode == "ray":
-            self._guests.reserve(processes.worker_names(self._settings.run))
-
-    def _turn(self) -> None:
-        while self._signals:
-            self._on_signal(self._signals.pop(0))
-        if self._group.turn(self._settings.run.hang_timeout):
-            self._guests.forgive_silence()
-        self._guests.check(self._settings.run.hang_timeout)
-        self._journal.publish()
-
-    def _on_signal(self, signum: int) -> None:
-        if signum == signal.SIGINT and self._interrupted:
-            self._deadline = 0.0  # The second Ctrl-C waits for nothing.
-        elif not self._outcome:
-            self._interrupted = True
-        self._stop(f"stopped by {signal.Signals(signum).name}")
-
-    def _stop(self, reason: str) -> None:
-        self._lingers = False
-        self._conclude("stopped", reason)
-
-    def _answer(self, link: Link, message: Message) -> None:
-        match message["kind"]:
-            case "hello":
-                self._group.attach(self._member(message["name"]), link, message)
-            case "report":
-                self._journal.take_report(message["report"])
-            case "notice":
-                self._journal.warn(message["text"])
-            case "tensorboard":
-                self._journal.status.tensorboard = message["url"]
-            case "status":
-                link.send("status", status=self._journal.refresh())
-            case "stop":
-                self._stop(message.get("reason", "stopped by `a3c stop`"))
-                link.send("done")
-            case "restart":
-                link.send("done", starts=self._restart(message["name"]))
-            case "scale":
-                self._scale(message["workers"])
-                link.send("done")
-            case "guest":
-                reply = self._answer_host(message["request"], message["address"])
-                link.send("guest", peer=message["peer"], reply=reply)
-            case "seats":
-                states = {guest.name: guest.state for guest in self._guests.processes}
-                names = processes.worker_names(self._settings.run)
-                link.send("seats", states={name: states[name] for name in names})
-            case "placement" if not self._outcome:
-                self._guests.take_placement(message["name"], message["state"], message["cause"])
-            case "shortage":
-                self._journal.remind(message["text"])
-
-    def _answer_host(self, request: dict[str, Any], address: str) -> dict[str, Any]:
-        launch, settings = self._launch, self._settings
-        try:
-            if request.get("kind") == "knock":
-                self._require_training()
-                reply = {"run": launch.run_id, "launch": launch.number}
-                return {"kind": "knock", "settings": settings.flat(), **reply}
-            report = msgspec.convert(request, Report)
-            if report.run != launch.run_id:
-                raise UsageError("the run has been launched anew since this machine joined it")
-            if self._outcome:
-                if report.is_leaving:
-                    self._guests.dismiss(report.token, self._outcome[0])
-                return {"kind": "report", "ended": self._outcome}
-            orders = self._guests.take_report(report, address)
-        except (UsageError, msgspec.ValidationError) as error:
-            return {"refusal": str(error)}
-        everybody = settings.run.num_workers + self._guests.joined
-        return {"kind": "report", "num_workers": everybody, **orders}
-
-    def _restart(self, name: str) -> int:
-        """Returns how many starts it has had."""
-        self._require_training()
-        if (starts := self._guests.restart(name)) is None:
-            member = self._member(name)
-            member.restart()
-            starts = member.starts
-        self._journal.tell(f"restarting {name} on request")
-        return starts
+    def _workers(self) -> list[Member]:
+        return [member for name, member in self._members.items() if processes.is_worker(name)]
 
     def _member(self, name: str) -> Member:
-        self._require_training()
-        if any(guest.name == name for guest in self._guests.processes):
-            raise UsageError(f"{name} runs on another machine: use `a3c restart`")
-        if name not in self._members:
-            raise UsageError(
-                f"the run has no process {name!r}: it has ps and {self._settings.run.num_workers} "
-                "workers, from w-0 up (`a3c scale` adds more)"
-            )
         return self._members[name]
 
-    def _require_training(self) -> None:
-        if self._outcome:
-            raise UsageError(f"the run has ended ({self._outcome[1]})")
+    def _set_members(self, names: list[str]) -> None:
+        """Make the members exactly these."""
+        if not self._fork_server and any(map(processes.needs_tensorflow, names)):
+            self._fork_server = launchers.start_fork_server(self._run, self._launch)
+        for name in self._members.keys() - names:
+            self._retired[name] = self._members[name]
+            self._retired[name].retire()
+        for name in set(names) - self._members.keys():
+            self._members[name] = Member(name, self._spawn_keeper, self._tell)
+            if name in self._retired:
+                self._members[name].starts = self._retired[name].starts  # For fresh seeds.
+        self._members = {name: self._members[name] for name in names}
 
-    def _scale(self, workers: int) -> None:
-        self._require_training()
-        settings = self._settings.replace(num_workers=workers)
-        settings.require_remotes_fit()
-        its_remotes = [
-            one.beside_the_workers().env.remotes
-            for one in (self._settings, settings)
-            if one.run.evaluate_every
-        ]
-        if its_remotes and its_remotes[0] and not its_remotes[1]:
-            raise UsageError("the last of --remotes is in use for --evaluate-every")
-        if workers > self._settings.run.num_workers and settings.run.mode != "ray":
-            settings.run.require_memory(more_workers=workers - self._settings.run.num_workers)
-        try:
-            self._run.write_settings(settings)
-            self._run.record_changes(self._settings, settings, self._journal.status.steps)
-        except OSError as error:
-            raise RunError(f"cannot write {self._run.config}: {error.strerror}") from None
-        self._settings = settings
-        self._set_members()
-        self._journal.tell(f"scaled to {workers} workers")
+    def _spawn_keeper(self, name: str) -> Identity | None:
+        command = processes.a3c_command("_keep", str(self._run), name)
+        if self._tmux:
+            return self._tmux.spawn(name, command)
+        return launchers.spawn(self._run, name, command)
 
-    def _judge(self) -> None:
-        """Decide whether the run is over."""
-        server, workers = self._members["ps"], self._group.workers
-        vital: list[str] = [name for name in ("ps", "learner", "ray") if name in self._members]
-        if self._settings.run.listen and (
-            "ray" in vital or self._journal.status.state == "starting"
-        ):
-            vital.append("gate")  # Otherwise the workers here can go on without it.
-        if not self._has_log_dir():
-            self._lingers = False
-            self._conclude("failed", f"the log directory {self._run} was deleted or moved")
-        elif not os.path.exists(self._launch.supervisor_socket):
-            self._lingers = False
-            self._conclude("failed", f"the run's sockets in {self._launch.sockets} were deleted")
-        elif self._journal.limit_met or server.state == "finished":
-            limit = self._journal.limit_met or "it reached its limit"
-            casualty = next((worker for worker in workers if worker.last_error), None)
-            if casualty and self._journal.status.state == "starting":
-                self._fail_with(casualty, f"{limit} before any update, and {casualty.name} died")
-            self._conclude("finished", limit)
-        elif failed := [name for name in vital if self._members[name].state == "failed"]:
-            self._fail_with(self._members[failed[0]], f"{failed[0]} failed")
-        elif all(worker.state == "failed" for worker in workers) and not self._guests.may_work:
-            first = workers[0] if workers else self._guests.processes[0]
-            self._fail_with(first, f"every worker has failed, such as {first.name}")
-        elif self._journal.status.state == "starting":
-            for member in (*map(self._members.__getitem__, vital), *workers):
-                if member.raised:
-                    self._fail_with(member, f"{member.name} failed at start-up")
-            is_late = self._launch.elapsed() > self._settings.run.hang_timeout
-            if is_late and all(w.is_stranded for w in workers) and not self._guests.may_work:
-                self._fail_with(workers[0], "no worker has a remote that works")
+    def _turn(self) -> None:
+        """Wait a moment for messages, and look after everybody."""
+        while self._signals:
+            self._on_signal(self._signals.pop(0))
+        ready = self._selector.select(TICK_SECONDS)
+        if was_away := time.monotonic() - self._turn_ended > GAP_SECONDS:
+            for member in self._members.values():
+                member.forgive_silence()
+        self._turn_ended = time.monotonic()
+        hang_timeout = self._settings.run.hang_timeout
+        allowance = Allowance.under_load(hang_timeout, len(self._workers), self._cpus)
+        for key, _ in ready:
+            if isinstance(key.fileobj, Link):
+                self._serve(key.fileobj, allowance)
+            else:
+                link = Link(self._listener.accept()[0])
+                self._links[link] = None
+                self._selector.register(link, selectors.EVENT_READ)
+        for member in self._members.values():
+            member.check(allowance)
+        for link in self._links:
+            link.flush()
+        self._keep_in_touch(was_away)
 
-    def _has_log_dir(self) -> bool:
-        try:
-            return self._run.path.stat().st_ino == self._launch.inode and self._run.config.exists()
-        except OSError as error:  # A network disk's passing error is not a deletion.
-            return not isinstance(error, FileNotFoundError | NotADirectoryError)
+    def _serve(self, link: Link, allowance: Allowance) -> None:
+        for message in link.receive():
+            if member := self._links[link]:
+                member.handle(link, message, allowance)
+                continue
+            try:
+                self._answer(link, message)
+            except (RunError, KeyError, TypeError) as error:
+                link.send("refuse", text=str(error))
+        if link.closed:
+            member = self._links.pop(link)
+            if member and link in member.keepers:
+                member.detach(link)
+            self._selector.unregister(link)
+            link.close()
 
-    def _fail_with(self, member: Member | ProcessStatus, what: str) -> None:
-        if not self._outcome and member.last_death:
-            self._journal.status.traceback = member.last_death["traceback"]
-        self._lingers &= self._journal.status.state != "starting"
-        self._conclude("failed", f"{what}: {member.last_error}")
+    def _answer(self, link: Link, message: Message) -> None:
+        """Act on a message that is not from a known keeper."""
+        if message["kind"] == "hello":
+            member = self._member(message["name"])
+            member.attach(link, tuple(message["keeper"]), message["by_hand"])
+            self._links[link] = member
+
+    def _on_signal(self, signum: int) -> None:
+        self._interrupted |= not self._outcome
+        self._conclude("stopped", f"stopped by {signal.Signals(signum).name}")
 
     def _conclude(self, state: str, reason: str) -> None:
+        """Only the first outcome counts."""
         if not self._outcome:
             self._outcome = state, reason
-            self._deadline = time.monotonic() + processes.SERVER_GRACE + 2
             for member in self._members.values():
                 if member.name not in ("tb", "gate"):
                     member.dismiss()
 
-    def _end_training(self) -> None:
-        """Wait for the final checkpoint and the workers' end, then say how the run went."""
-        farewell = time.monotonic() + FAREWELL_SECONDS
-        while self._guests.are_listening and time.monotonic() < min(farewell, self._deadline):
-            self._turn()
-        trainers = [member for member in self._members.values() if member.name != "tb"]
-        if gate := self._members.get("gate"):
-            gate.dismiss()
-        while any(member.is_live for member in trainers) and time.monotonic() < self._deadline:
-            self._turn()
-        self._group.end_fork_server()
-        assert self._outcome
-        state, reason = self._outcome
-        server = self._members["ps"]
-        if state != "failed" and server.state == "failed":
-            state, reason = "failed", f"{reason}, but with no final checkpoint: {server.last_error}"
-        elif server.is_live:
-            reason += ", without waiting for the final checkpoint"
-        for member in trainers:
-            if member.is_live:
+    def _end_fork_server(self) -> None:
+        """The forks that it has made go on."""
+        if server := self._fork_server:
+            self._fork_server = None
+            server.kill()
+            server.communicate()
+
+    def _shut_down(self) -> None:
+        members = [*self._members.values(), *self._retired.values()]
+        identities = [identity for member in members for identity in member.identities()]
+        for member in members:
+            member.retire()
+        self._listener.close()
+        if not processes.wait_until_gone(identities, processes.WORKER_GRACE + 2):
+            for member in members:
                 member.kill()
-            member.conclude(state)
-        self._guests.conclude(state)
-        self._journal.conclude(state, reason)
+            processes.wait_until_gone(identities, 2)
+        self._end_fork_server()
+        shutil.rmtree(self._launch.sockets, ignore_errors=True)

@@ -27,6 +27,14 @@ _COLOURS = {
 }
 
 
+def dated(text: str) -> str:
+    return f"{time.strftime('%Y-%m-%d %H:%M:%S')}  {text}"
+
+
+def log_entry(text: str, traceback: str) -> bytes:
+    return f"{dated(text)}\n{traceback}".rstrip().encode(errors="replace") + b"\n"
+
+
 def summary(status: Status) -> str:
     score = "none yet" if status.score is None else f"{status.score:.2f}"
     return (
@@ -143,11 +151,10 @@ def _grid(status: Status) -> Group:
 class View:
     """Draws from a thread of its own, so that a blocked terminal never stops the supervisor."""
 
-    def __init__(self, is_plain: bool = False) -> None:
+    def __init__(self) -> None:
         self._output = Background(backlog=100)
         self._printed_at = time.monotonic()
-        is_live = os.isatty(1) and not is_plain
-        self._live = Live(console=Console(), auto_refresh=False) if is_live else None
+        self._live = Live(console=Console(), auto_refresh=False) if os.isatty(1) else None
         if self._live:
             self._output.submit(self._live.start)
 
