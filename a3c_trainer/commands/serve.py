@@ -1,34 +1,25 @@
 """`a3c serve`, and the server that a worker starts for itself."""
 
-import asyncio
-import contextlib
 import json
 import os
 import shlex
-import shutil
 import signal
-import socket
 import sys
 import tempfile
 import threading
-import traceback
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated, Any, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import msgspec
 
-from a3c_trainer.errors import INTERRUPTED, RunError, UsageError
+from a3c_trainer.errors import RunError, UsageError
 from a3c_trainer.launch import command_line
 from a3c_trainer.logdir import passwords
 from a3c_trainer.settings.addresses import Remote
 from a3c_trainer.settings.fields import Group, setting
 from a3c_trainer.settings.groups import Environment
 from a3c_trainer.settings.parser import Parser
-from a3c_trainer.supervisor import processes
+from a3c_trainer.supervisor.link import json_line
 from a3c_trainer.system import machine
-
-if TYPE_CHECKING:
-    from a3c_trainer.environments.vnc.games import Game
 
 LOOPBACK = "127.0.0.1"
 
@@ -46,7 +37,7 @@ class Serving(Group, frozen=True):
     ] = 15900
 
 
-def main(arguments: list[str]) -> int:
+def main(arguments: list[str]) -> NoReturn:
     parser = Parser(
         prog="a3c serve",
         description="Host an environment in real time, for an agent and for VNC viewers. The "
@@ -62,14 +53,13 @@ def main(arguments: list[str]) -> int:
         settings = msgspec.structs.replace(settings, env_id=f"{module}{colon}gym-core.{name}")
 
     machine.limit_blas_threads()
-    from a3c_trainer.environments.vnc import serve
+    from a3c_trainer.environments.vnc import games, serve
 
-    def announce(game: "Game", remote: Remote) -> None:
+    def announce(game: games.Game, remote: Remote) -> None:
         keys = ", ".join(keys.replace(" ", "+") or "(none)" for keys in game.keys)
         print(f"{game.describe()}\n  keys:    {keys}")
-        print(
-            f"  watch:   a VNC viewer at {remote.host}:{remote.vnc_port}, with {passwords.hint()}"
-        )
+        viewer = f"{remote.host}:{remote.vnc_port}"
+        print(f"  watch:   a VNC viewer at {viewer}, with {passwords.hint()}")
         kwargs = ["--env-kwargs", json.dumps(how.env_kwargs)] if how.env_kwargs else []
         words = ["--env-id", settings.env_id, *kwargs, "--remotes", str(remote)]
         print(f"  train:   {shlex.join(words)}")
@@ -77,10 +67,10 @@ def main(arguments: list[str]) -> int:
     serve.require_fit_password(how.host)
     listeners = [serve.listen(how.host, port) for port in (how.vnc_port, how.rewarder_port)]
     scratch = tempfile.mkdtemp(prefix="a3c-")
-    _serve(settings, listeners, scratch, announce, lambda e: print(f"error: {e}", file=sys.stderr))
+    serve.serve(settings, listeners, scratch, announce)
 
 
-def for_worker(arguments: list[str]) -> int:
+def for_worker(arguments: list[str]) -> NoReturn:
     """The other end of `OwnServer`."""
     machine.limit_blas_threads()
     from a3c_trainer.environments.vnc import serve
@@ -90,11 +80,12 @@ def for_worker(arguments: list[str]) -> int:
     answer = os.dup(1)
     os.dup2(2, 1)
 
-    def tell(**fields: object) -> None:
-        os.write(answer, json.dumps(fields).encode() + b"\n")
+    def announce(_: object, remote: Remote) -> None:
+        os.write(answer, json_line({"remote": remote}))
 
     def confess(error: RunError) -> None:
-        tell(error=str(error), is_final=isinstance(error, UsageError))
+        is_final = isinstance(error, UsageError)
+        os.write(answer, json_line({"error": str(error), "is_final": is_final}))
 
     def end_with_parent() -> None:
         os.read(0, 1)
@@ -106,33 +97,4 @@ def for_worker(arguments: list[str]) -> int:
     except UsageError:
         vnc = serve.listen(LOOPBACK, 0)
     listeners = [vnc, serve.listen(LOOPBACK, 0)]
-    _serve(settings, listeners, scratch, lambda _, at: tell(remote=at), confess)
-
-
-def _serve(
-    settings: Environment,
-    listeners: list[socket.socket],
-    scratch: str,
-    on_ready: Callable[["Game", Remote], None],
-    on_error: Callable[[RunError], None],
-) -> NoReturn:
-    """It ends the process without waiting for the game's thread, which may be stuck."""
-    from a3c_trainer.environments.vnc import serve
-
-    loop, code = asyncio.new_event_loop(), 1
-    (vnc, rewarder), closing = listeners, contextlib.ExitStack()
-    serving = loop.create_task(serve.serve(settings, vnc, rewarder, scratch, closing, on_ready))
-    processes.handle_endings(lambda *_: loop.call_soon_threadsafe(serving.cancel))
-    try:
-        loop.run_until_complete(serving)
-    except asyncio.CancelledError:
-        code = INTERRUPTED
-    except RunError as error:
-        code = error.exit_code
-        on_error(error)
-    except BaseException:
-        traceback.print_exc()
-    finally:
-        closing.close()
-        shutil.rmtree(scratch, ignore_errors=True)
-        os._exit(code)
+    serve.serve(settings, listeners, scratch, announce, confess)

@@ -19,6 +19,7 @@ import msgspec
 from a3c_trainer.errors import RunError, UsageError
 from a3c_trainer.settings.groups import Settings
 from a3c_trainer.supervisor import processes
+from a3c_trainer.supervisor.link import json_line
 from a3c_trainer.supervisor.member import START_SECONDS
 from a3c_trainer.system import tensorflow_setup
 from a3c_trainer.system.watchdog import Stuck, Watchdog
@@ -51,14 +52,11 @@ def ask(request: Request, on_wait: Callable[[], None] = lambda: None) -> Resolut
         return _resolve_here(request, settings)
     # Files, not pipes: a subprocess that the environment leaves behind would hold a pipe open.
     with tempfile.TemporaryFile("a+b") as reply, tempfile.TemporaryFile("w+b") as output:
-        reply.write(json.dumps(msgspec.to_builtins(request)).encode() + b"\n")
+        reply.write(json_line(request))
         reply.seek(0)
+        command = processes.a3c_command("_probe")
         process = subprocess.Popen(
-            processes.a3c_command("_probe"),
-            stdin=reply,
-            stdout=reply,
-            stderr=output,
-            start_new_session=True,
+            command, stdin=reply, stdout=reply, stderr=output, start_new_session=True
         )
         try:
             while process.poll() is None:
@@ -92,7 +90,7 @@ def answer(_: list[str]) -> NoReturn:
     patience = _patience(Settings.parse(request.values))
 
     def tell(**news: Any) -> None:
-        os.write(reply, json.dumps(msgspec.to_builtins(news)).encode() + b"\n")
+        os.write(reply, json_line(news))
         faulthandler.dump_traceback_later(patience, exit=True)
 
     try:

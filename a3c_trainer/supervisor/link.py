@@ -13,6 +13,10 @@ Message = dict[str, Any]
 MAX_BUFFER = 2**22
 
 
+def json_line(value: object) -> bytes:
+    return json.dumps(msgspec.to_builtins(value)).encode() + b"\n"
+
+
 class Link:
     """Never blocks: either end may be frozen, and the other must carry on."""
 
@@ -39,9 +43,7 @@ class Link:
 
     def send(self, kind: str, **fields: Any) -> None:
         if len(self._unsent) < MAX_BUFFER:
-            self._unsent += (
-                json.dumps(msgspec.to_builtins({"kind": kind, **fields})).encode() + b"\n"
-            )
+            self._unsent += json_line({"kind": kind, **fields})
         self.flush()
 
     def flush(self) -> None:

@@ -54,9 +54,8 @@ class BrowserStage:
         self._start_browser(display, size)
         overlay = Path(__file__).with_name("stamps.js").read_text()
         self._tools.call("Page.enable")
-        self._tools.call(
-            "Page.addScriptToEvaluateOnNewDocument", source=f"({overlay})({x}, {y + height})"
-        )
+        script = f"({overlay})({x}, {y + height})"
+        self._tools.call("Page.addScriptToEvaluateOnNewDocument", source=script)
         self._is_loaded = False
         self._score = self._ends_at = 0.0
 
@@ -126,9 +125,8 @@ class BrowserStage:
         host, port = listener.getsockname()
         listener.close()
         password_file, cookie_file = self._scratch / "password", self._scratch / "cookie"
-        password_file.write_bytes(
-            rfb.encrypted(rfb.des_key(passwords.default()), PASSWORD_FILE_KEY)
-        )
+        password = rfb.des_key(passwords.default())
+        password_file.write_bytes(rfb.encrypted(password, PASSWORD_FILE_KEY))
         # An Xauthority entry for any display, so that other users cannot connect to ours.
         entry = struct.pack(">4H18sH", 0xFFFF, 0, 0, 18, b"MIT-MAGIC-COOKIE-1", 16)
         cookie_file.write_bytes(entry + os.urandom(16))
@@ -138,7 +136,7 @@ class BrowserStage:
         command += ["-nolisten", "tcp", "-interface", host, "-rfbport", str(port), "-UseIPv6=0"]
         command += ["-SecurityTypes", "VncAuth", "-PasswordFile", str(password_file)]
         command += ["-AlwaysShared", "-AcceptSetDesktopSize=0", "-desktop", self.game.env_id]
-        self._desktop = self._start(command, pass_fds=[theirs])
+        self._desktop = self._start("Xtigervnc", command, pass_fds=[theirs])
         os.close(theirs)
         with open(ours) as pipe:
             number = pipe.readline() if select.select([pipe], [], [], START_SECONDS)[0] else ""
@@ -152,21 +150,17 @@ class BrowserStage:
         command = ["chromium", *CHROMIUM_FLAGS, "--remote-debugging-pipe", "about:blank"]
         command += ["--window-size={},{}".format(*size), f"--user-data-dir={self._scratch}/profile"]
         command += ["--no-sandbox"] if os.geteuid() == 0 else []  # As root, it has no other way.
-        homes = dict.fromkeys(["XDG_CONFIG_HOME", "XDG_CACHE_HOME", "TMPDIR"], str(self._scratch))
+        env = {**os.environ, "DISPLAY": display, "XAUTHORITY": str(self._scratch / "cookie")}
+        env |= dict.fromkeys(["XDG_CONFIG_HOME", "XDG_CACHE_HOME", "TMPDIR"], str(self._scratch))
         if len(os.fsencode(self._scratch)) > 60:  # Too long for the socket that it makes there.
-            homes["TMPDIR"] = "/tmp"
+            env["TMPDIR"] = "/tmp"
+        with_pipe = ["sh", "-c", 'exec "$@" 3<&0 4<&0 </dev/null', "sh", *command]
         with theirs:
-            self._start(
-                ["sh", "-c", 'exec "$@" 3<&0 4<&0 </dev/null', "sh", *command],
-                name="chromium",
-                stdin=theirs,
-                env={**os.environ, **homes, "DISPLAY": display}
-                | {"XAUTHORITY": str(self._scratch / "cookie")},
-            )
+            self._start("chromium", with_pipe, stdin=theirs, env=env)
         self._tools = DevTools(ours, last_words=partial(self._last_words, "chromium"))
 
-    def _start(self, command: list[str], name: str = "", **options: Any) -> subprocess.Popen[bytes]:
-        with (self._scratch / f"{name or command[0]}.log").open("wb") as log:
+    def _start(self, name: str, command: list[str], **options: Any) -> subprocess.Popen[bytes]:
+        with (self._scratch / f"{name}.log").open("wb") as log:
             process = subprocess.Popen(
                 command,
                 **{"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log, **options},

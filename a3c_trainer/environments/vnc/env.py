@@ -63,11 +63,10 @@ class RemoteEnv(gym.Env[Pixels, Any]):
             if self._session is None:
                 if self.server:
                     self.remote = self.server.start(self._on_wait)
-                assert self.remote
-                password = self.server.password if self.server else passwords.of(self.remote)
-                self._session = Session(
-                    self.game, self.remote, password, self._timeout, self._on_wait
-                )
+                remote = self.remote
+                assert remote
+                password = self.server.password if self.server else passwords.of(remote)
+                self._session = Session(self.game, remote, password, self._timeout, self._on_wait)
             return self._session.reset(seed), {}
 
     def step(self, action: Any) -> tuple[Pixels, float, bool, bool, dict[str, Any]]:
@@ -189,10 +188,9 @@ class Reconnecting(gym.Wrapper[Pixels, Any, Pixels, Any]):
 
     def _tell(self, state: str, rate: float | None = None, reaction: float | None = None) -> None:
         remote, server = self._remote_env.remote, self._remote_env.server
-        viewer = remote and f"{remote.host}:{remote.vnc_port}"
         self._state |= {
             "address": remote and str(remote),
-            "viewer": viewer,
+            "viewer": remote and f"{remote.host}:{remote.vnc_port}",
             "pid": server.process.pid if server and server.process else None,
             "state": state,
             "steps_per_second": rate,

@@ -1,7 +1,6 @@
 """A Gymnasium environment behind our own VNC server."""
 
 import asyncio
-import socket
 import time
 from collections.abc import Callable
 
@@ -14,7 +13,6 @@ from a3c_trainer.environments.vnc.hosted import Hosted
 from a3c_trainer.environments.vnc.rfb import Pixels
 from a3c_trainer.environments.vnc.vnc_server import VncServer
 from a3c_trainer.logdir import passwords
-from a3c_trainer.settings.groups import Environment
 
 PROBE_KEYS = set(games.PROBE_KEYS.values())
 
@@ -27,15 +25,7 @@ class GymStage:
         self._used_keys = frozenset[int]().union(*self._actions)
         self._tapped: set[int] = set()
         self._stamp = stamps.Stamp(0, 0)
-        self._vnc = VncServer(game.env_id, self._drawn(), passwords.default(), self._on_key)
-
-    @classmethod
-    async def open(
-        cls, settings: Environment, listener: socket.socket, on_step_owed: Callable[[], None]
-    ) -> "GymStage":
-        stage = cls(*await asyncio.to_thread(games.gym_core, settings), on_step_owed)
-        await asyncio.start_server(stage._vnc.attend, sock=listener)
-        return stage
+        self.vnc = VncServer(game.env_id, self._drawn(), passwords.default(), self._on_key)
 
     async def reset(self, seed: int | None) -> None:
         """Returns when the screen shows the new episode."""
@@ -46,7 +36,7 @@ class GymStage:
 
     async def step(self) -> tuple[float, bool, bool]:
         # A person's tap may begin and end between two steps.
-        keys = self._used_keys & self._vnc.held_keys or self._used_keys & self._tapped
+        keys = self._used_keys & self.vnc.held_keys or self._used_keys & self._tapped
         self._tapped.clear()
         self.steps_owed = max(0, self.steps_owed - 1)
         action = self._actions.get(keys, self._actions.get(frozenset(), 0))
@@ -56,7 +46,7 @@ class GymStage:
         """Put the last step on the screen. Returns the time that it bears."""
         # No two frames bear the same time, so that a client can tell them apart.
         self._stamp = self._stamp._replace(drawn_ms=max(_now_ms(), self._stamp.drawn_ms + 1))
-        self._vnc.show(self._drawn())
+        self.vnc.show(self._drawn())
         return self._stamp.drawn_ms / 1000
 
     def _drawn(self) -> Pixels:

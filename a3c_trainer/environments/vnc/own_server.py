@@ -12,15 +12,13 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-import msgspec
-
 from a3c_trainer.errors import Refusal, RemoteError
 from a3c_trainer.logdir import passwords
 from a3c_trainer.settings.addresses import Remote
 from a3c_trainer.settings.groups import Environment
 from a3c_trainer.supervisor import deaths, processes
-
-START_SECONDS = 30.0  # On top of the hang timeout.
+from a3c_trainer.supervisor.link import json_line
+from a3c_trainer.supervisor.member import START_SECONDS
 
 
 class OwnServer:
@@ -46,7 +44,7 @@ class OwnServer:
         )
         assert process.stdin and process.stdout
         with contextlib.suppress(BrokenPipeError):
-            process.stdin.write(json.dumps(msgspec.to_builtins(self._settings)).encode() + b"\n")
+            process.stdin.write(json_line(self._settings))
         until = time.monotonic() + self._settings.hang_timeout + START_SECONDS
         while not select.select([process.stdout], [], [], 0.1)[0]:
             on_wait()

@@ -23,6 +23,7 @@ TRUNCATED = "TimeLimit.truncated"  # In a reward's info: the episode was only cu
 QUIET = logging.Logger("websockets", logging.CRITICAL + 1)
 
 Number: Any = Annotated[float, msgspec.Meta(ge=-MAX_NUMBER, le=MAX_NUMBER)]
+Digits = Annotated[str, msgspec.Meta(pattern=r"\A[0-9]{1,15}\Z")]
 _BODIES: dict[str, type] = {
     RESET: defstruct("Reset", [("env_id", str), ("fps", Number), ("seed", int | None, None)]),
     DESCRIBE: defstruct("Describe", [("env_state", str | None, None)]),
@@ -36,11 +37,7 @@ class Message(msgspec.Struct, rename={"parent": "parent_message_id"}):
     body: dict[str, Any]
     message_id: int
     sent_at: Number  # By the sender's wall clock.
-    episode_id: (
-        Annotated[int, msgspec.Meta(ge=0)]
-        | Annotated[str, msgspec.Meta(pattern=r"\A[0-9]{1,15}\Z")]
-        | None
-    ) = None
+    episode_id: Annotated[int, msgspec.Meta(ge=0)] | Digits | None = None
     parent: int | None = None  # The `message_id` that it answers.
 
     @property

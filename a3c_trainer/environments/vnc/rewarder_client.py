@@ -45,9 +45,8 @@ class Episode:
             self.reward += message.body["reward"]
             self.messages, self.sent_at = self.messages + 1, message.sent_at
             self.is_over = message.body["done"]
-            self.is_truncated = (
-                self.is_over and message.body["info"].get(rewarder.TRUNCATED) is True
-            )
+            is_cut_short = message.body["info"].get(rewarder.TRUNCATED) is True
+            self.is_truncated = self.is_over and is_cut_short
         return self
 
 
@@ -153,9 +152,8 @@ class RewarderClient:
     def _take_in(self, message: Message, arrived_at: float) -> None:
         match message.method:
             case rewarder.PONG if self._ping and message.parent == self._ping[0]:
-                self._offsets.append(
-                    (message.sent_at - arrived_at, message.sent_at - self._ping[1])
-                )
+                pinged_at = self._ping[1]
+                self._offsets.append((message.sent_at - arrived_at, message.sent_at - pinged_at))
                 self._ping = None
                 if not self.is_calibrated:
                     self._send_ping()

@@ -18,7 +18,7 @@ from a3c_trainer.errors import RemoteError
 KEEPALIVE_SECONDS = 10.0  # An agent that has vanished frees its place within two of these.
 
 
-class Reset(NamedTuple):
+class Request(NamedTuple):
     connection: ServerConnection
     message: Message
     received_at: float
@@ -30,7 +30,7 @@ class RewarderServer:
     ) -> None:
         self.fps = fps
         self.episode = 0
-        self.resets: dict[ServerConnection, list[Reset]] = {}  # Asked for, and not yet begun.
+        self.resets: dict[ServerConnection, list[Request]] = {}  # Asked for, and not yet begun.
         self._env_id, self._password, self._on_reset = env_id, password.encode(), on_reset
         self._state: str | None = None
         self._connections: dict[ServerConnection, rewarder.Envelopes] = {}
@@ -48,7 +48,7 @@ class RewarderServer:
             logger=rewarder.QUIET,
         )
 
-    def begin_reset(self) -> list[Reset]:
+    def begin_reset(self) -> list[Request]:
         """Start the next episode. Returns the requests that this will satisfy."""
         requests = [request for asked in self.resets.values() for request in asked]
         self.resets = {}
@@ -57,7 +57,7 @@ class RewarderServer:
         self._describe("resetting")
         return requests
 
-    def end_reset(self, requests: list[Reset]) -> None:
+    def end_reset(self, requests: list[Request]) -> None:
         self._describe("running")
         for request in requests:
             self._reply(request, rewarder.RESET_DONE, {}, episode_id=self.episode)
@@ -85,8 +85,10 @@ class RewarderServer:
             self._describe(self._state)
             async for frame in connection:
                 if headers.get_all("openai-observer") != ["true"]:
-                    self._seat(connection)
-                self._answer(Reset(connection, rewarder.parse(frame), time.monotonic()))
+                    if self._agent not in (None, connection):
+                        raise RemoteError("there is already an active client")
+                    self._agent = connection
+                self._answer(Request(connection, rewarder.parse(frame), time.monotonic()))
         except RemoteError as error:
             del self._connections[connection]
             print(f"closed a rewarder connection: {error}")
@@ -101,12 +103,7 @@ class RewarderServer:
             self.resets.pop(connection, None)
             self._agent = None if self._agent is connection else self._agent
 
-    def _seat(self, connection: ServerConnection) -> None:
-        if self._agent not in (None, connection):
-            raise RemoteError("there is already an active client")
-        self._agent = connection
-
-    def _answer(self, request: Reset) -> None:
+    def _answer(self, request: Request) -> None:
         message, connection = request.message, request.connection
         if message.method == rewarder.PING:
             self._send(connection, rewarder.PONG, {}, parent_message_id=message.message_id)
@@ -124,7 +121,7 @@ class RewarderServer:
             return f"fps must be from 1 to {MAX_FPS}"
         return "the seed must not be negative" if (reset.get("seed") or 0) < 0 else None
 
-    def _reply(self, request: Reset, method: str, body: dict[str, Any], **headers: Any) -> None:
+    def _reply(self, request: Request, method: str, body: dict[str, Any], **headers: Any) -> None:
         headers["parent_message_id"] = request.message.message_id
         headers["parent_runtime"] = time.monotonic() - request.received_at
         self._send(request.connection, method, body, **headers)

@@ -31,9 +31,8 @@ class Region(NamedTuple):
         return screen[self.y : self.y + self.height, self.x : self.x + self.width]
 
     def fits(self, screen: Pixels) -> bool:
-        return bool(
-            self.y + self.height <= screen.shape[0] and self.x + self.width <= screen.shape[1]
-        )
+        height, width, _ = screen.shape
+        return bool(self.y + self.height <= height and self.x + self.width <= width)
 
 
 class PixelFormat(NamedTuple):

@@ -2,8 +2,12 @@
 
 import asyncio
 import contextlib
+import os
+import shutil
 import socket
+import sys
 import time
+import traceback
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import NoReturn
@@ -13,11 +17,12 @@ from a3c_trainer.environments.vnc.browser import BrowserStage
 from a3c_trainer.environments.vnc.games import Game
 from a3c_trainer.environments.vnc.gym_stage import GymStage
 from a3c_trainer.environments.vnc.rewarder_server import RewarderServer
-from a3c_trainer.errors import UsageError
+from a3c_trainer.errors import INTERRUPTED, RunError, UsageError
 from a3c_trainer.logdir import passwords
 from a3c_trainer.settings import addresses
 from a3c_trainer.settings.addresses import Remote
 from a3c_trainer.settings.groups import Environment
+from a3c_trainer.supervisor import processes
 
 QUIET_SECONDS = 0.25  # Then a reward of 0 is sent, which tells the agent that the game lives.
 Stage = GymStage | BrowserStage  # A game with its VNC server.
@@ -43,33 +48,53 @@ def require_fit_password(host: str) -> None:
         )
 
 
-async def serve(
+def serve(
     settings: Environment,
-    vnc: socket.socket,
-    rewarder_listener: socket.socket,
+    listeners: list[socket.socket],
     scratch: str,
-    closing: contextlib.ExitStack,
     on_ready: Callable[[Game, Remote], None],
+    on_error: Callable[[RunError], None] = lambda error: print(f"error: {error}", file=sys.stderr),
 ) -> NoReturn:
-    # The game has one thread to itself, so pings are answered even while it resets.
-    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(1))
+    """It ends the process without waiting for the game's thread, which may be stuck."""
+    vnc, rewarder_listener = listeners
     host, vnc_port = vnc.getsockname()
     remote = Remote(host, vnc_port, rewarder_listener.getsockname()[1])
-    wake = asyncio.Event()
-    stage: Stage
-    if settings.env_id.rpartition(":")[2].startswith("gym-core."):
-        stage = await GymStage.open(settings, vnc, wake.set)
-    else:
-        games.require_own_server(game := games.game_of(settings))
-        stage = BrowserStage(game, vnc, scratch, closing)
-    game = stage.game
-    rewarder = RewarderServer(game.env_id, game.fps, passwords.default(), wake.set)
-    await rewarder.start(rewarder_listener)
-    await _begin_episode(stage, rewarder)
-    on_ready(game, remote)
-    while True:
-        await _play_episode(stage, rewarder, wake)
+    closing, wake = contextlib.ExitStack(), asyncio.Event()
+
+    async def play() -> NoReturn:
+        stage: Stage
+        if settings.env_id.rpartition(":")[2].startswith("gym-core."):
+            stage = GymStage(*await asyncio.to_thread(games.gym_core, settings), wake.set)
+            await asyncio.start_server(stage.vnc.attend, sock=vnc)
+        else:
+            games.require_own_server(game := games.game_of(settings))
+            stage = BrowserStage(game, vnc, scratch, closing)
+        rewarder = RewarderServer(stage.game.env_id, stage.game.fps, passwords.default(), wake.set)
+        await rewarder.start(rewarder_listener)
         await _begin_episode(stage, rewarder)
+        on_ready(stage.game, remote)
+        while True:
+            await _play_episode(stage, rewarder, wake)
+            await _begin_episode(stage, rewarder)
+
+    loop, code = asyncio.new_event_loop(), 1
+    # The game has one thread to itself, so pings are answered even while it resets.
+    loop.set_default_executor(ThreadPoolExecutor(1))
+    playing = loop.create_task(play())
+    processes.handle_endings(lambda *_: loop.call_soon_threadsafe(playing.cancel))
+    try:
+        loop.run_until_complete(playing)
+    except asyncio.CancelledError:
+        code = INTERRUPTED
+    except RunError as error:
+        code = error.exit_code
+        on_error(error)
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        closing.close()
+        shutil.rmtree(scratch, ignore_errors=True)
+        os._exit(code)
 
 
 async def _begin_episode(stage: Stage, rewarder: RewarderServer) -> None:

@@ -37,20 +37,19 @@ class Session:
             self.close = closing.pop_all().close
 
     def _connect(self, remote: Remote, password: str, closing: contextlib.ExitStack) -> None:
-        game = self._game
+        game, region = self._game, self._game.region
         connection, is_near = self._dial(remote.host, remote.vnc_port, closing)
         # Nearby, compression costs more than it saves. Elsewhere, stamps must arrive exactly.
         encodings = vnc_client.LOSSY if game.family == "flashgames" else vnc_client.LOSSLESS
         self._vnc = vnc_client.VncClient(connection, password, () if is_near else encodings)
         height, width, _ = self._vnc.screen.shape
-        if not game.region.fits(self._vnc.screen):
-            raise Refusal(f"its desktop of {width}x{height} lacks the region {list(game.region)}")
+        if not region.fits(self._vnc.screen):
+            raise Refusal(f"its desktop of {width}x{height} lacks the region {list(region)}")
         # TigerVNC draws the pointer into the pixels until we have placed it ourselves.
-        x, y, *size = game.region
-        self._vnc.point(x + size[0] - 1, y + size[1] - 1, buttons=0)
+        self._vnc.point(region.x + region.width - 1, region.y + region.height - 1, buttons=0)
         # Universe's own stamps may be anywhere, and ours are right under the game.
-        rows = min(game.region.height + stamps.HEIGHT, height - game.region.y)
-        self._watched = game.region._replace(height=rows)
+        rows = min(region.height + stamps.HEIGHT, height - region.y)
+        self._watched = region._replace(height=rows)
         if game.family == "gym-core":
             self._watched = Region(0, 0, width, height)
 
@@ -157,7 +156,7 @@ class Session:
     def _check_signs_of_life(self) -> None:
         self._rewarder.check()
         now = time.monotonic()
-        if now - self._updated_at > self._timeout / 4:  # The picture may just be still.
+        if now - self._vnc.updated_at > self._timeout / 4:  # The picture may just be still.
             self._refresh()
         assert self._episode
         if now - self._rewarded_at > self._timeout and not self._episode.messages:
@@ -168,14 +167,11 @@ class Session:
     def _catch_up(self) -> None:
         """Read any late answers to earlier requests."""
         while self._vnc.receive(until=0) is not None:
-            self._updated_at = time.monotonic()
+            pass
 
     def _fetch(self, until: float) -> bool:
         self._vnc.request(self._watched)
-        if self._vnc.receive(until) is None:
-            return False
-        self._updated_at = time.monotonic()
-        return True
+        return self._vnc.receive(until) is not None
 
     def _refresh(self) -> None:
         """Get every pixel anew, as the screen is from now on."""
@@ -187,7 +183,6 @@ class Session:
                 self._vnc.request(self._watched, whole=True)
             self._await_pixels(until)
             pixels = self._vnc.receive(time.monotonic() + WAIT_SECONDS)
-        self._updated_at = time.monotonic()
 
     def _await_pixels(self, until: float) -> None:
         self._on_wait()

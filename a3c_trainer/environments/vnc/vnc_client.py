@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from a3c_trainer.environments.vnc import rfb
-from a3c_trainer.environments.vnc.rfb import Region
+from a3c_trainer.environments.vnc.rfb import MAX_SIDE, Region
 from a3c_trainer.environments.vnc.tight import Tight
 from a3c_trainer.errors import Refusal, RemoteError
 
@@ -25,6 +25,7 @@ class VncClient:
     def __init__(self, connection: socket.socket, password: str, encodings: Iterable[int]) -> None:
         """`encodings` come before Raw, which is always accepted."""
         self.counts = collections.Counter[str]()  # Updates as "n", bytes, pixels and rectangles.
+        self.updated_at = time.monotonic()
         self._connection = connection
         self._buffer = bytearray()
         self._poll = select.poll()
@@ -34,10 +35,8 @@ class VncClient:
         self._send(b"\1")  # Shared, so that people can watch.
         width, height, _, length = self._unpack(">HH16sI")
         self._text(length)
-        if not (0 < width <= rfb.MAX_SIDE and 0 < height <= rfb.MAX_SIDE):
-            raise RemoteError(
-                f"its desktop is {width}x{height}; the limit is {rfb.MAX_SIDE} a side"
-            )
+        if not (0 < width <= MAX_SIDE and 0 < height <= MAX_SIDE):
+            raise RemoteError(f"its desktop is {width}x{height}; the limit is {MAX_SIDE} a side")
         self.screen = np.zeros((height, width, 4), np.uint8)  # The fourth channel is unused.
         wanted = [*encodings, rfb.RAW, rfb.CURSOR]  # The last keeps the pointer out of the pixels.
         self._send(
@@ -65,6 +64,7 @@ class VncClient:
                     (count,) = self._unpack(">xH")
                     pixels = sum(self._rectangle() for _ in range(count))
                     self.counts.update(n=1, pixels=pixels, rectangles=count)
+                    self.updated_at = time.monotonic()
                     return pixels
                 case rfb.COLOUR_MAP:
                     self._read(6 * self._unpack(">3xH")[0])
@@ -93,10 +93,9 @@ class VncClient:
             raise Refusal("its VNC server refused the password")
 
     def _rectangle(self) -> int:
-        *corner_and_size, encoding = self._unpack(">4Hi")
-        region = Region(*corner_and_size)
-        width, height = region.width, region.height
-        if encoding == rfb.CURSOR and max(width, height) <= rfb.MAX_SIDE:
+        x, y, width, height, encoding = self._unpack(">4Hi")
+        region = Region(x, y, width, height)
+        if encoding == rfb.CURSOR and max(width, height) <= MAX_SIDE:
             self._read(height * (4 * width + (width + 7) // 8))
             return 0
         if not region.fits(self.screen):
@@ -108,7 +107,7 @@ class VncClient:
             region.of(self.screen)[..., :3] = self._tight.rectangle(width, height)
         else:
             raise RemoteError(f"it sent encoding {encoding}, which we did not ask for")
-        return width * height
+        return region.width * region.height
 
     def _text(self, length: int) -> str:
         return repr(self._read(rfb.text_length(length))[:200].decode("latin-1"))
