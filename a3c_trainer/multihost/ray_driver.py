@@ -3,6 +3,7 @@
 Ray only places them. It is a process of its own, since Ray ends a driver that has lost its head.
 """
 
+import collections
 import importlib.machinery
 import json
 import logging
@@ -14,6 +15,7 @@ import time
 from functools import partial
 from typing import Any, NoReturn
 
+import msgspec
 import ray
 
 from a3c_trainer.errors import RunError, UsageError
@@ -30,73 +32,74 @@ ROOM_SECONDS = 5.0  # A task that has waited this long for a full cluster is rep
 MAX_FAILURES = 3  # Of one worker's tasks in a row, each soon after its start.
 SETTLED_SECONDS = 60.0
 RETRY_SECONDS = 30.0  # After that many.
-_UNSEATED = ("waiting", "failed")
+
+
+class _Placement(msgspec.Struct):
+    """A worker's task, if it has one now, and how its earlier ones fared."""
+
+    task: Any = None
+    submitted_at: float = 0.0
+    seated_at: float | None = None  # When the task's host was last known to the run.
+    failures: int = 0
+    retry_at: float = 0.0
 
 
 class Placements:
     def __init__(self, supervisor: Link, orders: dict[str, Any]) -> None:
         self._supervisor, self._orders = supervisor, orders
-        self._task = ray.remote(num_cpus=1, max_retries=0, scheduling_strategy="SPREAD")(keep)
-        self._tasks: dict[str, tuple[Any, float]] = {}  # And when each was submitted.
-        self._failures: dict[str, int] = {}
-        self._seated_at: dict[str, float] = {}  # When a task's host was last known to the run.
-        self._retry_at: dict[str, float] = {}
+        self._keep = ray.remote(num_cpus=1, max_retries=0, scheduling_strategy="SPREAD")(keep)
+        self._workers = collections.defaultdict[str, _Placement](_Placement)
 
     def turn(self, states: dict[str, str]) -> None:
         """`states` has each worker that the run wants."""
-        for name in self._tasks.keys() - states.keys():
-            ray.cancel(self._tasks.pop(name)[0], force=True)
-        for name in states:
-            if name not in self._tasks and time.monotonic() > self._retry_at.get(name, 0):
-                task = self._task.options(name=name).remote({**self._orders, "name": name})
-                self._tasks[name] = task, time.monotonic()
-                self._seated_at.pop(name, None)
-        tasks = [task for task, _ in self._tasks.values()]
+        for name, worker in self._workers.items():
+            if worker.task and name not in states:
+                ray.cancel(worker.task, force=True)
+                worker.task = None
+        tasks = [worker.task for worker in self._workers.values() if worker.task]
         ended, _ = ray.wait(tasks, num_returns=len(tasks), timeout=0) if tasks else ([], [])
-        for name, (task, submitted_at) in list(self._tasks.items()):
-            if task in ended:
-                del self._tasks[name]
-                self._on_end(name, task, time.monotonic() - submitted_at)
-        self._cancel_silent_tasks(states)
+        for name, state in states.items():
+            worker, now = self._workers[name], time.monotonic()
+            if not worker.task:
+                if now > worker.retry_at:
+                    orders = {**self._orders, "name": name}
+                    worker.task = self._keep.options(name=name).remote(orders)
+                    worker.submitted_at, worker.seated_at = now, None
+            elif worker.task in ended:
+                self._on_end(name, worker)
+            elif state not in ("waiting", "failed"):
+                worker.seated_at = now
+            elif state == "waiting" and worker.seated_at and now - worker.seated_at > ROOM_SECONDS:
+                # The run has given up on its host, but Ray sees nothing wrong.
+                ray.cancel(worker.task, force=True)
+                worker.seated_at = None
         self._report_lack_of_room(states)
 
-    def _cancel_silent_tasks(self, states: dict[str, str]) -> None:
-        """The run has given up on their hosts, but Ray sees nothing wrong."""
-        self._seated_at |= {n: time.monotonic() for n in self._tasks if states[n] not in _UNSEATED}
-        long_ago = time.monotonic() - ROOM_SECONDS
-        for name, seated_at in list(self._seated_at.items()):
-            if states.get(name) == "waiting" and name in self._tasks and seated_at < long_ago:
-                ray.cancel(self._tasks[name][0], force=True)
-                del self._seated_at[name]
-
-    def _on_end(self, name: str, task: Any, seconds: float) -> None:
+    def _on_end(self, name: str, worker: _Placement) -> None:
         try:
-            code, cause = ray.get(task)
+            code, cause = ray.get(worker.task)
         except ray.exceptions.RayError as error:
             code, cause = None, _cause_of(error)
-        self._failures[name] = self._failures.get(name, 0) + 1 if seconds < SETTLED_SECONDS else 1
-        has_failed = code == UsageError.exit_code or self._failures[name] >= MAX_FAILURES
-        self._retry_at[name] = time.monotonic() + (RETRY_SECONDS if has_failed else 0)
-        self._tell(name, "failed" if has_failed else "waiting", cause)
+        worker.task, now = None, time.monotonic()
+        worker.failures = worker.failures + 1 if now - worker.submitted_at < SETTLED_SECONDS else 1
+        has_failed = code == UsageError.exit_code or worker.failures >= MAX_FAILURES
+        worker.retry_at = now + (RETRY_SECONDS if has_failed else 0)
+        print(f"{name}: {cause}")
+        state = "failed" if has_failed else "waiting"
+        self._supervisor.send("placement", name=name, state=state, cause=cause)
 
     def _report_lack_of_room(self, states: dict[str, str]) -> None:
-        old = [n for n, (_, at) in self._tasks.items() if time.monotonic() - at > ROOM_SECONDS]
-        waiting = [name for name in old if states[name] == "waiting"]
-        if waiting and ray.available_resources().get("CPU", 0) < 1:
-            total = ray.cluster_resources().get("CPU", 0)
+        ages = {n: time.monotonic() - w.submitted_at for n, w in self._workers.items() if w.task}
+        waits = [age for n, age in ages.items() if states[n] == "waiting" and age > ROOM_SECONDS]
+        if waits and ray.available_resources().get("CPU", 0) < 1:
+            cpus = ray.cluster_resources().get("CPU", 0)
             # Some of them may have a CPU, and only be slow to start.
-            if (lacking := len(self._tasks) - int(total)) > 0:
-                text = (
-                    f"the Ray cluster has {total:g} CPUs, and {len(states)} workers need one each"
-                )
+            if (lacking := len(ages) - int(cpus)) > 0:
+                text = f"the Ray cluster has {cpus:g} CPUs, and {len(states)} workers need one each"
                 self._supervisor.send("shortage", text=f"{text}: {lacking} must wait for room")
-            elif min(time.monotonic() - self._tasks[n][1] for n in waiting) > 6 * ROOM_SECONDS:
-                text = f"all {total:g} CPUs of the Ray cluster are in use"
-                self._supervisor.send("shortage", text=f"{text}: {len(waiting)} must wait for room")
-
-    def _tell(self, name: str, state: str, cause: str) -> None:
-        print(f"{name}: {cause}")
-        self._supervisor.send("placement", name=name, state=state, cause=cause)
+            elif min(waits) > 6 * ROOM_SECONDS:
+                text = f"all {cpus:g} CPUs of the Ray cluster are in use"
+                self._supervisor.send("shortage", text=f"{text}: {len(waits)} must wait for room")
 
 
 def _cause_of(error: Exception) -> str:
@@ -144,9 +147,7 @@ def serve(run: RunDir, launch: Launch, heartbeat: Heartbeat) -> NoReturn:
     )
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # Ray's handler would wait for a lost head.
     print(f"connected to Ray at {settings.run.ray_address}")
-    if addresses.is_loopback(
-        own_address
-    ):  # The head is on this machine, and Ray knows its address.
+    if addresses.is_loopback(own_address):  # The head is here, and Ray knows our address.
         own_address = ray.util.get_node_ip_address()
     gate = listening.as_seen_from(settings.run.listen, own_address)
     supervisor = Link.connect(launch.supervisor_socket)
