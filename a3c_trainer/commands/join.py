@@ -19,14 +19,13 @@ from a3c_trainer.settings.parser import Parser
 from a3c_trainer.supervisor import processes
 from a3c_trainer.system import machine
 
+WORKERS = setting("Number of workers on this machine", 1, MAX_WORKERS, alias="-w")
+
 
 class Joining(Group, frozen=True):
     """This machine's part."""
 
-    num_workers: (
-        Annotated[int, setting("Number of workers on this machine", 1, MAX_WORKERS, alias="-w")]
-        | None
-    ) = None
+    num_workers: Annotated[int, WORKERS] | None = None
     wait: Annotated[int, setting("Seconds to wait for the run's first answer", 1)] = 10
 
 

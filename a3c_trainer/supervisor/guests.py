@@ -71,10 +71,8 @@ class Guests:
 
     def reserve(self, names: list[str]) -> None:
         """Make the reserved seats exactly these."""
-        seats = {n: seat for n, seat in self._seats.items() if n in names or not seat.is_reserved}
-        self._seats = {
-            name: _Seat(ProcessStatus(name, state="waiting"), True) for name in names
-        } | seats
+        kept = {n: seat for n, seat in self._seats.items() if n in names or not seat.is_reserved}
+        self._seats = {n: _Seat(ProcessStatus(n, state="waiting"), True) for n in names} | kept
 
     def take_report(self, report: Report, address: str) -> dict[str, Any]:
         """A host's first report admits it. Returns its orders."""
