@@ -62,6 +62,21 @@ def test_a_guest_learns_alone_through_20_ms_of_delay(run):
     assert max(summed) > 1
 
 
+def test_a_guest_fails_when_all_its_workers_have_and_when_the_run_has(run):
+    run.start("--listen", "127.0.0.1:0")
+    order = run.order("w-2000", "raise", "step", "always")
+    assert run.spawn(join_command(run)).wait(150) == 1
+    assert "every worker here has failed" in run.output() and "Traceback" in run.output()
+    run.wait_for_state("w-2000", "failed")
+
+    order.unlink()
+    guest = run.spawn(join_command(run))
+    run.wait_for_state("w-2000", "running")
+    run.dir.rename(run.home / "moved")
+    assert guest.wait(60) == 1 and "the run failed: the log directory" in run.output()
+    assert run.child.wait(60) == 1 and not list(run.temp.glob("a3c-*"))
+
+
 def mean_reward(run):
     """The environment pays 1 for action 1, and nothing for action 0."""
     last = [episode for episode in run.episodes() if episode["worker"] == 2000][-20:]
