@@ -38,7 +38,7 @@ class Watcher:
         self._due = time.monotonic() + SECONDS
 
     def follow(self) -> None:
-        """For a run in other processes. Call it often."""
+        """Follow a run in other processes. Call this often."""
         if not (self.is_due or self.has_had_enough):
             return
         launch = self._run.read_launch()

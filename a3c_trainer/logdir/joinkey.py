@@ -70,7 +70,7 @@ def run_secret(run: RunDir) -> bytes:
 
 
 def notice_dead_peers(socket: "zmq.Socket[bytes]") -> None:
-    """Or TCP would back off for minutes, and be slow to see that a network is back."""
+    """Without this, TCP would back off for minutes, and be slow to see that a network is back."""
     socket.setsockopt(zmq.TCP_MAXRT, DEAD_PEER_SECONDS * 1000)
     socket.setsockopt(zmq.CONNECT_TIMEOUT, 3000)
     socket.setsockopt(zmq.HANDSHAKE_IVL, DEAD_PEER_SECONDS * 1000)

@@ -44,7 +44,7 @@ def of(remote: Remote) -> str:
 
 
 def of_own_remotes() -> str:
-    """The user's, or else a random one."""
+    """Return the user's password, or else a random one."""
     if os.environ.get(VARIABLE):
         return default()
     if _OWN not in _known():
@@ -54,7 +54,7 @@ def of_own_remotes() -> str:
 
 
 def told(run: RunDir) -> str:
-    """For the run's owner alone."""
+    """Say which password the run's own remotes have. Only its owner may see this."""
     password = read_json(run.passwords).get(_OWN)
     return hint() if password == os.environ.get(VARIABLE) else f"the password {password}"
 
@@ -77,7 +77,7 @@ def take_from_flags(arguments: list[str]) -> list[str]:
 
 
 def save(run: RunDir, remotes: str | None) -> None:
-    """For workers that are started by hand, and for later launches."""
+    """Store the passwords for workers that are started by hand, and for later launches."""
     given = _known()
     given.pop(_OWN, None)  # That of another run in this process.
     os.environ[_BY_REMOTE] = json.dumps(given)

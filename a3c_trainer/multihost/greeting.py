@@ -13,7 +13,7 @@ MAX_BYTES = 2**21
 
 
 def fingerprint() -> str:
-    """Of our source. It is there to be edited, so a version number would not tell."""
+    """Hash our source. It is there to be edited, so a version number would not tell."""
     package, digest = Path(__file__).absolute().parents[1], hashlib.sha256()
     for path in sorted(package.rglob("[!.]*.py")):
         digest.update(path.read_bytes().replace(b"\r\n", b"\n"))

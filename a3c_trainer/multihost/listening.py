@@ -39,7 +39,7 @@ def address_for(settings: Run) -> str | None:
 
 
 def address_towards_ray(ray_address: str) -> str:
-    """This machine's, on the network that the cluster's head is on."""
+    """Find this machine's address on the network that the cluster's head is on."""
     head = addresses.host_and_port(ray_address, "--ray-address")
     try:
         with socket.socket() as connection:

@@ -109,7 +109,7 @@ def _cause_of(error: Exception) -> str:
 
 
 def keep(orders: dict[str, Any]) -> tuple[int, str]:
-    """The task. Returns its host's exit code, and why it ended."""
+    """Run a host, as a Ray task. Returns its exit code, and why it ended."""
     with tempfile.TemporaryFile("w+", errors="replace") as errors:
         code = subprocess.run(
             processes.a3c_command("_join_from_ray"),

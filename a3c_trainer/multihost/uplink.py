@@ -46,7 +46,7 @@ class Uplink:
             self._socket.disable_monitor()  # Unread, its events would pile up and block.
 
     def ask(self, kind: str, seconds: float, **fields: Any) -> dict[str, Any]:
-        """For a request that may be repeated."""
+        """Repeat a request until the run answers it."""
         until, hang_ups = time.monotonic() + seconds, 0
         while time.monotonic() < until:
             if self._socket.poll(100, zmq.POLLOUT):

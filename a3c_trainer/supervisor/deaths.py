@@ -26,7 +26,7 @@ def last_traceback(output: str) -> str:
 
 
 def cause_of_death(returncode: int, output: str, out_of_memory: bool | None) -> str:
-    """One line. `out_of_memory` is whether the kernel counted such a kill, None if unknown."""
+    """Say why in one line. `out_of_memory` is whether the kernel counted that, None if unknown."""
     if returncode == -signal.SIGKILL:
         verdict = {
             True: "it looks like the kernel's out-of-memory kill",

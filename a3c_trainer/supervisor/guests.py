@@ -22,7 +22,7 @@ def patience(hang_timeout: float) -> float:
 
 
 class Report(msgspec.Struct):
-    """From a host, twice a second."""
+    """What a host tells the run, twice a second."""
 
     run: str
     token: str

@@ -53,7 +53,7 @@ class Journal:
             self.warn(text)
 
     def take_report(self, report: dict[str, Any]) -> None:
-        """The parameter server's counts."""
+        """Take in the parameter server's counts."""
         self._reported_at = time.monotonic()
         self._workers, self.limit_met = report["workers"], report["limit_met"]
         before = self.status.state

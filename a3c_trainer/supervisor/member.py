@@ -71,7 +71,7 @@ class Member:
         return self.state == "failed" or bool(self.remote and self.remote["state"] == "down")
 
     def describe(self) -> ProcessStatus:
-        """Without its counts, which only the server knows."""
+        """Return its status without the counts, which only the server knows."""
         return ProcessStatus(
             name=self.name,
             pid=self.process[0] if self.process else None,
@@ -154,7 +154,7 @@ class Member:
             self._on_death("its keeper did not start", "", None)
 
     def restart(self) -> None:
-        """On the user's word, so with a clean record."""
+        """Restart it on the user's word, and so with a clean record."""
         self._strikes, self._start_at = 0, 0.0
         if self.is_live:
             self._ending = "restart"

@@ -44,7 +44,7 @@ def a3c_for_user() -> list[str]:
 
 
 def process_names(settings: Run) -> list[str]:
-    """Of those on the run's own machine."""
+    """Name the processes on the run's own machine."""
     workers = ["ray"] if settings.mode == "ray" else worker_names(settings)
     others: dict[str, object] = {"eval": settings.evaluate_every, "gate": settings.listen}
     others |= {"tb": settings.tensorboard, "view": settings.visualise}
@@ -133,7 +133,7 @@ def wait_until_gone(identities: Sequence[Identity | None], timeout: float) -> bo
 
 
 def handle_endings(handler: Callable[[int, FrameType | None], object]) -> None:
-    """For SIGINT, SIGTERM and SIGHUP, unless that is ignored, as under nohup."""
+    """Handle SIGINT, SIGTERM and SIGHUP, unless the last is ignored, as under nohup."""
     signal.signal(signal.SIGINT, handler)
     signal.signal(signal.SIGTERM, handler)
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:

@@ -60,7 +60,7 @@ class Status(msgspec.Struct):
 
     @property
     def brief_warning(self) -> str:
-        """For the end of a line."""
+        """The first diagnosis in short, to go at the end of a line."""
         more = f", and {len(self.diagnoses) - 1} more" * (len(self.diagnoses) > 1)
         return f"  warning: {next(iter(self.diagnoses))}{more}" if self.diagnoses else ""
 
@@ -118,7 +118,7 @@ def last_written(run: RunDir) -> Status:
 
 
 def current(run: RunDir) -> Status:
-    """From the supervisor if it answers, else from its last record."""
+    """Ask the supervisor for the status, and read its last record if it does not answer."""
     launch = run.own_launch()
     if launch and (answer := link.ask(launch.supervisor_socket, "status", timeout=2)):
         return msgspec.convert(answer["status"], Status)

@@ -66,7 +66,7 @@ class Supervisor(abc.ABC):
 
     @abc.abstractmethod
     def _keep_in_touch(self, was_away: bool) -> None:
-        """Pass on how things are, at each turn. After a pause of ours, `was_away` is true."""
+        """Pass on how things are, at each turn. `was_away` means that we were paused."""
 
     @abc.abstractmethod
     def _judge(self) -> None:

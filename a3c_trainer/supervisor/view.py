@@ -109,7 +109,7 @@ def _table(status: Status) -> Table:
 
 
 def _remotes(status: Status, compact: bool) -> RenderableType:
-    """When `compact`, those that are down and then the slowest."""
+    """A `compact` table has only a few remotes: those that are down, and then the slowest."""
     table = Table("worker", "remote", "state", box=None, pad_edge=False)
     for heading in ("steps/s", "reaction", "dropped"):
         table.add_column(heading, justify="right")

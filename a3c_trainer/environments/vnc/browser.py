@@ -92,7 +92,7 @@ class BrowserStage:
         self._ends_at = time.monotonic() + page.seconds
 
     def _load(self) -> None:
-        """Until the score can be read, since a game may start some time after its page."""
+        """Load the page until its score can be read, since a game may start after its page."""
         self._tools.evaluate("window.a3cIsStale = true")
         navigation = self._tools.call("Page.navigate", url=self._page.url)
         if error := navigation.get("errorText"):

@@ -98,7 +98,7 @@ class RemoteEnv(gym.Env[Pixels, Any]):
 
 
 def for_run(settings: Environment, more_kwargs: dict[str, Any]) -> RemoteEnv:
-    """To try or to evaluate a run: on its first remote, if it was given any."""
+    """Make the environment to try or evaluate a run on: its first remote, if it was given any."""
     remote = next(iter(addresses.remotes_in(settings.remotes))) if settings.remotes else None
     kwargs = {**settings.env_kwargs, **more_kwargs}
     return RemoteEnv(msgspec.structs.replace(settings, env_kwargs=kwargs), remote)

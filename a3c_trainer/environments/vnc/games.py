@@ -60,7 +60,7 @@ class Press(NamedTuple):
 
 
 def press_of(text: str) -> Press:
-    """From words such as "left up", "x" or "click:40,120". No words press nothing."""
+    """Parse words such as "left up", "x" or "click:40,120". No words press nothing."""
     keys, click = set(), None
     for word in text.split():
         if place := re.fullmatch("click:([0-9]{1,4}),([0-9]{1,4})", word):
@@ -151,7 +151,7 @@ def gym_core(settings: Environment) -> tuple[Game, Hosted]:
 
 
 def require_own_server(game: Game) -> None:
-    """For a run without `--remotes`."""
+    """Check that a run without `--remotes` can host the game itself."""
     passwords.for_server()
     if game.family == "flashgames":
         raise UsageError(

@@ -40,7 +40,7 @@ class Hosted:
 
     @property
     def keys(self) -> list[str]:
-        """For each action. Those of Atari and CartPole are Universe's."""
+        """The keys of each action. Those of Atari and CartPole are Universe's."""
         if ids.game_of(self.spec):
             meanings = self.env.get_wrapper_attr("get_action_meanings")()
             return [" ".join(k for w, k in ATARI_KEYS.items() if w in name) for name in meanings]

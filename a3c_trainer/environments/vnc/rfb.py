@@ -54,7 +54,7 @@ PIXEL_FORMAT = struct.Struct(">BB??HHHBBB3x")
 
 
 def minor_version(banner: bytes) -> int:
-    """3, 7 or 8: the latest that both ends speak."""
+    """Return the latest minor version that both ends speak: 3, 7 or 8."""
     major, minor = banner[4:7], banner[8:11]
     if banner[:4] != b"RFB " or not (major.isdigit() and minor.isdigit()):
         raise RemoteError(f"it does not speak VNC: it began with {banner!r}")

@@ -104,7 +104,7 @@ async def _begin_episode(stage: Stage, rewarder: RewarderServer) -> None:
 
 
 async def _play_episode(stage: Stage, rewarder: RewarderServer, wake: asyncio.Event) -> None:
-    """Until it ends, or a client asks for a reset."""
+    """Play until the episode ends, or a client asks for a reset."""
     is_lockstep = stage.game.is_lockstep
     # A page runs by itself, and we only read its score: often, so that rewards are prompt.
     period = 1 / (max(rewarder.fps, 30) if stage.game.page else rewarder.fps)

@@ -42,7 +42,7 @@ def find(screen: Pixels) -> tuple[int, int] | None:
 
 
 class Lags:
-    """In seconds. Two clocks compare only to within a ping, so each lag has two bounds."""
+    """Lags are in seconds. Two clocks compare only to within a ping, so each has two bounds."""
 
     def __init__(self) -> None:
         self._stamp: Stamp | None = None

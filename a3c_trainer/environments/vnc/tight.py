@@ -17,14 +17,14 @@ _UNCOMPRESSED_BELOW = 12
 
 
 class Tight:
-    """One for each connection, since its four zlib streams go on from rectangle to rectangle."""
+    """A decoder serves one connection, whose four zlib streams go on across rectangles."""
 
     def __init__(self, read: Callable[[int], bytes]) -> None:
         self._read = read
         self._streams = [zlib.decompressobj() for _ in range(4)]
 
     def rectangle(self, width: int, height: int) -> Pixels:
-        """[height, width, 3], or [3] for a single colour."""
+        """Decode a rectangle to [height, width, 3], or to [3] for a single colour."""
         kind, resets = divmod(self._byte(), 16)
         for i in range(4):
             if resets >> i & 1:
