@@ -7,7 +7,7 @@ import shutil
 import signal
 import sys
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from types import FrameType
 
@@ -44,7 +44,7 @@ def a3c_for_user() -> list[str]:
 
 
 def process_names(settings: Run) -> list[str]:
-    """Of those on the run's own machine."""
+    """Name the processes on the run's own machine."""
     workers = ["ray"] if settings.mode == "ray" else worker_names(settings)
     others: dict[str, object] = {"eval": settings.evaluate_every, "gate": settings.listen}
     others |= {"tb": settings.tensorboard, "view": settings.visualise}
@@ -121,17 +121,19 @@ def kill_descendants(child: int) -> None:
     psutil.wait_procs(descendants, timeout=1)
 
 
-def wait_until_gone(identities: Iterable[Identity], timeout: float) -> list[Identity]:
-    """Returns those that are still there at the end."""
+def wait_until(condition: Callable[[], object], timeout: float) -> bool:
     deadline = time.monotonic() + timeout
-    left = list(identities)
-    while (left := [one for one in left if find(one)]) and time.monotonic() < deadline:
+    while not (is_met := condition()) and time.monotonic() < deadline:
         time.sleep(0.02)
-    return left
+    return bool(is_met)
+
+
+def wait_until_gone(identities: Sequence[Identity | None], timeout: float) -> bool:
+    return wait_until(lambda: not any(map(find, identities)), timeout)
 
 
 def handle_endings(handler: Callable[[int, FrameType | None], object]) -> None:
-    """For SIGINT, SIGTERM and SIGHUP, unless that is ignored, as under nohup."""
+    """Handle SIGINT, SIGTERM and SIGHUP, unless the last is ignored, as under nohup."""
     signal.signal(signal.SIGINT, handler)
     signal.signal(signal.SIGTERM, handler)
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:

@@ -63,11 +63,10 @@ class RemoteEnv(gym.Env[Pixels, Any]):
             if self._session is None:
                 if self.server:
                     self.remote = self.server.start(self._on_wait)
-                assert self.remote
-                password = self.server.password if self.server else passwords.of(self.remote)
-                self._session = Session(
-                    self.game, self.remote, password, self._timeout, self._on_wait
-                )
+                remote = self.remote
+                assert remote
+                password = self.server.password if self.server else passwords.of(remote)
+                self._session = Session(self.game, remote, password, self._timeout, self._on_wait)
             return self._session.reset(seed), {}
 
     def step(self, action: Any) -> tuple[Pixels, float, bool, bool, dict[str, Any]]:
@@ -99,7 +98,7 @@ class RemoteEnv(gym.Env[Pixels, Any]):
 
 
 def for_run(settings: Environment, more_kwargs: dict[str, Any]) -> RemoteEnv:
-    """To try or to evaluate a run: on its first remote, if it was given any."""
+    """Make the environment to try or evaluate a run on: its first remote, if it was given any."""
     remote = next(iter(addresses.remotes_in(settings.remotes))) if settings.remotes else None
     kwargs = {**settings.env_kwargs, **more_kwargs}
     return RemoteEnv(msgspec.structs.replace(settings, env_kwargs=kwargs), remote)
@@ -189,10 +188,9 @@ class Reconnecting(gym.Wrapper[Pixels, Any, Pixels, Any]):
 
     def _tell(self, state: str, rate: float | None = None, reaction: float | None = None) -> None:
         remote, server = self._remote_env.remote, self._remote_env.server
-        viewer = remote and f"{remote.host}:{remote.vnc_port}"
         self._state |= {
             "address": remote and str(remote),
-            "viewer": viewer,
+            "viewer": remote and f"{remote.host}:{remote.vnc_port}",
             "pid": server.process.pid if server and server.process else None,
             "state": state,
             "steps_per_second": rate,
