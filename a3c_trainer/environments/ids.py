@@ -19,7 +19,7 @@ from gymnasium.envs.registration import EnvSpec, get_env_id, load_env_creator
 from gymnasium.wrappers import TimeLimit
 
 from a3c_trainer.environments.multi_agent import MultiAgentAdapter, is_game
-from a3c_trainer.environments.native import EnvPool, Loop, Single, Vector
+from a3c_trainer.environments.native import EnvPool, Single, Vector
 from a3c_trainer.environments.wrapping import layers_of
 from a3c_trainer.errors import UsageError, suggest
 from a3c_trainer.settings.groups import Environment
@@ -119,9 +119,9 @@ def _called(factory: Callable[..., Any], kwargs: dict[str, Any]) -> Any:
     mode = None if takes_mode else kwargs.pop("render_mode", None)
     env = factory(**kwargs)
     if mode and hasattr(env, "unwrapped"):
-        env.unwrapped.render_mode = mode
-        if isinstance(env.unwrapped, Loop):
-            env.unwrapped.set_attr("render_mode", mode)
+        is_loop = isinstance(env.unwrapped, gym.vector.SyncVectorEnv)
+        for one in (env, *(env.unwrapped.envs if is_loop else [])):
+            one.unwrapped.render_mode = mode
     return env
 
 

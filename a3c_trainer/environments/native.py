@@ -14,7 +14,6 @@ from a3c_trainer.environments.wrapping import layers_of
 from a3c_trainer.errors import EnvError, UsageError
 
 Vector = VectorEnv[Any, Any, Any]
-Loop = SyncVectorEnv | AsyncVectorEnv  # Gymnasium's own, around plain copies.
 
 
 class NextStep(VectorWrapper[Any, Any, Any]):
@@ -76,8 +75,9 @@ class NextStep(VectorWrapper[Any, Any, Any]):
         for layer in layers_of(self.env):
             if hasattr(layer, name):
                 return getattr(layer, name)
-        inner = self.unwrapped
-        if isinstance(inner, Loop) and inner.call("has_wrapper_attr", name)[0]:
+        inner: Any = self.unwrapped
+        is_loop = isinstance(inner, SyncVectorEnv | AsyncVectorEnv)
+        if is_loop and inner.call("has_wrapper_attr", name)[0]:
             return lambda: list(inner.call(name))
         return None
 
