@@ -15,6 +15,7 @@ from benchmarks import (
     profile,
     remote,
     server,
+    side_by_side,
     tasks,
 )
 
@@ -26,7 +27,8 @@ BENCHMARKS: dict[str, Callable[[list[int]], None]] = {
     "plot": plot.draw_all,
     "classic": learning.classic,
     **{name: partial(learning.control, name) for name in learning.CONTROL},
-    **{f"{name}-peers": partial(peers.control, name) for name in learning.CONTROL},
+    "pendulum-sac": learning.pendulum_sac,
+    **{f"side-by-side-{name}": partial(side_by_side.measure, name) for name in side_by_side.TASKS},
     "taxi-target": learning.taxi,
     "lottery": learning.lottery,
     "sticky": learning.sticky_pong,
@@ -67,7 +69,8 @@ for n in (2, 16):
 GROUPS = {
     "compare": ["pong", "peers", "plot"],
     "workers": ["pong-1", "pong-4", "pong-8"],
-    "control": [*learning.CONTROL, *(f"{name}-peers" for name in learning.CONTROL)],
+    "control": list(learning.CONTROL),
+    "side-by-side": [f"side-by-side-{name}" for name in side_by_side.TASKS],
     "atari-peers": [f"{game.lower()}-peers" for game in peers.GAMES],
     "ablations": list(learning.ABLATIONS),
 }

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks import atari, factorial
+from benchmarks import atari, factorial, side_by_side
 
 Record = dict[str, Any]
 Column = Callable[[list[Record]], str]
@@ -136,6 +136,25 @@ def memory(key: str) -> Column:
         return [taken[0], max(taken), taken[-1]] if taken else None
 
     return each(samples)
+
+
+def time_to_target(records: list[Record]) -> str:
+    """A trainer's median in a race, with its algorithm, and its score if it did not get there."""
+    time = side_by_side.median(records)
+    notes = [records[0]["algorithm"]] if "algorithm" in records[0] else []
+    if time.is_bound:
+        score = side_by_side.score_by_then(records)
+        notes.append("no score" if score == -math.inf else f"score {score:,.0f}")
+    return "over " * time.is_bound + f"{time.seconds:.1f}" + f" ({', '.join(notes)})" * bool(notes)
+
+
+def over_fastest(ours: list[Record], peers: list[list[Record]]) -> str:
+    """Our median time over that of the fastest peer."""
+    own, fastest = side_by_side.median(ours), min(map(side_by_side.median, peers))
+    ratio = own.seconds / fastest.seconds
+    if own.is_bound:
+        return NOTHING if fastest.is_bound else f"over {math.floor(100 * ratio) / 100:.2f}"
+    return f"under {math.ceil(100 * ratio) / 100:.2f}" if fastest.is_bound else f"{ratio:.2f}"
 
 
 def game_of(record: Record) -> atari.Game:

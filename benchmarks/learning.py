@@ -78,6 +78,14 @@ def control(name: str, seeds: list[int], algo: str | None = None) -> None:
     measure(name, seeds, flags, confirms=True)
 
 
+def pendulum_sac_flags() -> list[str]:
+    return [*control_flags("pendulum"), "-w", "2", "--algo=sac"]
+
+
+def pendulum_sac(seeds: list[int]) -> None:
+    measure("pendulum-sac", seeds, pendulum_sac_flags(), confirms=True)
+
+
 def taxi(seeds: list[int]) -> None:
     flags = ["-e", "Taxi", "--target-score=7", "--max-steps=1000000", "-w", "2"]
     measure("taxi-target", seeds, flags, confirms=True)

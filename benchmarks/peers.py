@@ -1,35 +1,50 @@
 """Other trainers on the same cores, each from a virtual environment of its own."""
 
 import contextlib
-import functools
 import json
 import math
+import os
+import signal
 import statistics
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
+import tempfile
+import time
+from pathlib import Path
 from typing import Any, NamedTuple
 
-from a3c_trainer.rl import score
 from a3c_trainer.system import machine
-from benchmarks import emulator, learning
+from benchmarks import emulator, referee
 from benchmarks.runs import ROOT, curve, held, latest, recorded
+
+ENVIRONMENTS = ROOT / ".venvs"  # It may be a symbolic link to another checkout's.
+GRACE_SECONDS = 10  # For a peer to stop by itself, or to finish an evaluation.
 
 
 class Peer(NamedTuple):
-    script: str
-    environment: str
+    title: str
+    library: str  # It also names the virtual environment.
+    module: str
     packages: str
 
 
 SB3 = Peer(
-    "sb3.py",
-    ".venv-peers",
+    "Stable-Baselines3",
+    "stable_baselines3",
+    "benchmarks.sb3",
     "torch==2.13.0 stable-baselines3==2.9.* ale-py opencv-python-headless gymnasium[box2d,mujoco]",
 )
+SBX = Peer("SBX", "sbx", "benchmarks.sb3", "torch==2.13.0 sbx-rl==0.28.0 gymnasium[box2d,mujoco]")
+REJAX = Peer(  # A step of gymnax 1.1 returns more values than Rejax expects.
+    "Rejax", "rejax", "benchmarks.rejax_gymnax", "rejax==0.1.3 gymnax==0.0.9"
+)
+RLTOOLS = Peer(
+    "rltools", "rltools", "benchmarks.rltools_gymnasium", "rltools[mkl]==2.2.1 gymnasium[mujoco]"
+)
 SAMPLE_FACTORY = Peer(  # It needs a Gymnasium before 1.0, which a later ale-py does not support.
-    "sample_factory_ppo.py",
-    ".venv-sample-factory",
+    "Sample Factory",
+    "sample_factory",
+    "benchmarks.sample_factory_ppo",
     "torch==2.13.0 sample-factory==2.1.1 ale-py==0.10.1",
 )
 GAMES = ["BattleZone", "NameThisGame", "Phoenix"]  # Those that weigh most in Atari-5.
@@ -39,36 +54,23 @@ PONG_SECONDS = 100  # They would need hours to solve it, so we time them for abo
 
 
 def pong(seeds: list[int]) -> None:
-    # Convolutions gain from threads, so each has the machine to itself.
-    limits = {"target": 18, "seconds": PONG_SECONDS, "threads": machine.usable_cpus()}
+    install(SB3)
     for seed in seeds:
         for algorithm in ALGORITHMS:
-            _measure("sb3", [algorithm], {"env_id": "PongNoFrameskip-v4", "seed": seed, **limits})
+            task = {"algorithm": algorithm, "env_id": "PongNoFrameskip-v4", "seed": seed}
+            with recorded(f"sb3-{algorithm.lower()}", seed=seed) as record:
+                record |= train(SB3, task, PONG_SECONDS, target=18)
 
 
 def atari(game: str, seeds: list[int]) -> None:
     """One after the other, so that each has every core."""
-    peers = {
-        "sb3-ppo": (SB3, {"algorithm": "PPO", "target": math.inf}),
-        "sample-factory": (SAMPLE_FACTORY, {}),
-    }
+    peers = {"sb3-ppo": (SB3, {"algorithm": "PPO"}), "sample-factory": (SAMPLE_FACTORY, {})}
     for seed in seeds:
         for name, (peer, own) in peers.items():
-            _command(peer)  # Installing must not overlap the timing.
+            install(peer)  # Installing must not overlap the timing.
             with recorded(f"atari-{game.lower()}-{name}", GAME_SECONDS, seed=seed) as record:
-                seconds = GAME_SECONDS / emulator.speed(record)
-                task = {"env_id": f"ALE/{game}-v5", "seed": seed, "seconds": seconds, **own}
-                record |= _train(peer, {**task, "threads": machine.usable_cpus()})
-
-
-def control(name: str, seeds: list[int]) -> None:
-    """They get as long as our slowest recorded seed took, which settles who is first."""
-    env_id, target, _ = learning.CONTROL[name]
-    seconds = max(record["seconds"] for record in latest(name))
-    # Networks this small have no use for a second thread, so the two run side by side.
-    limits = {"target": target, "seconds": seconds, "threads": 1}
-    for seed in seeds:
-        _measure(f"{name}-sb3", ALGORITHMS, {"env_id": env_id, "seed": seed, **limits})
+                task = {"env_id": f"ALE/{game}-v5", "seed": seed, **own}
+                record |= train(peer, task, GAME_SECONDS / emulator.speed(record))
 
 
 def sac(seeds: list[int]) -> None:
@@ -77,45 +79,63 @@ def sac(seeds: list[int]) -> None:
         next((t for t, _, score in record["curve"] if score >= 5000), record["seconds"])
         for record in latest("sac-halfcheetah")
     ]
-    limits = {"target": 5000, "seconds": 3 * statistics.median(ours)}
-    limits["threads"] = machine.usable_cpus()
+    install(SB3)
     for seed in seeds:
-        _measure("halfcheetah-sb3", ["SAC"], {"env_id": "HalfCheetah-v5", "seed": seed, **limits})
+        task = {"algorithm": "SAC-defaults", "env_id": "HalfCheetah-v5", "seed": seed}
+        with recorded("halfcheetah-sb3-sac", seed=seed) as record:
+            record |= train(SB3, task, 3 * statistics.median(ours), target=5000)
 
 
-def _measure(name: str, algorithms: list[str], task: dict[str, Any]) -> None:
-    _command(SB3)
-    with contextlib.ExitStack() as stack, ThreadPoolExecutor() as pool:
-        names = [f"{name}-{algorithm.lower()}" for algorithm in algorithms]
-        records = [stack.enter_context(recorded(one, seed=task["seed"])) for one in names]
-        outcomes = pool.map(lambda one: _train(SB3, {"algorithm": one, **task}), algorithms)
-        for record, outcome in zip(records, outcomes, strict=True):
-            record |= outcome
+def install(peer: Peer) -> None:
+    """It does nothing if the same packages were installed before."""
+    home = ENVIRONMENTS / peer.library
+    done = home / "installed.txt"
+    if not done.exists() or done.read_text() != peer.packages:
+        subprocess.run([sys.executable, "-m", "venv", home], check=True)
+        subprocess.run(
+            [_python(peer), "-m", "pip", "install", "-q", *peer.packages.split()], check=True
+        )
+        done.write_text(peer.packages)
 
 
-def _train(peer: Peer, task: dict[str, Any]) -> dict[str, Any]:
-    printed = subprocess.check_output([*_command(peer), json.dumps(task)])
-    outcome = json.loads(printed.splitlines()[-1])
-    episodes = outcome.pop("episodes")
-    points = curve(_scores_along(episodes))
-    ended = [{"step": step, "return": total} for _, step, total, _ in episodes]
-    outcome |= {"score": points[-1][2] if points else None, "held": held(ended, outcome["steps"])}
-    return {**outcome, "curve": points}
+def train(
+    peer: Peer, task: dict[str, Any], seconds: float, target: float = math.inf
+) -> dict[str, Any]:
+    """On every core. What it compiles or logs goes to a new directory, so no run helps the next."""
+    task = {**task, "library": peer.library, "threads": machine.usable_cpus()}
+    with tempfile.TemporaryDirectory() as directory:
+        report, launched = Path(directory, "report.jsonl"), time.monotonic()
+        rules = {"report": str(report), "launched": launched, "target": target, "seconds": seconds}
+        process = subprocess.Popen(
+            [_python(peer), "-m", peer.module, json.dumps(rules), json.dumps(task)],
+            cwd=directory,
+            env=os.environ | {"PYTHONPATH": str(ROOT), "TMPDIR": directory},
+            stdout=sys.stderr,
+            start_new_session=True,
+        )
+        try:
+            _wait(process, launched + seconds + GRACE_SECONDS, report)
+        finally:
+            if process.poll() is None:
+                os.killpg(process.pid, signal.SIGKILL)  # With its compiler, if it has one.
+                process.wait()
+        lines = referee.read(report)
+    outcome = referee.outcome(lines, seconds)
+    points = [(line["seconds"], line["step"], line.get("score")) for line in lines]
+    episodes = [line for line in lines if "return" in line]
+    return outcome | {"held": held(episodes, outcome["steps"]), "curve": curve(points)}
 
 
-def _scores_along(episodes: list[list[Any]]) -> list[tuple[float, int, float | None]]:
-    """By our estimate. A peer has few copies, so episodes end nearly in the order they began."""
-    returns, lengths = ([episode[column] for episode in episodes] for column in (2, 3))
-    return [
-        (at, step, score.estimate(returns[:count], lengths[:count], count).mean)
-        for count, (at, step, *_) in enumerate(episodes, 1)
-    ]
+def _wait(process: subprocess.Popen[bytes], deadline: float, report: Path) -> None:
+    """The deadline moves by as long as the referee has stopped the clock."""
+    uncounted = 0.0
+    while (left := deadline + uncounted - time.monotonic()) > 0:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            if process.wait(left):  # A crash must not pass for a slow run.
+                raise subprocess.CalledProcessError(process.returncode, process.args)
+            return
+        uncounted = max((line["uncounted"] for line in referee.read(report)), default=0.0)
 
 
-@functools.cache
-def _command(peer: Peer) -> list[str]:
-    """The first call installs it."""
-    python = str(ROOT / peer.environment / "bin" / "python")
-    subprocess.run([sys.executable, "-m", "venv", ROOT / peer.environment], check=True)
-    subprocess.run([python, "-m", "pip", "install", "-q", *peer.packages.split()], check=True)
-    return [python, "-P", str(ROOT / "benchmarks" / peer.script)]
+def _python(peer: Peer) -> str:
+    return str(ENVIRONMENTS / peer.library / "bin" / "python")

@@ -141,9 +141,13 @@ def recorded(name: str, lasts: float | None = None, **about: Any) -> Iterator[di
     print(json.dumps({key: value for key, value in record.items() if key != "curve"}), flush=True)
 
 
+def every_record() -> list[dict[str, Any]]:
+    return [json.loads(line) for line in RESULTS.read_text().splitlines()]
+
+
 def latest(name: str, commit: str | None = None) -> list[dict[str, Any]]:
     """The last record of each seed, in order, at a commit. By default it is the newest with any."""
-    records = [r for r in map(json.loads, RESULTS.read_text().splitlines()) if r["name"] == name]
+    records = [r for r in every_record() if r["name"] == name]
     records = [r for r in records if r["commit"] == (commit or records[-1]["commit"])]
     by_seed = {record.get("seed"): record for record in records}
     return [by_seed[seed] for seed in sorted(by_seed)]

@@ -1,13 +1,7 @@
 """Train Sample Factory on an Atari id for a time, with the settings of its own Atari example."""
 
-# ruff: noqa: E402
-import json
 import sys
 import tempfile
-import time
-
-STARTED = time.monotonic()  # Imports count, as they do for us.
-
 
 import ale_py  # noqa: F401  (It registers the environments.)
 import gymnasium as gym
@@ -18,22 +12,24 @@ from sample_factory.envs.env_utils import register_env
 from sample_factory.train import make_runner
 from sf_examples.atari.train_atari import parse_atari_args
 
+from benchmarks.referee import from_command_line
+
 
 class Counted(gym.wrappers.RecordEpisodeStatistics):
-    steps, episodes = 0, []  # Of all environments together.
+    steps = 0  # Of all environments together.
 
     def step(self, action):
         *outcome, info = super().step(action)
         Counted.steps += 1
         if "episode" in info:
             ended = (info["episode"][key].item() for key in "rl")
-            Counted.episodes.append((time.monotonic() - STARTED, Counted.steps, *ended))
+            referee.episode(Counted.steps, *ended)
         return *outcome, info
 
 
 class Clock(AlgoObserver):
     def on_training_step(self, runner, _):
-        runner.total_train_seconds = time.monotonic() - STARTED  # Its own moves in minutes.
+        runner.total_train_seconds = referee.elapsed()  # Its own moves in minutes.
 
 
 def make(env_id: str, config, *_, **__):
@@ -45,22 +41,21 @@ def make(env_id: str, config, *_, **__):
     return theirs.NumpyObsWrapper(gym.wrappers.FrameStack(env, config.env_framestack))
 
 
-def main(env_id: str, seed: int, seconds: float, threads: int):
+def main(env_id: str, seed: int, threads: int, **_):
     register_env(env_id, make)
     torch.set_num_threads(threads)
     with tempfile.TemporaryDirectory() as directory:
         flags = {"env": env_id, "seed": seed, "device": "cpu", "train_dir": directory}
         # Gradients take nearly all of its time, and only in serial mode do they get every core.
         flags |= {"serial_mode": True, "num_workers": 1, "num_envs_per_worker": 8}
-        flags |= {"train_for_seconds": round(seconds)}
+        flags |= {"train_for_seconds": round(referee.seconds)}
         _, runner = make_runner(parse_atari_args([f"--{n}={x}" for n, x in flags.items()]))
         runner.register_observer(Clock())
         if runner.init() or runner.run():
             sys.exit("Sample Factory failed")
-    elapsed = round(time.monotonic() - STARTED, 1)
-    outcome = {"reason": "time ran out", "steps": Counted.steps, "seconds": elapsed}
-    print(json.dumps({**outcome, "episodes": Counted.episodes}))
+    referee.end(Counted.steps)
 
 
 if __name__ == "__main__":
-    main(**json.loads(sys.argv[1]))
+    referee, task = from_command_line()
+    main(**task)

@@ -1,18 +1,97 @@
-"""Train Stable-Baselines3 until a score or a time.
+"""Train Stable-Baselines3, or SBX, which has the same interface, until the referee stops it."""
 
-On Atari it has RL Baselines3 Zoo's Atari settings, and elsewhere its defaults, as we do.
-"""
+import importlib
+from typing import Any
 
-import json
-import runpy
-import sys
-import time
-from pathlib import Path
+from benchmarks.referee import Referee, from_command_line
 
-STARTED = time.monotonic()  # Imports count, as they do for us.
+ENDLESS = 10_000_000
+# From hyperparams/ppo.yml and sac.yml of RL Baselines3 Zoo 2.9.2, which has HalfCheetah as v4.
+# `copies` and `normalises` are its n_envs and normalize. Its n_timesteps is kept, as `steps`, only
+# where a schedule depends on it: elsewhere a peer may go on for as long as it has time.
+ZOO: dict[tuple[str, str], dict[str, Any]] = {
+    ("CartPole-v1", "PPO"): {
+        "copies": 8,
+        "steps": 100_000,
+        "n_steps": 32,
+        "batch_size": 256,
+        "n_epochs": 20,
+        "gamma": 0.98,
+        "gae_lambda": 0.8,
+        "learning_rate": lambda share_left: 1e-3 * share_left,
+        "clip_range": lambda share_left: 0.2 * share_left,
+    },
+    ("Acrobot-v1", "PPO"): {
+        "copies": 16,
+        "normalises": True,
+        "n_steps": 256,
+        "n_epochs": 4,
+        "gae_lambda": 0.94,
+    },
+    ("LunarLander-v3", "PPO"): {
+        "copies": 16,
+        "n_steps": 1024,
+        "n_epochs": 4,
+        "gamma": 0.999,
+        "gae_lambda": 0.98,
+        "ent_coef": 0.01,
+    },
+    ("HalfCheetah-v5", "PPO"): {
+        "normalises": True,
+        "n_steps": 512,
+        "n_epochs": 20,
+        "gamma": 0.98,
+        "gae_lambda": 0.92,
+        "learning_rate": 2.0633e-5,
+        "clip_range": 0.1,
+        "ent_coef": 0.000401762,
+        "vf_coef": 0.58096,
+        "max_grad_norm": 0.8,
+        "policy_kwargs": {
+            "log_std_init": -2,
+            "ortho_init": False,
+            "net_arch": {"pi": [256, 256], "vf": [256, 256]},
+        },
+    },
+    # The Zoo's entry for MuJoCo in general. A step of it costs far less than one of the above.
+    ("HalfCheetah-v5", "PPO-defaults"): {"normalises": True},
+    ("HalfCheetah-v5", "SAC"): {"learning_starts": 10_000},
+    ("HalfCheetah-v5", "SAC-defaults"): {},  # The library's own, for `sac-peer`.
+    ("Pendulum-v1", "PPO"): {
+        "copies": 4,
+        "n_steps": 1024,
+        "gamma": 0.9,
+        "learning_rate": 1e-3,
+        "use_sde": True,
+        "sde_sample_freq": 4,
+    },
+    ("Pendulum-v1", "SAC"): {"learning_rate": 1e-3},
+}
+# SBX's README runs SAC so: as many updates, in a quarter of the calls.
+SBX_SAC = {"train_freq": 4, "gradient_steps": 4}
+
+
+def for_control(library: str, algorithm: str, env_id: str, seed: int):
+    """The model, and how many steps it may take."""
+    from stable_baselines3.common.env_util import make_vec_env
+    from stable_baselines3.common.vec_env import VecNormalize
+
+    settings, kind = dict(ZOO[env_id, algorithm]), algorithm.partition("-")[0]
+    env = make_vec_env(env_id, settings.pop("copies", 1), seed)
+    if settings.pop("normalises", False):
+        env = VecNormalize(env, gamma=settings.get("gamma", 0.99))
+    if library == "sbx" and kind == "SAC":
+        settings |= SBX_SAC
+    if policy := settings.get("policy_kwargs"):  # The one entry that has them asks for ReLU.
+        module, name = ("flax.linen", "relu") if library == "sbx" else ("torch.nn", "ReLU")
+        policy["activation_fn"] = getattr(importlib.import_module(module), name)
+    steps = settings.pop("steps", ENDLESS)
+    trainer = getattr(importlib.import_module(library), kind)
+    return trainer("MlpPolicy", env, seed=seed, **settings), steps
 
 
 def for_atari(algorithm: str, env_id: str, seed: int):
+    """With the Zoo's Atari settings."""
     import ale_py  # noqa: F401  (It registers the environments.)
     from stable_baselines3 import A2C, PPO
     from stable_baselines3.common.env_util import make_atari_env
@@ -40,41 +119,25 @@ def for_atari(algorithm: str, env_id: str, seed: int):
     )
 
 
-def main(algorithm: str, env_id: str, seed: int, target: float, seconds: float, threads: int):
-    import stable_baselines3
+def main(referee: Referee, library: str, algorithm: str, env_id: str, seed: int, threads: int):
     import torch
 
     torch.set_num_threads(threads)
     if env_id.startswith("ALE/") or "NoFrameskip" in env_id:
-        model = for_atari(algorithm, env_id, seed)
+        model, steps = for_atari(algorithm, env_id, seed), ENDLESS
     else:
-        model = getattr(stable_baselines3, algorithm)("MlpPolicy", env_id, seed=seed)
-    # Our rule for a target. The package itself is not installed beside the peer.
-    estimate = runpy.run_path(str(Path(__file__).parents[1] / "a3c_trainer/rl/score.py"))[
-        "estimate"
-    ]
-    episodes, has_met_target = [], False
+        model, steps = for_control(library, algorithm, env_id, seed)
 
-    def keep_going(local_variables: dict, _: dict) -> bool:
-        nonlocal has_met_target
-        elapsed = time.monotonic() - STARTED
+    def goes_on(local_variables: dict, _: dict) -> bool:
         for info in local_variables["infos"]:
             if "episode" in info:
-                ended = float(info["episode"]["r"]), int(info["episode"]["l"])
-                episodes.append((elapsed, model.num_timesteps, *ended))
-                *_, returns, lengths = zip(*episodes[-1000:], strict=True)
-                at_least = estimate(returns, lengths, len(episodes)).at_least
-                has_met_target = at_least is not None and at_least >= target
-        return elapsed < seconds and not has_met_target
+                referee.episode(model.num_timesteps, info["episode"]["r"], info["episode"]["l"])
+        return referee.goes_on()
 
-    model.learn(10_000_000, keep_going)
-    outcome = {
-        "reason": "the target was reached" if has_met_target else "time ran out",
-        "steps": model.num_timesteps,
-        "seconds": round(time.monotonic() - STARTED, 1),
-    }
-    print(json.dumps({**outcome, "episodes": episodes}))
+    model.learn(steps, goes_on)
+    referee.end(model.num_timesteps)
 
 
 if __name__ == "__main__":
-    main(**json.loads(sys.argv[1]))
+    referee, task = from_command_line()
+    main(referee, **task)

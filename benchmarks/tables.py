@@ -7,10 +7,11 @@ To add a table, name it in TABLES, and put these two lines where it belongs:
 """
 
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks import cells, factorial, learning, peers, runs
+from benchmarks import cells, factorial, learning, peers, runs, side_by_side
 from benchmarks.cells import Column, each, median_to_target, only, span, to_target
 
 PAGES = [runs.ROOT / "README.md", runs.ROOT / "docs" / "benchmarks.md"]
@@ -50,7 +51,33 @@ def played(form: str) -> dict[str, Column]:
     return {"Steps": span("steps", "k")} | scores
 
 
-TABLES = {
+def races() -> list[list[str]]:
+    """The lines of the side-by-side table, which has a column for each trainer."""
+    titles = [peer.title for peer in side_by_side.PEERS.values()]
+    lines = [["Task", "Seeds", "Ours", *titles, "Ours / fastest peer", "Commit"]]
+    for name, task in side_by_side.TASKS.items():
+        entries = side_by_side.latest(name)
+        ours = entries.get(side_by_side.OURS, [])
+        times = dict.fromkeys([side_by_side.OURS, *task.algorithms], "not run")
+        times |= {trainer: cells.time_to_target(records) for trainer, records in entries.items()}
+        is_whole = entries.keys() == times.keys()
+        theirs = [entries.get(peer, []) for peer in task.algorithms]
+        lines.append(
+            [
+                CONTROL[task.control] + ", ours with SAC" * name.endswith("-sac"),
+                cells.seeds(ours),
+                *(
+                    times.get(one, cells.NOTHING)
+                    for one in [side_by_side.OURS, *side_by_side.PEERS]
+                ),
+                cells.over_fastest(ours, theirs) if is_whole else cells.NOTHING,
+                cells.commits(ours) or cells.NOTHING,
+            ]
+        )
+    return lines
+
+
+TABLES: dict[str, Table | Callable[[], list[list[str]]]] = {
     "headline": Table(
         {("pong",): "Pong to 18"} | {(name,): task for name, task in CONTROL.items()},
         {
@@ -86,12 +113,7 @@ TABLES = {
         | {"lottery": "which must never reach 0.95"},
         TO_TARGET | RATE,
     ),
-    "control-peers": Table(
-        {(f"{name}-sb3-a2c", f"{name}-sb3-ppo"): task for name, task in CONTROL.items()},
-        {f"{a}'s last score": only(a.lower(), each("score")) for a in peers.ALGORITHMS}
-        | {"Steps": span("steps", "k"), "Seconds": span("seconds")}
-        | RATE,
-    ),
+    "side-by-side": races,
     "score": Table(
         dict.fromkeys([*CONTROL, "taxi-target"], ""),
         {
@@ -257,18 +279,23 @@ def records_of(row: str | tuple[str, ...]) -> list[cells.Record]:
     raise LookupError(f"{runs.RESULTS.name} has no record of {row}")
 
 
-def markdown(table: Table) -> str:
+def lines_of(table: Table) -> list[list[str]]:
     rows = {row: records_of(row) for row in table.rows}
     has_seeds = any("seed" in record for records in rows.values() for record in records)
     columns = ({"Seeds": cells.seeds} if has_seeds else {}) | table.columns
     columns["Commit"] = cells.commits
-    lines = [["Benchmark", *columns], ["---"] * (1 + len(columns))]
+    lines = [["Benchmark", *columns]]
     for row, records in rows.items():
         label = table.rows[row]
         if isinstance(row, str):
             label = f"`{records[0]['name']}`" + (f", {label}" if label else "")
         lines.append([label, *(column(records) for column in columns.values())])
-    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+    return lines
+
+
+def markdown(table: Table | Callable[[], list[list[str]]]) -> str:
+    head, *body = lines_of(table) if isinstance(table, Table) else table()
+    return "".join(f"| {' | '.join(line)} |\n" for line in [head, ["---"] * len(head), *body])
 
 
 def text(page: Path) -> str:

@@ -4,14 +4,16 @@ import argparse
 import itertools
 import json
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
+import psutil
 import pytest
 
 from a3c_trainer.commands import control
 from a3c_trainer.logdir.rundir import RunDir
 from a3c_trainer.supervisor import status
-from benchmarks import atari, cells, emulator, factorial, runs, tables, tasks
+from benchmarks import atari, cells, emulator, factorial, peers, referee, runs, tables, tasks
 from tests.support.harness import wait_for
 
 
@@ -103,8 +105,9 @@ def test_a_pages_tables_are_those_of_the_results(page):
 
 def test_each_table_stands_once_between_whole_markers():
     pages = "".join(page.read_text() for page in tables.PAGES)
-    assert sorted(name for _, name in tables.MARKED.findall(pages)) == sorted(tables.TABLES)
-    assert pages.count("<!-- table:") == len(tables.TABLES)
+    expected = sorted([*tables.TABLES, "side-by-side"])  # That one stands on both pages.
+    assert sorted(name for _, name in tables.MARKED.findall(pages)) == expected
+    assert pages.count("<!-- table:") == len(expected)
 
 
 @pytest.fixture
@@ -155,3 +158,77 @@ def test_a_run_that_missed_its_target_is_the_slowest_in_a_median(row_of):
 def test_a_row_without_records_is_refused(row_of, row):
     with pytest.raises(LookupError, match="no record of"):
         row_of(row, cells.each("steps"))
+
+
+def raced(trainer, *seconds, algorithm="PPO", race="new"):
+    """Made-up runs on LunarLander. Negative seconds are those of a run that was stopped."""
+    about = {"task": "lunarlander", "race": race, "commit": "abc", "date": "2027-02-01"}
+    about |= {"trainer": trainer} | ({} if trainer == "ours" else {"algorithm": algorithm})
+    return [
+        about | {"seed": seed, "seconds": abs(one), "met": one > 0, "score": 10 * seed}
+        for seed, one in enumerate(seconds, 1)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("ours", "sbx", "expected"),
+    [
+        ((9, 10, 30), (-22, 8, 20), ["10.0", "20.0 (PPO)", "0.50"]),
+        ((9, 10, 30), (-22, 8, -22), ["10.0", "over 22.0 (PPO, score 20)", "under 0.46"]),
+        ((9, -7, -10), (4, 5, 6), ["over 7.0", "5.0 (PPO)", "over 1.40"]),
+        ((9, 10, 30), (4, 5), ["10.0", "not run", "-"]),
+    ],
+)
+def test_our_median_is_divided_by_the_fastest_peers(tmp_path, monkeypatch, ours, sbx, expected):
+    records = [*raced("ours", 1, 1, 1, race="old"), *raced("sbx", 1, 1, 1, race="old")]
+    records += [*raced("ours", *ours), *raced("sb3", -22, -22, -22)]
+    records += [*raced("sbx", 1, algorithm="SAC"), *raced("sbx", *sbx)]
+    monkeypatch.setattr(runs, "RESULTS", tmp_path / "results.jsonl")
+    runs.RESULTS.write_text("".join(json.dumps(record) + "\n" for record in records))
+    head, cartpole, _, lunarlander, *_ = tables.races()
+    row = dict(zip(head, lunarlander, strict=True))
+    assert [row["Ours"].partition(" (")[0], row["SBX"], row["Ours / fastest peer"]] == expected
+    assert row["Rejax"] == "-" and cartpole[2] == "not run"
+
+
+def test_a_peer_meets_a_target_only_beyond_luck_and_in_time(tmp_path):
+    def outcome(name, returns, seconds_ago=0):
+        judge = referee.Referee(tmp_path / name, time.monotonic() - seconds_ago, 475, 60)
+        for count, total in enumerate(returns, 1):
+            judge.episode(500 * count, total, 500)
+        judge.end(500 * len(returns))
+        found = referee.outcome(referee.read(tmp_path / name), 60)
+        return found["reason"], found["steps"], found["seconds"] < 60
+
+    assert outcome("steady", [500] * 80) == (referee.MET, 30_000, True)
+    assert outcome("lucky", [452, 500] * 40) == (referee.FINISHED, 40_000, False)
+    assert outcome("late", [500] * 80, seconds_ago=61) == (referee.TIMED_OUT, 40_000, False)
+
+
+def test_an_evaluation_has_twenty_episodes_and_takes_no_time(tmp_path, monkeypatch):
+    now = [103.0]
+    monkeypatch.setattr(referee, "time", argparse.Namespace(monotonic=lambda: now[0]))
+    judge = referee.Referee(tmp_path / "report", 100, 475, 10)
+    with judge.clock_stopped():
+        now[0] += 50
+    with pytest.raises(ValueError, match="at least 20"):
+        judge.evaluation(1000, [500] * 19)
+    judge.evaluation(1000, [500] * 20)
+    assert referee.outcome(referee.read(tmp_path / "report"), 10)["seconds"] == 3
+
+
+def test_a_peer_that_hangs_is_killed_and_keeps_its_score(monkeypatch):
+    hangs = (
+        "import os, sys, time; from benchmarks import referee; del sys.argv[1:3];"
+        "referee.from_command_line()[0].episode(9, os.getpid(), 9); time.sleep(60)"
+    )
+    launch = peers.subprocess.Popen
+    monkeypatch.setattr(
+        peers.subprocess,
+        "Popen",
+        lambda words, **options: launch([sys.executable, "-c", hangs, *words[1:]], **options),
+    )
+    monkeypatch.setattr(peers, "GRACE_SECONDS", 0)
+    outcome = peers.train(peers.SBX, {}, seconds=3)
+    assert (outcome["reason"], outcome["seconds"]) == (referee.TIMED_OUT, 3)
+    assert not psutil.pid_exists(int(outcome["score"]))
