@@ -12,7 +12,7 @@ import rejax
 from benchmarks.referee import Referee, from_command_line
 
 # From configs/gymnax/{cartpole,acrobot,pendulum}.yaml in github.com/keraJLi/rejax, at 4954fbf and
-# b33bab4, less what repeats a default. No schedule depends on total_timesteps, so it is left out.
+# b33bab4, less what repeats a default. Only PQN needs total_timesteps, for its schedule.
 DISCRETE_PPO = {
     "agent_kwargs": {"activation": "tanh"},
     "num_envs": 5,
@@ -23,7 +23,22 @@ DISCRETE_PPO = {
     "max_grad_norm": 0.5,
     "eval_freq": 1000,
 }
+PQN = {
+    "num_envs": 16,
+    "num_steps": 128,
+    "num_epochs": 5,
+    "num_minibatches": 16,
+    "max_grad_norm": 10,
+    "total_timesteps": 524_288,
+    "eps_start": 1,
+    "eps_end": 0.05,
+    "exploration_fraction": 0.5,
+    "td_lambda": 0.9,
+    "eval_freq": 16_384,
+}
 CONFIGS = {
+    ("CartPole-v1", "PQN"): PQN,
+    ("Acrobot-v1", "PQN"): PQN,
     ("CartPole-v1", "PPO"): DISCRETE_PPO,
     ("Acrobot-v1", "PPO"): DISCRETE_PPO | {"normalize_observations": True},
     ("Pendulum-v1", "PPO"): {
@@ -51,12 +66,31 @@ CONFIGS = {
         "normalize_observations": True,
         "eval_freq": 100,
     },
+    ("Pendulum-v1", "TD3"): {
+        "actor_kwargs": {"activation": "swish"},
+        "critic_kwargs": {"activation": "swish"},
+        "num_envs": 1,
+        "num_epochs": 1,
+        "buffer_size": 10_000,
+        "fill_buffer": 1000,
+        "batch_size": 100,
+        "learning_rate": 0.001,
+        "max_grad_norm": 100,
+        "polyak": 0.95,
+        "exploration_noise": 0.3,
+        "target_noise": 0.2,
+        "target_noise_clip": 0.5,
+        "policy_delay": 2,
+        "normalize_observations": True,
+        "eval_freq": 100,
+    },
 }
 
 
 def main(referee: Referee, algorithm: str, env_id: str, seed: int, **_):
     trainer = getattr(rejax, algorithm).create(env=env_id, **CONFIGS[env_id, algorithm])
-    iterations = math.ceil(trainer.eval_freq / trainer.num_envs / getattr(trainer, "num_steps", 1))
+    rounds = getattr(trainer, "num_steps", 1) * getattr(trainer, "policy_delay", 1)
+    iterations = math.ceil(trainer.eval_freq / (trainer.num_envs * rounds))
 
     def train(state):
         return jax.lax.fori_loop(0, iterations, lambda _, now: trainer.train_iteration(now), state)

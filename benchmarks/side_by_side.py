@@ -26,8 +26,8 @@ class Task(NamedTuple):
 
 
 TASKS = {
-    "cartpole": Task("cartpole", {"sbx": ["PPO"], "rejax": ["PPO"], "sb3": ["PPO"]}),
-    "acrobot": Task("acrobot", {"sbx": ["PPO"], "rejax": ["PPO"], "sb3": ["PPO"]}),
+    "cartpole": Task("cartpole", {"sbx": ["PPO"], "rejax": ["PPO", "PQN"], "sb3": ["PPO"]}),
+    "acrobot": Task("acrobot", {"sbx": ["PPO"], "rejax": ["PPO", "PQN"], "sb3": ["PPO"]}),
     "lunarlander": Task("lunarlander", {"sbx": ["PPO"], "sb3": ["PPO"]}),
     "halfcheetah": Task(
         "halfcheetah",
@@ -38,7 +38,9 @@ TASKS = {
         },
     ),
     "pendulum-sac": Task(
-        "pendulum", {peer: ["SAC", "PPO"] for peer in PEERS}, learning.pendulum_sac_flags()
+        "pendulum",
+        {peer: ["SAC", "PPO"] for peer in PEERS} | {"rejax": ["SAC", "TD3", "PPO"]},
+        learning.pendulum_sac_flags(),
     ),
 }
 
