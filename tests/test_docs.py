@@ -207,7 +207,9 @@ class Reader:
         assert a3c_trainer.evaluate(log_dir, 1, greedy=True).steps >= MAX_STEPS
 
     def run_in_shell(self, script):
-        script = script.replace("0.0.0.0", "127.0.0.1")
+        script = script.replace("0.0.0.0", "127.0.0.1").replace(
+            "cd examples", f"cd {ROOT}/examples"
+        )
         for address in set(re.findall(r"127\.0\.0\.1:\d+", script)):
             with socket.create_server(("127.0.0.1", 0)) as free:
                 script = script.replace(address, f"127.0.0.1:{free.getsockname()[1]}")

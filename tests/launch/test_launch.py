@@ -125,7 +125,7 @@ def test_resuming_continues_keeps_settings_and_refuses_a_mismatch(run):
     done = run.train_py(*again, "--max-steps", "4000", "--learning-rate", "1e-12", "--seed", "9")
     assert "--learning-rate changes from" in done.stdout and done.returncode == 0
     second, config = run.saved(), json.loads((run.dir / "config.json").read_text())
-    assert (config["gamma"], config["learning_rate"], config["format_version"]) == (0.5, 1e-12, 4)
+    assert (config["gamma"], config["learning_rate"], config["format_version"]) == (0.5, 1e-12, 5)
     assert 4000 <= second.state["steps"] == second.state["observed"] < 4000 + rollout
     assert second.state["updates"] > first.state["updates"]
     # The new rate holds, and the weights are the saved ones rather than the new seed's.

@@ -135,7 +135,8 @@ def test_a_launch_names_the_long_preset_where_it_may_pay(values, is_new, expecte
 
 def test_another_algorithm_takes_the_long_network_and_keeps_its_own_updates():
     fast, long = (resolved(algo="impala", preset=name).flat() for name in ("fast", "long"))
-    changed = {name for name in fast if fast[name] != long[name]} - {"num_weights", "replay_bytes"}
+    changed = {name for name in fast if fast[name] != long[name]}
+    changed -= {"num_weights", "replay_bytes", "layout"}
     assert changed == {"preset", "frame_size", "frame_stack", "convolutions", "hidden_size"}
 
 

@@ -115,7 +115,7 @@ def test_settings_that_are_spelt_out_read_back(settings):
 
 def test_a_runs_config_gets_the_notes_and_the_result_of_typed_flags(tmp_path, capsys):
     config = json.loads((ROOT / "tests/logs/format-4/impala-lstm/config.json").read_text())
-    changed = {"n_step": 3, "frame_size": 64}
+    changed = {"n_step": 3, "frame_size": 64, "frame_stack": 1, "max_pool": False}
     (tmp_path / "config.json").write_text(json.dumps(config | changed | {"mode": "tmux"}))
     typed = {n: v for n, v in config.items() if n in FIELDS and FIELDS[n].has_flag} | changed
     typed = {name: config[name] for name in built_in_fields().keys() & config} | typed

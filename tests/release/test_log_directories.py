@@ -82,7 +82,7 @@ def test_it_resumes_with_all_that_it_had(log_dir):
     # It has learned on from these weights, and not from fresh ones, which would be 1.4 away.
     moved = np.linalg.norm(new_arrays["weights"] - arrays["weights"])
     assert 0 < moved < 0.8 * np.linalg.norm(arrays["weights"])
-    assert not any("replay" in warning for warning in result.warnings)
+    assert not any("left out" in warning for warning in result.warnings)
 
     # Under the config.json of today, the old weights still play as they did.
     policy = a3c_trainer.load(log_dir, old_checkpoint)

@@ -34,7 +34,7 @@ def play(env, action=0):
 
 
 def test_pong_in_lock_step_is_the_local_game():
-    local = envs.make(Environment("PongDeterministic-v3", colour=True))
+    local = envs.make(Environment("PongDeterministic-v3", colour=True, max_pool=False))
     with a3c_trainer.connect("gym-core.PongDeterministicSync-v3") as remote:
         assert (remote.reset(seed=5)[0] == local.reset(seed=5)[0]).all()
         score = 0
