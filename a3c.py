@@ -89,8 +89,17 @@ class A3C(Algorithm):
             "halving_updates": 5000,
         },
         "vector": {"priority": 0, "entropy_weight": 0.01, "ratio_clip": 0.2},
+        # With normalised layers it learns steadily at a high rate, so that may last longer.
+        "control": {
+            "activation": "relu",
+            "layer_norm": True,
+            "halving_updates": 4000,
+            "gae_lambda": 0.88,
+            "reuse": 4,
+            "replay_steps": 2048,
+        },
         # Fresh steps cost less than gradients do.
-        "cheap": {"total_envs": 256, "reuse": 2, "batch_size": 512},
+        "tiny": {"total_envs": 192, "reuse": 1.5, "batch_size": 1024, "learning_rate": 4e-3},
         "costly": {"reuse": 16},
         "grid": {"entropy_weight": 0.1},  # Rewards tend to be rare there.
         # A partner's moves and what it hides make returns noisy, and good habits take long to form.
@@ -112,7 +121,7 @@ class A3C(Algorithm):
         },
         "competitive": {"entropy_weight": 0.5},  # A rival may lead it to any position.
         # A Gaussian's entropy has no ceiling, so a bonus would widen it for ever.
-        "continuous": {"entropy_weight": 0},
+        "continuous": {"entropy_weight": 0, "optimism": 0},
         "classic": {
             "gae_lambda": 1,
             "entropy_weight": 0.01,

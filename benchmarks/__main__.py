@@ -8,6 +8,7 @@ from benchmarks import (
     cores,
     factorial,
     faults,
+    interfaces,
     learning,
     network,
     peers,
@@ -16,6 +17,7 @@ from benchmarks import (
     remote,
     server,
     side_by_side,
+    sleeping,
     tasks,
 )
 
@@ -29,6 +31,8 @@ BENCHMARKS: dict[str, Callable[[list[int]], None]] = {
     **{name: partial(learning.control, name) for name in learning.CONTROL},
     "pendulum-sac": learning.pendulum_sac,
     **{f"side-by-side-{name}": partial(side_by_side.measure, name) for name in side_by_side.TASKS},
+    "interfaces": interfaces.measure,
+    "overhead": interfaces.overhead,
     "taxi-target": learning.taxi,
     "lottery": learning.lottery,
     "sticky": learning.sticky_pong,
@@ -36,6 +40,7 @@ BENCHMARKS: dict[str, Callable[[list[int]], None]] = {
     "factorial": factorial.measure,
     **{name: partial(tasks.measure, name) for name in tasks.TASKS},
     "sac-peer": peers.sac,
+    **{f"sleeping-{n}": partial(sleeping.measure, n) for n in (1, 32)},
     "cores-check": cores.check,
     "server": server.capacity,
     "gate": server.capacity_through_gate,

@@ -16,13 +16,14 @@ ABLATIONS = {
     "two-convolutions": ["--convolutions=32:6:3,32:3:2", "--hidden-size=256"],
 }
 ABLATION_STEPS = 100_000
-CONTROL = {  # The id, the target score, and the most steps.
-    "cartpole": ("CartPole-v1", 475, 200_000),
-    "acrobot": ("Acrobot-v1", -100, 300_000),
-    "pendulum": ("Pendulum-v1", -200, 500_000),
-    "lunarlander": ("LunarLander-v3", 200, 1_000_000),
-    "halfcheetah": ("HalfCheetah-v5", 1500, 2_000_000),
+CONTROL = {  # The id and the target score.
+    "cartpole": ("CartPole-v1", 475),
+    "acrobot": ("Acrobot-v1", -100),
+    "pendulum": ("Pendulum-v1", -200),
+    "lunarlander": ("LunarLander-v3", 200),
+    "halfcheetah": ("HalfCheetah-v5", 1500),
 }
+CONTROL_STEPS = 2_000_000  # At most. A small budget would change the defaults.
 MEMORY_SECONDS = 30  # Reading the memory of every process takes a while, so do it seldom.
 
 
@@ -67,8 +68,8 @@ def classic(seeds: list[int]) -> None:
 
 
 def control_flags(name: str) -> list[str]:
-    env_id, target, steps = CONTROL[name]
-    return ["-e", env_id, f"--target-score={target}", f"--max-steps={steps}"]
+    env_id, target = CONTROL[name]
+    return ["-e", env_id, f"--target-score={target}", f"--max-steps={CONTROL_STEPS}"]
 
 
 def control(name: str, seeds: list[int], algo: str | None = None) -> None:
@@ -79,7 +80,7 @@ def control(name: str, seeds: list[int], algo: str | None = None) -> None:
 
 
 def pendulum_sac_flags() -> list[str]:
-    return [*control_flags("pendulum"), "-w", "2", "--algo=sac"]
+    return [*control_flags("pendulum"), "-w", "2", "--algo=sac", "--max-seconds=120"]
 
 
 def pendulum_sac(seeds: list[int]) -> None:

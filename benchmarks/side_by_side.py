@@ -52,7 +52,7 @@ class Time(NamedTuple):
 
 def measure(name: str, seeds: list[int]) -> None:
     task, patience = TASKS[name], float(os.environ.get("PATIENCE", PATIENCE))
-    env_id, target, _ = learning.CONTROL[task.control]
+    env_id, target = learning.CONTROL[task.control]
     for peer in task.algorithms:
         peers.install(PEERS[peer])  # Installing must not overlap a timing.
     about = {"task": name, "race": uuid.uuid4().hex[:8]}

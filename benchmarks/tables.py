@@ -34,7 +34,7 @@ def games(names: list[str], suffix: str = "") -> tuple[str, ...]:
     return tuple(f"atari-{name.lower()}{suffix}" for name in names)
 
 
-CONTROL = {name: f"{env} to {target:,}" for name, (env, target, _) in learning.CONTROL.items()}
+CONTROL = {name: f"{env} to {target:,}" for name, (env, target) in learning.CONTROL.items()}
 FACTORIAL = {f"factorial-{game.lower()}": game for game in factorial.GAMES}
 RATE = {"Emulator rate": span("emulator_rate")}
 LENGTH = {"Steps": each("steps", "k"), "Seconds": each("seconds")}

@@ -1,6 +1,7 @@
 """An algorithm's steps of the optimiser: pull the parameters, compute a gradient, and push it."""
 
 import collections
+import itertools
 import re
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, cast
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from a3c_trainer.algorithms.base import Algorithm
 
 LATE = 2  # So many gradients go on while we wait for the server.
+BEFORE_XLA = 4000  # Started steps. Compiling takes as long as it would have saved in so many.
 
 
 class Optimiser:
@@ -29,7 +31,7 @@ class Optimiser:
         self._fused = Compiled(tf.function(self._differentiate, jit_compile=True, autograph=False))
         self._threads = ThreadPoolExecutor(LATE + 1)  # It starts none until they are needed.
         self._started = collections.deque[Future[tuple[Floats, Arrays]]]()
-        network = algorithm.network
+        self._counter, network = itertools.count(), algorithm.network
         self.params = server.join(network.weights.initial(), network.layout, network.outputs)
         self._epoch = ""  # Of the server whose parameters those gradients are of.
         self.state: Arrays = server.state  # Whatever has been kept, by this run or before a resume.
@@ -46,15 +48,16 @@ class Optimiser:
     def start_step(self, *batch: Any) -> None:
         """Compute a gradient on another thread. A later call pushes it, `LATE` updates late.
 
-        Meanwhile this thread draws batches, and the server applies earlier gradients. XLA compiles
-        the loss, to fuse its many small operations. Do not change `batch` afterwards.
+        Meanwhile this thread draws batches, and the server applies earlier gradients. In time XLA
+        compiles the loss, to fuse its many small operations. Do not change `batch` afterwards.
         """
         params = self._take_params()
         if self._server.epoch != self._epoch:  # A new server has gone back to its checkpoint.
             self._epoch = self._server.epoch
             self._started.clear()
-        self._fused.prepare(params, batch)
-        self._started.append(self._threads.submit(self._fused, params, batch))
+        gradient = self._gradient if next(self._counter) < BEFORE_XLA else self._fused
+        gradient.prepare(params, batch)
+        self._started.append(self._threads.submit(gradient, params, batch))
         if len(self._started) > LATE:
             self._push(*self._started.popleft().result())
 

@@ -101,6 +101,14 @@ class SAC(Algorithm):
             "adam_beta2": 0.999,
             "max_grad_norm": 1e6,
         },
+        # On larger tasks, a gradient of old steps is worth more than what fresh steps cost.
+        "cheap and small": {
+            "total_envs": 8,
+            "reuse": 16,
+            "hidden_size": 64,
+            "critic_size": 64,
+            "learning_rate": 3e-3,
+        },
         **dict.fromkeys(["image", "atari", "planes"], SEEING),
     }
 

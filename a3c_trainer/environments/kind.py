@@ -3,11 +3,13 @@
 from typing import NamedTuple
 
 from ale_py.env import AtariEnv
-from gymnasium.spaces import Box
+from gymnasium.spaces import Box, flatdim
 
 from a3c_trainer.environments import ids, spaces
 from a3c_trainer.environments.multi_agent import MultiAgentAdapter
 from a3c_trainer.settings.groups import Environment
+
+FEW_NUMBERS = 8
 
 
 def game_in(env: spaces.Env, settings: Environment) -> str:
@@ -24,6 +26,7 @@ class Kind(NamedTuple):
     has_grid: bool  # Of codes, and no image.
     has_planes: bool  # And no image.
     is_stacked: bool  # Its images already hold several frames.
+    is_small: bool  # It sees only a few numbers.
     is_continuous: bool
     is_remote: bool
     has_several_agents: bool
@@ -44,11 +47,17 @@ class Kind(NamedTuple):
             is_stacked=any(
                 len(part.axes) > 3 or part.picture_shape[2] not in one_frame for part in images
             ),
+            is_small=sum(flatdim(part.space) for part in parts) <= FEW_NUMBERS,
             is_continuous=all(isinstance(s, Box) for _, s in spaces.leaves_of(env.action_space)),
             is_remote=settings.is_remote,
             has_several_agents=isinstance(env.unwrapped, MultiAgentAdapter),
             prepared_size=height if 16 <= height == width < 160 else 0,
         )
+
+    @property
+    def is_control(self) -> bool:
+        """One agent, which sees only a vector."""
+        return not (self.has_images or self.has_grid or self.has_planes or self.has_several_agents)
 
     def rows(self, preset: str) -> list[str]:
         """Those that apply, in a table of defaults."""
@@ -56,6 +65,7 @@ class Kind(NamedTuple):
             return ["any", "classic", *["classic atari"] * bool(self.game)]
         sees = "vector" if not self.has_images else "atari" if self.game else "image"
         more = {
+            "control": self.is_control,
             "long": preset == "long" and self.has_images,
             "grid": self.has_grid,
             "planes": self.has_planes,

@@ -10,7 +10,7 @@ from a3c_trainer.settings import defaults
 from a3c_trainer.settings.fields import fields_of
 from a3c_trainer.settings.groups import Limits, Settings
 
-CHEAP_SECONDS, COSTLY_SECONDS = 5e-6, 1e-3
+TINY_SECONDS, COSTLY_SECONDS = 5e-6, 1e-3
 PLENTY_OF_STEPS = 1_000_000  # With a smaller budget, no step is cheap.
 STORED_FACTS = (
     "env_id is_vector mask_source mask_name has_time_limit statistics seeding can_be_seen"
@@ -45,8 +45,9 @@ def rows_for(facts: Facts, settings: Settings) -> list[str]:
     rows = facts.kind.rows(settings.model.preset)
     if "several agents" in rows:
         rows.append("competitive" if settings.env.competitive else "cooperative")
-    elif "vector" in rows:
-        rows.append(settings.env.step_cost)
+    elif "control" in rows:
+        cost = settings.env.step_cost
+        rows += [cost, *["cheap and small"] * (cost in ("tiny", "cheap") and facts.kind.is_small)]
     return rows
 
 
@@ -56,8 +57,9 @@ def step_cost(facts: Facts, limits: Limits) -> str:
         return "usual"
     if facts.step_seconds > COSTLY_SECONDS:
         return "costly"
-    is_cheap = facts.is_vector and facts.step_seconds < CHEAP_SECONDS
-    return "cheap" if is_cheap and limits.max_steps >= PLENTY_OF_STEPS else "usual"
+    if limits.max_steps < PLENTY_OF_STEPS:
+        return "usual"
+    return "tiny" if facts.is_vector and facts.step_seconds < TINY_SECONDS else "cheap"
 
 
 def defaults_for(facts: Facts, algorithm: type[Algorithm], given: dict[str, Any]) -> dict[str, Any]:

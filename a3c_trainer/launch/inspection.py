@@ -100,8 +100,7 @@ def _try(
     settings, env = settings_for(facts), trials.env
     if request.is_new and "fine_actions" not in request.values and not settings.env.fine_actions:
         facts.prefers_small_actions = trials.prefers_small_actions()
-    is_timed = request.is_new and not (facts.kind.has_images or facts.kind.has_several_agents)
-    if is_timed and "step_cost" not in request.values:
+    if request.is_new and facts.kind.is_control and "step_cost" not in request.values:
         facts.step_seconds = trials.step_seconds(facts.is_vector)
     if request.donor or request.wants_baseline:
         facts.random_returns = trials.random_returns(settings.env.competitive)

@@ -130,7 +130,7 @@ class TransitionSampler:
 
     def find(self, marks: NDArray[np.float64]) -> Places:
         """The steps at these shares of the summed priorities: first the slot, then within it."""
-        sums = np.cumsum(self._totals)
+        sums = np.cumsum(self._totals[: self.steps.added])
         wanted = marks * sums[-1] * (1 - 1e-9)
         slots = np.searchsorted(sums, wanted, side="right").clip(max=len(sums) - 1)
         within = np.cumsum(self._priorities[slots], axis=1)

@@ -55,7 +55,10 @@ DEFAULTS: Defaults = {
     },
     "classic atari": {"crop": "34:194"},
 }
-ROWS = ("any", "cheap", "costly", "atari", "continuous", "competitive", "cooperative", *DEFAULTS)
+ROWS = (
+    *("any", "atari", "control", "continuous", "competitive", "cooperative"),
+    *("tiny", "cheap", "costly", "cheap and small", *DEFAULTS),
+)
 
 
 def chosen(table: Defaults, rows: Collection[str]) -> dict[str, Any]:

@@ -195,7 +195,7 @@ class Environment(Group, frozen=True):
     ] = 0.25
 
     step_cost: Annotated[
-        Literal["cheap", "usual", "costly"],
+        Literal["tiny", "cheap", "usual", "costly"],
         setting("What a step costs, for the defaults of a new run. By default, a trial decides"),
     ] = "usual"
     hang_timeout: HangTimeout = 60.0  # The run's. A remote gets as long to answer.
