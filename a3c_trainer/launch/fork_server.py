@@ -37,6 +37,7 @@ def main(arguments: list[str]) -> int:
     tensorflow_setup.load(threads=None)
     for library in LIBRARIES:
         importlib.import_module(library)
+    _register_kernels()
     gc.freeze()  # A collection would write to every object, and so copy the shared pages.
     if psutil.Process().num_threads() > 1:  # A fork would lack them, and might hold their locks.
         return 1
@@ -48,6 +49,19 @@ def main(arguments: list[str]) -> int:
             _start_and_watch(line)
         line.close()
     return 0
+
+
+def _register_kernels() -> None:
+    """TensorFlow's first operation adds XLA's kernels to its table, and then rewrites all of that.
+
+    In a fork, this copies 45 MB. An operation here would start threads, so we call that part alone.
+    """
+    tf = tensorflow_setup.tf
+    with contextlib.suppress(OSError, AttributeError, ImportError):  # Neither name is public.
+        library = ctypes.CDLL(f"{tf.sysconfig.get_lib()}/libtensorflow_cc.so.2")
+        library._ZN10tensorflow13XlaOpRegistry26RegisterCompilationKernelsEv()
+        kernels = importlib.import_module("tensorflow.python.framework.kernels")
+        kernels.get_registered_kernels_for_op("NoOp")
 
 
 def _start_and_watch(line: socket.socket) -> None:

@@ -113,7 +113,9 @@ def test_the_temperature_moves_the_entropy_towards_its_target(target_entropy, di
     assert np.sign(agent.store.weights[-1] - before[-1]) == direction
 
 
-def test_a_started_step_pushes_the_same_gradient_two_calls_later():
+@pytest.mark.parametrize("before_xla", [0, 2])
+def test_a_started_step_pushes_the_same_gradient_two_calls_later(before_xla, monkeypatch):
+    monkeypatch.setattr("a3c_trainer.algorithms.optimiser.BEFORE_XLA", before_xla)
     plain, _, (_, batch), noise = small_agent()
     started = small_agent()[0]
     plain.optimiser.step(batch, noise, True)
