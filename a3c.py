@@ -137,9 +137,7 @@ class A3C(Algorithm):
     def __init__(self, settings: Settings, context: Context) -> None:
         super().__init__(settings, context)
         self.replay = MinibatchSampler(settings, context)
-        self.replay_bytes = (
-            self.replay.replay.slots * settings.rollout_length * context.layout.nbytes
-        )
+        self.replay_bytes = self.replay.nbytes
 
     @classmethod
     def advice(cls, rows: list[str]) -> list[str]:
@@ -245,6 +243,7 @@ class MinibatchSampler:
         share = settings.replay_steps // (length * context.num_envs * context.num_workers)
         trajectories = max(share, math.ceil(settings.reuse)) if settings.reuse > 1 else 1
         self.replay, self._width = Replay(trajectories * context.num_envs), context.num_envs
+        self.nbytes = self.replay.slots * length * context.layout.nbytes
         self._span = length if context.is_recurrent else 1
 
         # How many gradients a trajectory is worth, and how many pieces each one has.

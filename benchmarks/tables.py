@@ -77,6 +77,14 @@ def races() -> list[list[str]]:
     return lines
 
 
+def interfaces() -> list[list[str]]:
+    [record] = runs.latest("interfaces")
+    return [[f"Interface, at {record['commit']}", "Cost", "Floor", "Ratio"]] + [
+        [what, f"{cost:g} {unit}", f"{floor:g}, {floor_is}", f"{cost / floor:.1f}"]
+        for what, cost, unit, floor, floor_is in record["timings"]
+    ]
+
+
 TABLES: dict[str, Table | Callable[[], list[list[str]]]] = {
     "headline": Table(
         {("pong",): "Pong to 18"} | {(name,): task for name, task in CONTROL.items()},
@@ -108,12 +116,29 @@ TABLES: dict[str, Table | Callable[[], list[list[str]]]] = {
     ),
     "control": Table(
         CONTROL
+        | {"pendulum-sac": "the same target with `--algo sac`"}
         | {"taxi-target": "Taxi to 7", "cartpole-impala": "", "cartpole-apex": ""}
         | {"lunarlander-impala+ea69546": "", "lunarlander-apex+ea69546": ""}
         | {"lottery": "which must never reach 0.95"},
         TO_TARGET | RATE,
     ),
     "side-by-side": races,
+    "overhead": Table(
+        {"overhead-cartpole": "a vector environment", "overhead-halfcheetah": "plain copies"},
+        {
+            "Steps a second": each("steps_per_second", "k"),
+            "CPU for a step, µs": each("cpu_us", ".1f"),
+            "A bare plain step, µs": each("bare_us", ".1f"),
+            "First update, s": each("first_update_seconds", ".1f"),
+            "TensorFlow's import, s": span("import_seconds", ".1f"),
+        }
+        | RATE,
+    ),
+    "interfaces": interfaces,
+    "sleeping": Table(
+        {"sleeping-1": "1 worker", "sleeping-32": "32 workers"},
+        {"Steps": to_target("steps", "k"), "Seconds": to_target("seconds")},
+    ),
     "score": Table(
         dict.fromkeys([*CONTROL, "taxi-target"], ""),
         {

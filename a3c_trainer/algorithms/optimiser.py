@@ -1,6 +1,7 @@
 """An algorithm's steps of the optimiser: pull the parameters, compute a gradient, and push it."""
 
 import collections
+import contextlib
 import itertools
 import re
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -28,7 +29,7 @@ class Optimiser:
     def __init__(self, algorithm: "Algorithm", server: Client) -> None:
         self._algorithm, self._server = algorithm, server
         self._gradient, self._has_pulled = Compiled(self._differentiate), False
-        self._fused = Compiled(tf.function(self._differentiate, jit_compile=True, autograph=False))
+        self._threaded = self._gradient  # Of started steps.
         self._threads = ThreadPoolExecutor(LATE + 1)  # It starts none until they are needed.
         self._started = collections.deque[Future[tuple[Floats, Arrays]]]()
         self._counter, network = itertools.count(), algorithm.network
@@ -55,9 +56,15 @@ class Optimiser:
         if self._server.epoch != self._epoch:  # A new server has gone back to its checkpoint.
             self._epoch = self._server.epoch
             self._started.clear()
-        gradient = self._gradient if next(self._counter) < BEFORE_XLA else self._fused
-        gradient.prepare(params, batch)
-        self._started.append(self._threads.submit(gradient, params, batch))
+        if next(self._counter) == BEFORE_XLA:
+            with contextlib.suppress(tf.errors.InvalidArgumentError):  # XLA lacks an operation.
+                fused = Compiled(
+                    tf.function(self._differentiate, jit_compile=True, autograph=False)
+                )
+                fused(params, batch)
+                self._threaded = fused
+        self._threaded.prepare(params, batch)
+        self._started.append(self._threads.submit(self._threaded, params, batch))
         if len(self._started) > LATE:
             self._push(*self._started.popleft().result())
 

@@ -129,6 +129,21 @@ def test_a_started_step_pushes_the_same_gradient_two_calls_later(before_xla, mon
     assert scalars == pytest.approx(logged, rel=1e-3, abs=1e-5)
 
 
+def test_a_loss_that_xla_cannot_compile_goes_on_without_it(monkeypatch):
+    monkeypatch.setattr("a3c_trainer.algorithms.optimiser.BEFORE_XLA", 1)
+    agent, _, (_, batch), noise = small_agent()
+    loss = agent.algorithm.loss
+
+    def with_text(*arguments):
+        total, outputs = loss(*arguments)
+        return total + tf.strings.to_number(tf.as_string(tf.stop_gradient(total))), outputs
+
+    agent.algorithm.loss = with_text
+    for _ in range(5):
+        agent.optimiser.start_step(batch, noise, True)
+    assert len(agent.server.pushed) == 3
+
+
 def test_a_step_that_was_started_for_a_dead_server_is_not_pushed_to_the_new_one():
     agent, _, (_, batch), noise = small_agent()
     for agent.server.epoch in ("first", "first", "second", "second"):

@@ -160,7 +160,45 @@ def test_choosing_needs_only_the_facts(given, steps):
     assert settings.algorithm["replay_steps"] == steps
 
 
-def test_and_so_does_checking():
+@pytest.mark.parametrize(
+    ("seconds", "is_vector", "given", "cost", "copies", "reuse"),
+    [
+        (1e-6, True, {}, "tiny", 192, 1.5),
+        (1e-6, False, {}, "cheap", 16, 4),
+        (1e-6, True, {"max_steps": 999_999}, "usual", 16, 4),
+        (1e-4, True, {}, "cheap", 16, 4),
+        (2e-3, False, {"max_steps": 5}, "costly", 16, 16),
+        (None, False, {}, "usual", 16, 4),
+        (1e-6, True, {"step_cost": "costly", "total_envs": 3}, "costly", 3, 16),
+    ],
+)
+def test_the_defaults_follow_the_cost_of_a_step(seconds, is_vector, given, cost, copies, reuse):
+    facts = dataclasses.replace(facts_of(), step_seconds=seconds, is_vector=is_vector)
+    chosen = choose(facts, A3C, given, is_new=True).flat()
+    assert (chosen["step_cost"], chosen["total_envs"], chosen["reuse"]) == (cost, copies, reuse)
+
+
+def test_a_slow_environment_is_timed_and_its_run_keeps_the_choice(tmp_path, capsys):
+    options = {"mode": "serial", "envs_per_worker": 1}
+    a3c_trainer.fit("faulty:Faulty", tmp_path, env_kwargs={"pause": 0.002}, max_steps=9, **options)
+    assert "the defaults are for --step-cost costly" in capsys.readouterr().out
+    a3c_trainer.fit("faulty:Faulty", tmp_path, env_kwargs={"pause": 0}, max_steps=99, **options)
+    stored = RunDir(tmp_path).read_settings().flat()
+    assert (stored["step_cost"], stored["reuse"]) == ("costly", 16)
+
+
+@pytest.mark.parametrize(
+    ("values", "size"),
+    [
+        ({"env_id": "Pendulum-v1", "step_cost": "cheap"}, 64),
+        ({"env_id": "Pendulum-v1", "max_steps": 10_000, "step_cost": "usual"}, 128),
+    ],
+)
+def test_sac_is_small_only_where_steps_are_cheap(values, size):
+    assert resolved(algo="sac", **values).flat()["critic_size"] == size
+
+
+def test_checking_needs_only_the_facts():
     facts = dataclasses.replace(facts_of(), trouble_with_copies="they clash")
     chosen, insisted = (choose(facts, A3C, given, True) for given in ({}, {"envs_per_worker": 2}))
     assert checks.remarks(facts, chosen) == [
