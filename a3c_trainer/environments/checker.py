@@ -79,7 +79,7 @@ class _Trial:
         result: Any = env.reset(seed=0, options=None)
         if not _has_length(result, 2) or not isinstance(result[1], dict | None):
             raise _old_api("its reset does not return (observation, info)")
-        mask, decode = self._look(*result, may_guess=may_guess), self.encoder.decode
+        mask, decode = self._look(result[0], result[1], may_guess=may_guess), self.encoder.decode
         on_stage("its step()")
         action = np.zeros((1, sum(decode.sizes)), int)
         if masks := self.encoder.masks:

@@ -92,7 +92,8 @@ def _flat(part: spaces.Part, observation: Any) -> tf.Tensor:
         return tf.cast(value, tf.float32)
     chosen = tf.cast(value, tf.int64) - np.ravel(space.start)
     ones = [tf.one_hot(chosen[i], n) for i, n in enumerate(spaces.choices_of(space))]
-    return tf.concat(ones, 0)
+    joined: tf.Tensor = tf.concat(ones, 0)
+    return joined
 
 
 def _allowed(masks: Masks, mask: Any) -> tf.Tensor:

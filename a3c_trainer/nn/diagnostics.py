@@ -12,7 +12,8 @@ def of_policy(
     change = tf.math.expm1(log_ratios := tf.minimum(log_ratios, 10.0))
     each = {"approx_kl": change - log_ratios}
     if clip_range is not None:
-        is_clipped = tf.logical_and(tf.abs(change) > clip_range, clip_range > 0)
+        limit = tf.convert_to_tensor(clip_range)
+        is_clipped = tf.logical_and(tf.abs(change) > limit, limit > 0)
         each["clip_fraction"] = tf.cast(is_clipped, "float32")
     return {f"diagnostics/{name}": _mean(x, sample_weights) for name, x in each.items()}
 

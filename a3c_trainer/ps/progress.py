@@ -136,7 +136,7 @@ class Progress:
     def _log(self, worker: str, ended: list[Episode]) -> None:
         self.episodes += len(ended)
         when = {"step": self.steps, "seconds": round(self.seconds, 3), "worker": int(worker[2:])}
-        metrics, score, records = self._metrics, self.board.score, []
+        metrics, score, records = self._metrics, self.board.score, list[dict[str, Any]]()
         for episode in ended:
             records.append(
                 {**when, "return": episode.score, "length": episode.length, "score": score}

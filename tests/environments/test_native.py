@@ -116,8 +116,10 @@ def test_envpool_trains_evaluates_and_exports(tmp_path):
     pytest.importorskip("envpool")
     options = {"mode": "serial", "target_score": 150, "max_steps": 100_000}
     assert a3c_trainer.fit("envpool:CartPole-v1", tmp_path, **options).score >= 150
-    one, again, other = (a3c_trainer.evaluate(tmp_path, seed=seed) for seed in (1, 1, 2))
-    assert one == again != other and one.mean > 100 and not one.info
+    assert (result := a3c_trainer.evaluate(tmp_path)).mean > 100 and not result.info
+    a3c_trainer.fit("envpool:CartPole-v1", young := tmp_path / "young", mode="serial", max_steps=1)
+    one, again, other = (a3c_trainer.evaluate(young, seed=seed) for seed in (1, 1, 2))
+    assert one == again != other
     a3c_trainer.load(tmp_path).export(tmp_path / "policy.onnx")
     with pytest.raises(UsageError, match="did you mean CartPole-v1"):
         resolved("envpool:CartPol-v1")

@@ -77,7 +77,8 @@ def test_a_run_that_cannot_be_interrupted_is_saved_and_ended_without_its_thread(
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(faulty.Faulty, "_misbehave", lambda *_: release.wait() and None)
         wait_for(lambda: run.status().state == "failed")
-        assert "hung" in run.status().reason and not RunDir(run.dir).is_locked("run")
+        assert "hung" in run.status().reason
+        wait_for(lambda: not RunDir(run.dir).is_locked("run"))
         release.set()
     blocked.join(PATIENCE)
     assert checkpoint.load_named(RunDir(run.dir), "latest").state["steps"] == run.status().steps

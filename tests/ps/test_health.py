@@ -65,7 +65,7 @@ def test_a_healthy_run_has_no_warning_and_logs_the_usual_diagnostics(tmp_path):
 
 def test_a_solved_run_may_give_its_weights_to_another_but_a_useless_one_is_named(tmp_path):
     def fit(name, **options):
-        options = {"mode": "serial", "max_steps": 10_000, "entropy_weight": 0, **options}
+        options = {"mode": "serial", "max_steps": 15_000, "entropy_weight": 0, **options}
         return a3c_trainer.fit(CUES, tmp_path / name, **options)
 
     solved, frozen = fit("solved", max_steps=30_000), fit("frozen", learning_rate=1e-8)
