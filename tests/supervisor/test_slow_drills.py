@@ -16,7 +16,7 @@ import urllib.request
 import psutil
 import pytest
 
-from a3c_trainer.a3c import A3C, Replay
+from a3c_trainer.a3c import A3C, MinibatchSampler
 from a3c_trainer.logdir import checkpoint
 from tests.support.harness import PATIENCE, wait_for
 from tests.support.made import context_of
@@ -107,7 +107,7 @@ def test_a_hundred_kills_leak_nothing_and_tear_nothing(run):
     # No update was applied twice: there are no more of them than gradients computed.
     settings = run.settings()
     own, steps = A3C.Settings.parse(settings.flat()), settings.learning.rollout_length
-    gradients = Replay(own, context_of(num_envs=settings.run.num_envs)).gradients
+    gradients = MinibatchSampler(own, context_of(num_envs=settings.run.num_envs)).gradients
     per_step = gradients / (settings.run.num_envs * steps * 5 / 6)
     assert all(updates <= steps * per_step + 100 for steps, updates in weights_at.items())
     for process, (descriptors, threads) in zip(watchers, before, strict=True):
