@@ -99,7 +99,7 @@ class A3C(Algorithm):
             "replay_steps": 2048,
         },
         # Fresh steps cost less than gradients do.
-        "tiny": {"total_envs": 192, "reuse": 1.5, "batch_size": 1024, "learning_rate": 4e-3},
+        "tiny": {"total_envs": 192, "reuse": 1.5, "batch_size": 1024},
         "costly": {"reuse": 16},
         "grid": {"entropy_weight": 0.1},  # Rewards tend to be rare there.
         # A partner's moves and what it hides make returns noisy, and good habits take long to form.
