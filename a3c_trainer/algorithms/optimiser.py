@@ -29,10 +29,11 @@ class Optimiser:
     def __init__(self, algorithm: "Algorithm", server: Client) -> None:
         self._algorithm, self._server = algorithm, server
         self._gradient, self._has_pulled = Compiled(self._differentiate), False
-        self._threaded = self._gradient  # Of started steps.
+        self._threaded = self._gradient  # What the threads call.
         self._threads = ThreadPoolExecutor(LATE + 1)  # It starts none until they are needed.
         self._started = collections.deque[Future[tuple[Floats, Arrays]]]()
-        self._counter, network = itertools.count(), algorithm.network
+        self._counter = itertools.count()  # Of started steps.
+        network = algorithm.network
         self.params = server.join(network.weights.initial(), network.layout, network.outputs)
         self._epoch = ""  # Of the server whose parameters those gradients are of.
         self.state: Arrays = server.state  # Whatever has been kept, by this run or before a resume.
@@ -57,12 +58,7 @@ class Optimiser:
             self._epoch = self._server.epoch
             self._started.clear()
         if next(self._counter) == BEFORE_XLA:
-            with contextlib.suppress(tf.errors.InvalidArgumentError):  # XLA lacks an operation.
-                fused = Compiled(
-                    tf.function(self._differentiate, jit_compile=True, autograph=False)
-                )
-                fused(params, batch)
-                self._threaded = fused
+            self._fuse(params, batch)
         self._threaded.prepare(params, batch)
         self._started.append(self._threads.submit(self._threaded, params, batch))
         if len(self._started) > LATE:
@@ -71,6 +67,13 @@ class Optimiser:
     def keep(self, **arrays: Any) -> None:
         """Put arrays in `state`. They go to the server with the next step, for its checkpoints."""
         self._server.keep({name: np.array(array) for name, array in arrays.items()})
+
+    def _fuse(self, params: Params, batch: Any) -> None:
+        """Started steps go through XLA from now on, unless it lacks one of their operations."""
+        fused = Compiled(tf.function(self._differentiate, jit_compile=True, autograph=False))
+        with contextlib.suppress(tf.errors.InvalidArgumentError):
+            fused(params, batch)
+            self._threaded = fused
 
     def _take_params(self) -> Params:
         if not self._has_pulled:  # As late as can be: a gradient is worth less with each update.

@@ -55,8 +55,9 @@ class Encoder:
         columns = [part.flat(observations) for part in self.others]
         count = len((columns or [shrunk[0][0]])[0])
         if self.masks:  # With the observation, it reaches every loss and replay.
-            everything = np.ones((count, self.masks.size), bool)
-            columns.append(everything if allowed is None else self.masks.of_outputs(allowed))
+            if allowed is None:
+                allowed = np.ones((count, self.masks.length), bool)
+            columns.append(self.masks.of_outputs(allowed))
         numbers = np.concatenate([*columns, np.empty((count, 0), np.float32)], axis=1)
         if columns and not np.abs(numbers).max() <= MAX_MAGNITUDE:
             flaws.append(~(np.abs(numbers).max(axis=1) <= MAX_MAGNITUDE))

@@ -52,7 +52,7 @@ def rows_for(facts: Facts, settings: Settings) -> list[str]:
 
 
 def step_cost(facts: Facts, limits: Limits) -> str:
-    """The classes are far apart, so that a timing seldom falls near an edge."""
+    """A timing near an edge may fall either way, so a run stores its class."""
     if facts.step_seconds is None:
         return "usual"
     if facts.step_seconds > COSTLY_SECONDS:

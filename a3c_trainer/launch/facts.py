@@ -21,8 +21,8 @@ class Facts:
     has_emulator: bool = False  # In this process.
     skips_frames: bool = False
     warnings: list[str] = dataclasses.field(default_factory=list)
-
     notes: list[str] = dataclasses.field(default_factory=list)
+
     # Each of these comes from a trial, which is left out where the settings do not need it.
     step_seconds: float | None = None
     is_competitive: bool = False

@@ -54,7 +54,7 @@ def main(arguments: list[str]) -> int:
 def _register_kernels() -> None:
     """TensorFlow's first operation adds XLA's kernels to its table, and then rewrites all of that.
 
-    In a fork, this copies 45 MB. An operation here would start threads, so we call that part alone.
+    In a fork, this copies 35 MB. An operation here would start threads, so we call that part alone.
     """
     tf = tensorflow_setup.tf
     with contextlib.suppress(OSError, AttributeError, ImportError):  # Neither name is public.
