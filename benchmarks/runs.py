@@ -129,7 +129,7 @@ def recorded(name: str, lasts: float | None = None, **about: Any) -> Iterator[di
         "name": name,
         **about,
         "date": time.strftime("%Y-%m-%d"),
-        "commit": _commit(),
+        "commit": commit_of(ROOT),
         "hardware": f"{machine.usable_cpus()} CPUs, {_processor()}",
         "emulator_rate": round(emulator.steps_per_second(sample)),
     }
@@ -153,9 +153,9 @@ def latest(name: str, commit: str | None = None) -> list[dict[str, Any]]:
     return [by_seed[seed] for seed in sorted(by_seed)]
 
 
-def _commit() -> str:
+def commit_of(tree: Path) -> str:
     def git(*words: str) -> str:
-        return subprocess.run(["git", *words], cwd=ROOT, capture_output=True, text=True).stdout
+        return subprocess.run(["git", *words], cwd=tree, capture_output=True, text=True).stdout
 
     edited = git("status", "--porcelain", "--", ":(glob)*.py", "a3c_trainer")
     return git("rev-parse", "--short", "HEAD").strip() + (", edited" if edited else "")

@@ -13,7 +13,7 @@ import pytest
 from a3c_trainer.commands import control
 from a3c_trainer.logdir.rundir import RunDir
 from a3c_trainer.supervisor import status
-from benchmarks import atari, cells, emulator, factorial, peers, referee, runs, tables, tasks
+from benchmarks import atari, cells, emulator, factorial, peers, referee, runs, suite, tables, tasks
 from tests.support.harness import wait_for
 
 
@@ -232,3 +232,34 @@ def test_a_peer_that_hangs_is_killed_and_keeps_its_score(monkeypatch):
     outcome = peers.train(peers.SBX, {}, seconds=3)
     assert (outcome["reason"], outcome["seconds"]) == (referee.TIMED_OUT, 3)
     assert not psutil.pid_exists(int(outcome["score"]))
+
+
+@pytest.mark.parametrize(("score", "expected"), [(-250, 0), (-155, 0.5), (-90, 1)])
+def test_a_share_runs_from_random_play_to_the_good_score(score, expected):
+    assert suite.share(score, random=-200, good=-110) == expected
+
+
+def test_the_suite_goes_on_where_it_was_stopped(tmp_path, monkeypatch, capsys):
+    trained = []
+
+    def train(task, seconds, *_):
+        trained.append((task.env_id, seconds))
+        if len(trained) == 2:
+            raise KeyboardInterrupt
+        return {"score": 1.0, "share": len(trained) / 10}
+
+    monkeypatch.setattr(suite, "trained", train)
+    monkeypatch.setattr(runs, "RESULTS", tmp_path / "results.jsonl")
+    monkeypatch.setattr("benchmarks.emulator.steps_per_second", lambda _: 12_000)
+    monkeypatch.setattr("sys.argv", ["", f"--dir={tmp_path}", "--tasks", "Hopper", "Ant"])
+    with pytest.raises(KeyboardInterrupt):
+        suite.main()
+    suite.main()
+    suite.main()
+    assert trained == [("Hopper-v5", 30), ("Ant-v5", 30), ("Ant-v5", 30)]
+    [record] = runs.every_record()
+    assert [x["share"] for x in record["results"].values()] == [0.1, 0.3]
+
+
+def test_random_play_never_climbs_the_mountain():
+    assert suite.random_score(suite.TASKS["MountainCar"]) == -200
