@@ -37,9 +37,14 @@ class Actor:
     Streams are numbered from 0. A row whose stream is -1 belongs to nobody.
     """
 
-    def __init__(self, algorithm: Algorithm, constant: Params | None = None) -> None:
-        """`constant` parameters are built into its graphs, which halves the cost of a small one."""
-        self._constant = constant
+    def __init__(
+        self, algorithm: Algorithm, constant: Params | None = None, has_values: bool = True
+    ) -> None:
+        """`constant` parameters are built into its graphs, which halves the cost of a small one.
+
+        Unless it `has_values`, the critic is not run, and a decision's values are empty.
+        """
+        self._constant, self._has_values = constant, has_values
         self._network, self._algorithm = algorithm.network, algorithm
         self._layout = algorithm.network.layout
         self.remembers = bool(self._network.state_size) or self._layout.depth > 1
@@ -113,4 +118,5 @@ class Actor:
     def _forward(self, params: Params, observations: Tensor, state: Tensor) -> list[Tensor]:
         outputs = self._network(params, tf.expand_dims(observations, 0), state)
         # Squeezing is several times cheaper than an index, which TensorFlow runs as a slice.
-        return [tf.squeeze(outputs.policy, 0), tf.squeeze(outputs.values, 0), outputs.state]
+        values = tf.squeeze(outputs.values, 0) if self._has_values else tf.zeros([0])
+        return [tf.squeeze(outputs.policy, 0), values, outputs.state]

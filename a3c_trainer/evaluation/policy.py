@@ -46,7 +46,7 @@ class Policy:
             self._encoder = envs.encoder_of(self._env, settings.env)
             self.render_modes = list(self._env.metadata.get("render_modes", []))
         self._algorithm = registry.build(settings, self._encoder.spaces, self._rng)
-        self._actor = Actor(self._algorithm)
+        self._actor, self._critic = Actor(self._algorithm, has_values=False), Actor(self._algorithm)
         self.steps: int = saved.state["steps"] if saved else 0  # Of training, behind the weights.
         self._statistics: Arrays = {}  # Of its wrappers.
         self._longest = saved.longest_episode if saved else 0
@@ -58,7 +58,7 @@ class Policy:
             raise UsageError(MISFIT)
         store = Store.restore(saved, settings.optimiser, settings.learning)
         self.params, self._statistics = store.published, store.statistics
-        self._actor = Actor(self._algorithm, constant=self.params)
+        self._actor = Actor(self._algorithm, constant=self.params, has_values=False)
         self.reset()
         if settings.env.is_real_time:  # The first call is slow, and the game would not wait.
             self._look(self._env.observation_space.sample(), None, None)
@@ -130,7 +130,7 @@ class Policy:
         """The critic's estimate of the discounted return. It leaves the memory as it is."""
         if not self._algorithm.network.has_value:
             raise UsageError("this algorithm has no critic that takes an observation alone")
-        return float(self._look(observation, None, agent)[1].values[0])
+        return self._value_of(self._look(observation, None, agent)[0])
 
     def export(self, directory: str | os.PathLike[str]) -> str:
         """Write a SavedModel that needs only TensorFlow, or a .onnx file for onnxruntime.
@@ -158,6 +158,9 @@ class Policy:
             raise UsageError("this policy has a memory for each agent, so give `act` the agent")
         view = self._agents[agent].look(self._encoder.one(observation, mask), GOES_ON, None)
         return view, self._actor.decide(self.params, view)
+
+    def _value_of(self, view: View) -> float:
+        return float(self._critic.decide(self.params, view).values[0])
 
     def _choose(self, actor: Actor, view: View, decision: Decision, greedy: bool) -> Any:
         actor.remember(view, decision)
@@ -196,7 +199,7 @@ class Policy:
                 mask = masks.read(env, observation, info) if env and masks else None
                 view, decision = policy._look(observation, mask, "any")
                 actions = policy._choose(policy._agents["any"], view, decision, greedy=True)
-                [action], value = rows_of(self._env.action_space, actions), decision.values[0]
+                [action], value = rows_of(self._env.action_space, actions), self._value_of(view)
                 yield exporting.Decision(is_over, taken(observation), mask, action, value)
                 while env:  # An agent that has ended takes no action.
                     observation, _, *endings, info = env.step(action)
