@@ -4,6 +4,7 @@ The learner draws from that by priority, and does n-step double Q-learning with 
 The network is A3C's, read as a duelling one: its policy's head gives the actions' advantages.
 """
 
+import functools
 from typing import Annotated, Any
 
 import numpy as np
@@ -16,9 +17,9 @@ from a3c_trainer.errors import UsageError
 from a3c_trainer.nn import diagnostics
 from a3c_trainer.nn.compiled import Compiled
 from a3c_trainer.nn.distributions import FORBIDDEN
-from a3c_trainer.rl.replay import Transitions, TransitionSampler
+from a3c_trainer.rl.replay import Places, Transitions, TransitionSampler
 from a3c_trainer.rl.returns import n_step_returns
-from a3c_trainer.rl.trajectory import Floats, Params, Trajectory
+from a3c_trainer.rl.trajectory import Arrays, Floats, Params, Trajectory
 from a3c_trainer.settings.fields import setting
 from a3c_trainer.system.tensorflow_setup import Array, Tensor, shape_of, tf
 
@@ -107,8 +108,8 @@ class ApeX(Algorithm):
             if not 0 < copied_at <= params.version < copied_at + settings.target_updates:
                 optimiser.keep(**params._asdict())
             places, batch = replay.draw(settings.batch_size)
-            outputs = optimiser.step(batch, Params(**optimiser.state))  # type: ignore[arg-type]
-            replay.reprioritise(places, outputs["td_errors"])
+            target = Params(**optimiser.state)  # type: ignore[arg-type]
+            optimiser.keep_up(batch, target, then=functools.partial(self._reprioritise, places))
 
     def loss(self, params: Params, batch: Transitions, target: Params) -> Loss:
         # Double Q-learning: one network picks the action, and the other says what it is worth.
@@ -130,6 +131,9 @@ class ApeX(Algorithm):
         mean = tf.reduce_sum(own, 1, keepdims=True) / tf.reduce_sum(allowed, 1, keepdims=True)
         q = outputs.values[0, :, None] + params.value_scale * (own - mean)
         return tf.where(allowed > 0, q, -1e30)  # So that no target takes a forbidden action.
+
+    def _reprioritise(self, places: Places, outputs: Arrays) -> None:
+        self.replay.reprioritise(places, outputs["td_errors"])
 
     def _n_step(self, trajectory: Trajectory) -> tuple[Floats, Floats, NDArray[np.int32]]:
         discounts = self.settings.gamma * (1 - trajectory.terminated)

@@ -64,7 +64,7 @@ class Impala(Algorithm):
         while self._owed >= 1:
             self._owed -= 1
             decay = self.context.decay(optimiser.pull().age)
-            optimiser.step(self._next_batch(), np.float32(self.settings.entropy_weight) * decay)
+            optimiser.keep_up(self._next_batch(), np.float32(self.settings.entropy_weight) * decay)
 
     def loss(self, params: Params, batch: Trajectory, entropy_weight: Tensor) -> Loss:
         settings, distribution = self.settings, self.distribution

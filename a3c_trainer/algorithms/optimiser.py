@@ -4,6 +4,7 @@ import collections
 import contextlib
 import itertools
 import re
+from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, cast
 
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
 
 LATE = 2  # So many gradients go on while we wait for the server.
 BEFORE_XLA = 4000  # Started steps. Compiling takes as long as it would have saved in so many.
+FEW_WORKERS = 3  # They leave a learner no CPU for more than one gradient at a time.
+Then = Callable[[Arrays], None]  # It gets the outputs of the loss.
 
 
 class Optimiser:
@@ -31,9 +34,10 @@ class Optimiser:
         self._gradient, self._has_pulled = Compiled(self._differentiate), False
         self._threaded = self._gradient  # What the threads call.
         self._threads = ThreadPoolExecutor(LATE + 1)  # It starts none until they are needed.
-        self._started = collections.deque[Future[tuple[Floats, Arrays]]]()
+        self._started = collections.deque[tuple[Future[tuple[Floats, Arrays]], Then]]()
         self._counter = itertools.count()  # Of started steps.
         network = algorithm.network
+        self._has_convolutions = bool(network.layout.images or network.layout.grids)
         self.params = server.join(network.weights.initial(), network.layout, network.outputs)
         self._epoch = ""  # Of the server whose parameters those gradients are of.
         self.state: Arrays = server.state  # Whatever has been kept, by this run or before a resume.
@@ -47,7 +51,7 @@ class Optimiser:
         """Push the gradient of the algorithm's loss. Returns the loss's named outputs."""
         return self._push(*self._gradient(self._take_params(), batch))
 
-    def start_step(self, *batch: Any) -> None:
+    def start_step(self, *batch: Any, then: Then = lambda _: None) -> None:
         """Compute a gradient on another thread. A later call pushes it, `LATE` updates late.
 
         Meanwhile this thread draws batches, and the server applies earlier gradients. In time XLA
@@ -57,12 +61,20 @@ class Optimiser:
         if self._server.epoch != self._epoch:  # A new server has gone back to its checkpoint.
             self._epoch = self._server.epoch
             self._started.clear()
-        if next(self._counter) == BEFORE_XLA:
+        if next(self._counter) == BEFORE_XLA and not self._has_convolutions:  # XLA's are slow.
             self._fuse(params, batch)
         self._threaded.prepare(params, batch)
-        self._started.append(self._threads.submit(self._threaded, params, batch))
+        self._started.append((self._threads.submit(self._threaded, params, batch), then))
         if len(self._started) > LATE:
-            self._push(*self._started.popleft().result())
+            oldest, then = self._started.popleft()
+            then(self._push(*oldest.result()))
+
+    def keep_up(self, *batch: Any, then: Then = lambda _: None) -> None:
+        """A learner's step. If many workers would wait for it, it is only started."""
+        if self._algorithm.context.num_workers > FEW_WORKERS:
+            self.start_step(*batch, then=then)
+        else:
+            then(self.step(*batch))
 
     def keep(self, **arrays: Any) -> None:
         """Put arrays in `state`. They go to the server with the next step, for its checkpoints."""

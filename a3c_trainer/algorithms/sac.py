@@ -158,12 +158,10 @@ class SAC(Algorithm):
         self.remember(trajectory)
         if self.replay.added >= min(settings.replay_start, settings.replay_steps):
             self._owed += settings.reuse * trajectory.valid.sum() / settings.batch_size
-        # XLA, which fuses a started step, is slow at convolutions.
-        step = optimiser.step if settings.critic_features else optimiser.start_step
         while count := min(int(self._owed), DRAWN_TOGETHER):
             self._owed -= count
             for batch, noise in self.draw(count):
-                step(batch, noise, self.is_wary)
+                optimiser.start_step(batch, noise, self.is_wary)
 
     def draw(self, batches: int) -> Iterator[tuple[Batch, Noise]]:
         size, rng = self.settings.batch_size, self.context.rng

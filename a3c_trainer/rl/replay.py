@@ -139,7 +139,9 @@ class TransitionSampler:
 
     def reprioritise(self, places: Places, errors: Floats) -> None:
         times, slots = places
-        self._priorities[slots, times] = self._priority_of(errors)
+        # A place may have been filled again since it was drawn, with a step that only reset.
+        is_valid = self._priorities[slots, times] > 0
+        self._priorities[slots, times] = self._priority_of(errors) * is_valid
         self._totals[slots] = self._priorities[slots].sum(axis=1)
 
     def _priority_of(self, errors: Floats) -> NDArray[np.float64]:

@@ -103,3 +103,13 @@ def test_steps_are_no_sign_of_life_while_the_thread_that_learns_is_not_waiting_f
     worker = loops.Worker(agent.algorithm, agent.envs, agent.server, np.random.default_rng(0))
     with pytest.raises(TimeoutError, match="0"):
         worker.take(worker.runner.roll_out)
+
+
+@pytest.mark.parametrize(("workers", "expected"), [(2, [1, 2, 3, 4]), (8, [1, 2])])
+def test_a_learner_of_many_workers_has_two_more_gradients_under_way(workers, expected):
+    agent, seen = Agent("Counter-v0", num_workers=workers, rollout_length=1), []
+    agent.algorithm.loss = lambda params, x: (x * params.flat[0], {"x": x})
+    for x in (1.0, 2.0, 3.0, 4.0):
+        agent.optimiser.keep_up(x, then=lambda outputs, x=x: seen.append((x, outputs["x"])))
+    assert [gradient[0] for gradient, _ in agent.server.pushed] == expected
+    assert seen == [(x, x) for x in expected]

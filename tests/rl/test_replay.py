@@ -63,3 +63,12 @@ def test_recency_favours_the_newest_wherever_the_ring_stands(added, recency):
     drawn, kept = replay.draw(1000, recency)[1].observations, np.arange(2 * added)[-10:]
     shares = [np.mean(drawn <= step) for step in kept]
     assert shares == pytest.approx((np.arange(1, len(kept) + 1) / len(kept)) ** recency, abs=2e-3)
+
+
+def test_a_late_priority_never_goes_to_a_step_that_only_reset():
+    replay = TransitionSampler(2, 2, 1.0, Layout(vector=1), np.random.default_rng(0))
+    replay.add(*rows([[1], [1]]))
+    places, _ = replay.draw(2)
+    replay.add(*rows([[np.nan], [1]], 10))
+    replay.reprioritise(places, np.float32([5, 5]))
+    assert (replay.draw(100)[1].observations == 11).all()
