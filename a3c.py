@@ -100,7 +100,11 @@ class A3C(Algorithm):
         },
         # Fresh steps cost less than gradients do.
         "tiny": {"total_envs": 192, "reuse": 1.5, "batch_size": 1024},
-        "costly": {"reuse": 16},
+        # Where a worker has few copies, its minibatches are of few episodes, and so are noisier.
+        "costly": {
+            "reuse": 16,
+            "learning_rate": lambda workers: 2e-3 * min(max(2 / workers, 1 / 16), 1) ** 0.5,
+        },
         "grid": {"entropy_weight": 0.1},  # Rewards tend to be rare there.
         # A partner's moves and what it hides make returns noisy, and good habits take long to form.
         "cooperative": {
