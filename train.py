@@ -3,6 +3,7 @@
 python train.py --num-workers 2 --env-id PongDeterministic-v3 --log-dir /tmp/pong
 """
 
+import contextlib
 import shlex
 import signal
 import sys
@@ -40,11 +41,16 @@ def launch_with(arguments: list[str], since: float, watcher: Watcher | None = No
     started, command = time.monotonic(), flags.parse(arguments)
     if remotes := command.given.get("remotes"):
         command.given.setdefault("num_workers", len(remotes.split(",")))
-    while True:
-        try:
-            return attempt(command, arguments, started, since, watcher)
-        except lifecycle.Overtaken:
-            print("Another launch has used the log directory meanwhile, so it is read again.")
+    with contextlib.ExitStack() as closing:
+        fork_server = None
+        if command.given.get("mode") == "child" and not command.dry_run:
+            fork_server = launchers.ForkServer(RunDir(command.log_dir))  # It imports meanwhile.
+            closing.callback(fork_server.close)
+        while True:
+            try:
+                return attempt(command, arguments, started, since, watcher, fork_server)
+            except lifecycle.Overtaken:
+                print("Another launch has used the log directory meanwhile, so it is read again.")
 
 
 def attempt(
@@ -53,6 +59,7 @@ def attempt(
     started: float,
     since: float,
     watcher: Watcher | None,
+    fork_server: launchers.ForkServer | None,
 ) -> int:
     run, given = RunDir(command.log_dir), command.given
     run.require_own()
@@ -108,7 +115,7 @@ def attempt(
     if mode != "serial":
         if settings.run.listen and mode != "ray":
             print(f"On another machine: {listening.join_command(run, settings.run.listen)}")
-        return lifecycle.supervise(run, lock)
+        return lifecycle.supervise(run, lock, fork_server)
     from a3c_trainer.launch import serial  # Only this mode brings TensorFlow into this process.
 
     serial.train(run, lock, watcher or Watcher(run, None))

@@ -30,7 +30,7 @@ LIBRARIES = ("gymnasium", "ale_py", "cv2", "zmq")
 
 
 def main(arguments: list[str]) -> int:
-    """Serves on the socket that it was handed, until its input is closed."""
+    """Serves on the socket that it was handed, from a first byte of input to the last."""
     listener = socket.socket(fileno=int(arguments[0]))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # As a keeper does.
     machine.limit_blas_threads()
@@ -42,6 +42,7 @@ def main(arguments: list[str]) -> int:
     if psutil.Process().num_threads() > 1:  # A fork would lack them, and might hold their locks.
         return 1
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    os.read(0, 1)
     while sys.stdin not in select.select([listener, sys.stdin], [], [])[0]:
         line = listener.accept()[0]
         if os.fork() == 0:

@@ -107,7 +107,7 @@ def _unwritable(run: RunDir, error: OSError) -> UsageError:
     return UsageError(f"cannot write to the log directory {run}: {error.strerror}")
 
 
-def supervise(run: RunDir, lock: int) -> int:
+def supervise(run: RunDir, lock: int, fork_server: launchers.ForkServer | None = None) -> int:
     """Holding the directory's "run" lock, be the supervisor of the launch that `prepare` wrote."""
     launch, mode = run.own_launch(), run.read_settings().run.mode
     assert launch
@@ -116,6 +116,7 @@ def supervise(run: RunDir, lock: int) -> int:
         signal.signal(signal.SIGHUP, signal.SIG_IGN)
     tmux = launchers.Tmux(run, launch) if mode == "tmux" else None
     supervisor = RunSupervisor(run, launch, tmux)
+    supervisor.fork_server = fork_server
     exit_code = supervisor.run()
     os.close(lock)
     if tmux:

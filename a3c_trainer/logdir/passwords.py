@@ -92,7 +92,9 @@ def save(run: RunDir, remotes: str | None) -> None:
 
 def recall(run: RunDir) -> None:
     with contextlib.suppress(UsageError):
-        os.environ[_BY_REMOTE] = json.dumps({**read_json(run.passwords, True), **_known()})
+        stored = read_json(run.passwords, True)
+        own = {_OWN: stored[_OWN]} if _OWN in stored else {}  # We may have inherited another's.
+        os.environ[_BY_REMOTE] = json.dumps(stored | _known() | own)
 
 
 def _known() -> dict[str, str]:

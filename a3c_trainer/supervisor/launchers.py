@@ -16,7 +16,7 @@ from a3c_trainer.errors import RunError, UsageError
 from a3c_trainer.logdir.rundir import Launch, RunDir
 from a3c_trainer.supervisor import processes
 from a3c_trainer.supervisor.processes import Identity
-from a3c_trainer.system import inheritance
+from a3c_trainer.system import inheritance, machine
 
 _PANE_VARIABLES = ("TERM", "TMUX", "TMUX_PANE")
 _CLEAN_SHELL = 'exec env -i TERM="$TERM" TMUX="$TMUX" TMUX_PANE="$TMUX_PANE" /bin/sh "$0"'
@@ -59,24 +59,43 @@ class Tmux:
         subprocess.run(["tmux", "kill-pane", "-t", self._pane], capture_output=True, timeout=10)
 
 
-def start_fork_server(run: RunDir, launch: Launch) -> subprocess.Popen[bytes] | None:
-    """Its socket is open at once, so keepers can queue there while it imports."""
-    if sys.platform != "linux":  # Elsewhere, the system's libraries do not survive a fork.
-        return None
-    with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as door:
-        door.bind(launch.fork_server)
-        door.listen(socket.SOMAXCONN)
+class ForkServer:
+    """A handle on the fork server. It can begin to import before the launch has any sockets."""
+
+    def __init__(self, run: RunDir) -> None:
+        self._process: subprocess.Popen[bytes] | None = None
+        if sys.platform != "linux":  # Elsewhere, the system's libraries do not survive a fork.
+            return
+        machine.allow_many_files()
+        self._door = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         room = " " * 32  # For the longer command lines of its forks.
-        return subprocess.Popen(
-            processes.a3c_command("_fork_server", str(door.fileno()), str(run), room),
-            env={**os.environ, "PYTHONUNBUFFERED": "1"},
-            stdin=subprocess.PIPE,
-            stdout=DEVNULL,
-            stderr=DEVNULL,
-            pass_fds=[door.fileno()],
-            start_new_session=True,
-        )
-    return None
+        with contextlib.suppress(OSError):
+            self._process = subprocess.Popen(
+                processes.a3c_command("_fork_server", str(self._door.fileno()), str(run), room),
+                env={**os.environ, "PYTHONUNBUFFERED": "1"},
+                bufsize=0,
+                stdin=subprocess.PIPE,
+                stdout=DEVNULL,
+                stderr=DEVNULL,
+                pass_fds=[self._door.fileno()],
+                start_new_session=True,
+            )
+
+    def open(self, launch: Launch) -> None:
+        """From now on, keepers can queue at its socket while it imports."""
+        if self._process and self._process.stdin and self._door.fileno() >= 0:
+            with contextlib.suppress(OSError), self._door:
+                self._door.bind(launch.fork_server)
+                self._door.listen(socket.SOMAXCONN)
+                self._process.stdin.write(b"\n")
+
+    def close(self) -> None:
+        """The forks that it has made go on."""
+        if process := self._process:
+            self._process = None
+            self._door.close()
+            process.kill()
+            process.communicate()
 
 
 def require_tmux() -> None:

@@ -5,7 +5,6 @@ import selectors
 import shutil
 import signal
 import socket
-import subprocess
 import time
 
 from a3c_trainer.errors import INTERRUPTED, RunError
@@ -31,7 +30,7 @@ class Supervisor(abc.ABC):
         self._settings = run.read_settings()
         self._members: dict[str, Member] = {}
         self._retired: dict[str, Member] = {}  # Scaled away. They keep their count of starts.
-        self._fork_server: subprocess.Popen[bytes] | None = None
+        self.fork_server: launchers.ForkServer | None = None
         self._outcome: tuple[str, str] | None = None  # The last state, and the reason.
         self._signals: list[int] = []
         self._interrupted = False
@@ -84,8 +83,9 @@ class Supervisor(abc.ABC):
 
     def _set_members(self, names: list[str]) -> None:
         """Make the members exactly these."""
-        if not self._fork_server and any(map(processes.needs_tensorflow, names)):
-            self._fork_server = launchers.start_fork_server(self._run, self._launch)
+        if any(map(processes.needs_tensorflow, names)):
+            self.fork_server = self.fork_server or launchers.ForkServer(self._run)
+            self.fork_server.open(self._launch)
         for name in self._members.keys() - names:
             self._retired[name] = self._members[name]
             self._retired[name].retire()
@@ -161,11 +161,8 @@ class Supervisor(abc.ABC):
                     member.dismiss()
 
     def _end_fork_server(self) -> None:
-        """The forks that it has made go on."""
-        if server := self._fork_server:
-            self._fork_server = None
-            server.kill()
-            server.communicate()
+        if self.fork_server:
+            self.fork_server.close()
 
     def _shut_down(self) -> None:
         members = [*self._members.values(), *self._retired.values()]

@@ -14,7 +14,7 @@ from a3c_trainer.errors import UsageError
 from a3c_trainer.system import imports
 
 # A worker and its keeper, training on Atari. On Linux, workers share one import of TensorFlow.
-WORKER_BYTES = (150 if psutil.LINUX else 360) * 2**20
+WORKER_BYTES = (110 if psutil.LINUX else 360) * 2**20
 BASE_BYTES = 900 * 2**20  # The other processes, and the libraries that workers share.
 CGROUP_ROOT = Path("/sys/fs/cgroup")
 OWN_CGROUPS = Path("/proc/self/cgroup")

@@ -7,6 +7,7 @@ import sys
 import psutil
 import pytest
 
+from a3c_trainer import UsageError, train
 from a3c_trainer.supervisor import child
 from a3c_trainer.system.heartbeat import Heartbeat
 from tests.support.harness import is_alive, wait_for
@@ -56,3 +57,10 @@ def test_a_process_that_is_ended_before_it_is_forked_never_starts(child_of_a_fro
     process.send_signal(signal.SIGINT)
     assert (process.poll(), process.pid, process.line) == (-signal.SIGINT, None, None)
     process.bury()
+
+
+def test_a_launch_that_is_refused_leaves_no_fork_server(tmp_path):
+    before = set(psutil.Process().children())
+    with pytest.raises(UsageError, match="no environment"):
+        train.launch_with(["-m", "child", "-e", "Nothing-v0", "-l", str(tmp_path)], since=0)
+    assert set(psutil.Process().children()) <= before
