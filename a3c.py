@@ -13,12 +13,15 @@ from numpy.typing import NDArray
 from a3c_trainer.algorithms.base import Algorithm, Context, Loss
 from a3c_trainer.algorithms.optimiser import Optimiser
 from a3c_trainer.nn import diagnostics
+from a3c_trainer.nn.distributions import Gaussian
+from a3c_trainer.rl.novelty import ENOUGH_REWARDS, Novelty, telling_rewards
 from a3c_trainer.rl.replay import Replay
 from a3c_trainer.rl.returns import generalised_advantages
 from a3c_trainer.rl.trajectory import Arrays, Floats, Params, Trajectory
 from a3c_trainer.settings.fields import setting
 from a3c_trainer.system.tensorflow_setup import Array, Tensor, tf
 
+CORRELATED_UPDATES = 1000  # From then on, training samples its actions as a loaded policy does.
 PRIORITY_FLOOR = 0.2  # Of the mean advantage, so that every step has a chance.
 PRIORITY_CORRECTION = 0.5  # Beta in Schaul et al. (2016): 1 would undo all of the bias.
 
@@ -66,6 +69,12 @@ class A3C(Algorithm):
         )
         priority: Annotated[float, setting("Exponent of the replay's priorities", 0, 1)] = 1.0
         batch_size: Annotated[int, setting("Steps in one gradient, roughly", 1, 10**6)] = 256
+        novelty: Annotated[
+            float, setting("Weight of the bonus for new observations, while rewards are rare", 0)
+        ] = 0.0
+        noise_correlation: Annotated[
+            float, setting("First correlation of a Gaussian's noise from step to step", 0, 0.999)
+        ] = 0.0
 
     defaults = {
         "atari": {
@@ -90,13 +99,25 @@ class A3C(Algorithm):
         },
         "vector": {"priority": 0, "entropy_weight": 0.01, "ratio_clip": 0.2},
         # With normalised layers it learns steadily at a high rate, so that may last longer.
-        "control": {
+        "solo vector": {
             "activation": "relu",
             "layer_norm": True,
             "halving_updates": 4000,
             "gae_lambda": 0.88,
+            "ratio_clip": 0.35,
             "reuse": 4,
             "replay_steps": 2048,
+            "optimism": 1,
+            "novelty": 0.3,
+        },
+        # Convolutions cost more than the steps of a small game do.
+        "solo planes": {
+            "total_envs": 64,
+            "reuse": 2,
+            "gae_lambda": 0.75,
+            "ratio_clip": 0.5,
+            "value_weight": 0.25,
+            "normalise": False,
         },
         # Fresh steps cost less than gradients do.
         "tiny": {"total_envs": 192, "reuse": 1.5, "batch_size": 1024},
@@ -105,7 +126,7 @@ class A3C(Algorithm):
             "reuse": 16,
             "learning_rate": lambda workers: 2e-3 * min(max(2 / workers, 1 / 16), 1) ** 0.5,
         },
-        "grid": {"entropy_weight": 0.1},  # Rewards tend to be rare there.
+        "grid": {"entropy_weight": 0.03},  # Rewards tend to be rare there.
         # A partner's moves and what it hides make returns noisy, and good habits take long to form.
         "cooperative": {
             "total_envs": 64,
@@ -124,8 +145,12 @@ class A3C(Algorithm):
             "weight_decay": 0.1,
         },
         "competitive": {"entropy_weight": 0.5},  # A rival may lead it to any position.
-        # A Gaussian's entropy has no ceiling, so a bonus would widen it for ever.
-        "continuous": {"entropy_weight": 0, "optimism": 0},
+        "continuous": {
+            "entropy_weight": 0,  # A Gaussian's has no ceiling, so a bonus would widen it for ever.
+            "optimism": 0,
+            "noise_correlation": 0.9,
+            "warmup_updates": 150,  # Or a cost of acting would quell the noise before it has paid.
+        },
         "classic": {
             "gae_lambda": 1,
             "entropy_weight": 0.01,
@@ -142,6 +167,7 @@ class A3C(Algorithm):
         super().__init__(settings, context)
         self.replay = MinibatchSampler(settings, context)
         self.replay_bytes = self.replay.nbytes
+        self._novelty: Novelty | None = None
 
     @classmethod
     def advice(cls, rows: list[str]) -> list[str]:
@@ -153,11 +179,29 @@ class A3C(Algorithm):
 
     def unused_settings(self) -> dict[str, str]:
         unused = {} if self.settings.entropy_weight else {"log_barrier": "it has no bonus"}
+        if not isinstance(self.distribution, Gaussian):
+            unused["noise_correlation"] = "its actions are not a Box"
         if self.settings.reuse == 1:
             unused |= dict.fromkeys(["replay_steps", "priority"], "--reuse is 1")
         return unused
 
+    def heads(self) -> dict[str, Any]:
+        from a3c_trainer.model import linear
+
+        heads, distribution = super().heads(), self.distribution
+        if isinstance(distribution, Gaussian):
+            heads["policy"] = linear(distribution.size, bias=distribution.first_outputs())
+        return heads
+
+    def before_rollout(self, params: Params) -> None:
+        """Independent noise cancels out, and so never reaches what takes a long push one way."""
+        if isinstance(self.distribution, Gaussian):
+            left = max(0.0, 1 - params.age / CORRELATED_UPDATES)
+            self.distribution.correlation = self.settings.noise_correlation * left
+
     def learn(self, trajectory: Trajectory, optimiser: Optimiser) -> None:
+        if self.settings.novelty:
+            trajectory = self._with_bonus(trajectory, optimiser)
         for draw in self.replay.add(trajectory, self._late_decay(optimiser.params.age)):
             batch = self.replay.minibatch(draw)
             params = optimiser.pull()
@@ -211,6 +255,20 @@ class A3C(Algorithm):
             entropy_weight=np.float32(self.settings.entropy_weight) * self.context.decay(age),
             clip_range=np.float32(self.settings.ratio_clip) * self._late_decay(age),
         )
+
+    def _with_bonus(self, trajectory: Trajectory, optimiser: Optimiser) -> Trajectory:
+        context, params = self.context, optimiser.params
+        rewarded = optimiser.state.get("rewarded", 0)
+        if rewarded >= ENOUGH_REWARDS or not trajectory.valid.any():
+            return trajectory
+        optimiser.keep(rewarded=rewarded + context.num_workers * telling_rewards(trajectory))
+        self._novelty = self._novelty or Novelty(context.layout.size, context.rng)
+        reached = context.layout.unpack(trajectory.observations[1:][trajectory.valid > 0])
+        bonus = self._novelty.visit(reached.reshape(len(reached), -1), params)
+        left = (1 - rewarded / ENOUGH_REWARDS) * context.decay(params.age) ** 2
+        rewards = trajectory.rewards.copy()
+        rewards[trajectory.valid > 0] += self.settings.novelty * left * params.value_scale * bonus
+        return trajectory._replace(rewards=rewards)
 
     def _late_decay(self, age: float) -> float:
         """The clip range and the reuse stay whole until the learning rate is down to a third."""

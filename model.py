@@ -23,6 +23,7 @@ from a3c_trainer.system.tensorflow_setup import Array, shape_of
 
 INPUT_CLIP = 10.0  # In standard deviations.
 CELL_FLOOR = 0.1  # Of its variance. A convolution needs the same scale in every cell of a grid.
+POLICY_NORM = 0.01
 HAS_AVX512 = cv2.checkHardwareSupport(256)  # OpenCV's CPU_AVX512_SKX.
 
 
@@ -53,7 +54,7 @@ def classic_body(x: tf.Tensor, settings: Model) -> tf.Tensor:
 
 
 def vector_body(x: tf.Tensor, settings: Model) -> tf.Tensor:
-    for _ in range(2):
+    for _ in range(settings.hidden_layers):
         if settings.layer_norm:
             x = layers.Dense(settings.hidden_size, **orthogonal())(x)
             x = layers.Activation(settings.activation)(layers.LayerNormalization(epsilon=1e-5)(x))
@@ -78,7 +79,7 @@ PRESETS = {
 }
 
 
-def linear(outputs: int, column_norm: float) -> keras.Layer:
+def linear(outputs: int, column_norm: float = POLICY_NORM, bias: Any = 0.0) -> keras.Layer:
     """With a small norm, a policy starts with every action about equally likely."""
 
     def columns(shape: tuple[int, int], dtype: str) -> Floats:
@@ -86,7 +87,9 @@ def linear(outputs: int, column_norm: float) -> keras.Layer:
         scaled: Floats = (drawn * column_norm / np.linalg.norm(drawn, axis=0)).astype(dtype)
         return scaled
 
-    return layers.Dense(outputs, kernel_initializer=columns)
+    return layers.Dense(
+        outputs, kernel_initializer=columns, bias_initializer=keras.initializers.Constant(bias)
+    )
 
 
 def differences(pixels: tf.Tensor) -> tf.Tensor:
@@ -189,7 +192,9 @@ class Network:
             self._lstm.build((None, widths[0]))
             widths = [size + width if preset.skips_lstm else size for width in widths]
         for name, head in self._heads.items():
-            width, norm = (widths[-1], preset.value_norm) if name == "value" else (widths[0], 0.01)
+            width, norm = (
+                (widths[-1], preset.value_norm) if name == "value" else (widths[0], POLICY_NORM)
+            )
             if not isinstance(head, keras.Layer):
                 self._heads[name] = head = linear(int(head), norm)
             if not head.built:

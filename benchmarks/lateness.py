@@ -8,7 +8,6 @@ one batch, which is what makes it quick. It knows nothing of time, and is for A3
 """
 
 # ruff: noqa: E402
-from a3c_trainer.rl.layout import Layout
 from a3c_trainer.system import machine
 
 machine.limit_blas_threads()  # Before NumPy loads. Beside other runs, Muon would take far longer.
@@ -29,6 +28,7 @@ from a3c_trainer.launch.resolve import resolve
 from a3c_trainer.ps.client import GradientAccumulator
 from a3c_trainer.ps.scoreboard import Scoreboard
 from a3c_trainer.ps.store import Store
+from a3c_trainer.rl.layout import Layout
 from a3c_trainer.rl.score import CHEAP_STEPS
 from a3c_trainer.rl.trajectory import Arrays, Floats, Params, Rollout, Trajectory
 from a3c_trainer.settings.groups import Settings
@@ -61,6 +61,9 @@ class LateServer:
         self.store.normaliser.add(counts.arrays()["moments"], rollout.steps)
         self.store.rewards.add(counts.arrays()["reward_moments"], rollout.steps)
 
+    def keep(self, state: Arrays) -> None:
+        self.state |= state
+
     def push(self, gradient: Floats, scalars: dict[str, float]) -> None:
         self._in_flight.append(gradient)
         if len(self._in_flight) > self._late:
@@ -78,6 +81,7 @@ def rollouts(settings: Settings, late: int) -> Iterator[Rollout]:
     server: Any = LateServer(settings, late)
     shared = registry.build(settings, vector.spaces, rng)
     learning, acting = loops.Optimiser(shared, server), loops.Optimiser(shared, server)
+    shared.scored = np.ones(vector.monitor.count, bool)
     runner = loops.Runner(vector, shared, acting, rng)
     while True:
         server.count(rollout := runner.roll_out())

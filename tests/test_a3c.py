@@ -6,15 +6,19 @@ import numpy as np
 import pytest
 import scipy.stats
 import tensorflow as tf
+from gymnasium.spaces import Box
 from hypothesis import given
 from hypothesis import strategies as st
 
+import a3c_trainer
 from a3c_trainer import a3c
 from a3c_trainer.a3c import A3C, Minibatch, Scheduled
-from a3c_trainer.model import Outputs
+from a3c_trainer.model import Network, Outputs
 from a3c_trainer.nn.distributions import Categorical
+from a3c_trainer.rl.layout import Layout
 from a3c_trainer.rl.schedule import Schedule
 from a3c_trainer.rl.trajectory import Params
+from a3c_trainer.settings.groups import Model
 from tests.support.agent import Agent
 from tests.support.made import context_of
 
@@ -163,3 +167,28 @@ def test_other_environments_train(env_id):
     for _ in range(3):
         agent.update()
     assert np.isfinite(agent.store.weights).all() and (agent.store.weights != before).any()
+
+
+@pytest.mark.parametrize(("elements", "deviation"), [(1, 1), (3, 1), (12, 0.5)])
+def test_a_new_policy_with_many_actions_has_less_noise_in_each(elements, deviation):
+    algorithm = A3C(A3C.Settings(), context_of(action_space=Box(-1, 1, (elements,))))
+    network = Network(Layout(vector=1), Model(normalise=False), algorithm.heads, seed=0)
+    flat = np.concatenate([w.ravel() for w in network.weights.initial()])
+    outputs = network(Params(tf.constant(flat), None, None, 0, 1, 0), tf.zeros([1, 1, 1])).policy
+    mean, log_std = algorithm.distribution.split(outputs)
+    assert not np.any(mean) and np.exp(log_std) == pytest.approx(deviation)
+
+
+@pytest.mark.parametrize(("age", "expected"), [(0, 0.8), (500, 0.4), (1000, 0), (9000, 0)])
+def test_the_noise_of_continuous_actions_is_correlated_at_first(age, expected):
+    agent = Agent("Pendulum-v1", noise_correlation=0.8, rollout_length=2000)
+    agent.optimiser.params = agent.params()._replace(flat=0 * agent.params().flat, age=age)
+    actions = agent.trajectory().actions[:, :, 0]
+    found = np.corrcoef(actions[:-1].ravel(), actions[1:].ravel())[0, 1]
+    assert found == pytest.approx(expected, abs=0.05)
+
+
+def test_the_defaults_drive_up_the_mountain_though_standing_still_costs_least(tmp_path):
+    options = {"mode": "serial", "max_steps": 100_000, "target_score": 60}
+    run = a3c_trainer.fit("MountainCarContinuous-v0", tmp_path, **options)
+    assert a3c_trainer.evaluate(run.log_dir).mean > 60

@@ -97,3 +97,9 @@ def test_layer_norm_hides_the_size_of_the_first_layers_sums(layer_norm):
 def test_a_vectors_policy_and_value_share_a_body_only_if_asked(shared_body, bodies):
     agent = Agent("CartPole-v1", hidden_size=8, shared_body=shared_body)
     assert agent.store.weights.size == bodies * (5 * 8 + 9 * 8) + 9 * 2 + 9
+
+
+@pytest.mark.parametrize("layers", [1, 3])
+def test_a_vector_passes_through_as_many_layers_as_are_asked_for(layers):
+    agent = Agent("CartPole-v1", hidden_size=8, hidden_layers=layers, shared_body=True)
+    assert agent.store.weights.size == 5 * 8 + (layers - 1) * 9 * 8 + 9 * 2 + 9

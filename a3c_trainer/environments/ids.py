@@ -40,6 +40,8 @@ SUITES = {
     "MiniGrid-": ["minigrid"],
     "BabyAI-": ["minigrid"],
     "dm_control/": ["dm_control", "shimmy"],
+    "popgym-": ["popgym"],
+    "MinAtar/": ["minatar"],
 }
 
 ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
@@ -90,6 +92,8 @@ def _import_suite(env_id: str) -> None:
         for module in modules if env_id.startswith(start) else []:
             imports.require_extra(module, env_id)
             importlib.import_module(module)
+    if env_id.startswith("MinAtar/") and "MinAtar/Breakout-v1" not in gym.registry:
+        importlib.import_module("minatar.gym").register_envs()  # Its import alone does not.
 
 
 def _game_specs() -> dict[str, Any]:

@@ -25,6 +25,7 @@ class Kind(NamedTuple):
     has_images: bool
     has_grid: bool  # Of codes, and no image.
     has_planes: bool  # And no image.
+    is_all_planes: bool
     is_stacked: bool  # Its images already hold several frames.
     is_small: bool  # It sees only a few numbers.
     is_continuous: bool
@@ -44,6 +45,7 @@ class Kind(NamedTuple):
             has_images=bool(images),
             has_grid=not images and any(part.bits for part in parts),
             has_planes=not images and any(part.is_planes for part in parts),
+            is_all_planes=all(part.is_planes for part in parts),
             is_stacked=any(
                 len(part.axes) > 3 or part.picture_shape[2] not in one_frame for part in images
             ),
@@ -65,6 +67,8 @@ class Kind(NamedTuple):
             return ["any", "classic", *["classic atari"] * bool(self.game)]
         sees = "vector" if not self.has_images else "atari" if self.game else "image"
         more = {
+            "solo vector": not (self.has_images or self.has_several_agents),
+            "solo planes": self.is_all_planes and not self.has_several_agents,
             "control": self.is_control,
             "long": preset == "long" and self.has_images,
             "grid": self.has_grid,

@@ -88,7 +88,7 @@ def _try_network(
     """
     model, size = settings.model, spaces.layout.size
     has_users_code = model.model or settings.run.algo not in registry.BUILT_IN
-    is_small = (size + 4 * model.hidden_size) * model.hidden_size < 4e6
+    is_small = (size + 2 * model.hidden_layers * model.hidden_size) * model.hidden_size < 4e6
     is_usual = is_small and model.convolutions == Model().convolutions
     if is_usual and not (has_users_code or request.donor):
         return None, []

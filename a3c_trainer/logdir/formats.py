@@ -17,6 +17,7 @@ _UNSAID = {
     **dict.fromkeys(["layer_norm", "shared_body", "muon", "critic_features"], False),
     "mask_name": "action_mask",
     "activation": "tanh",
+    "hidden_layers": 2,
     "optimism": 5.0,
     "weight_decay": 0.0,
     "log_barrier": 0.0,

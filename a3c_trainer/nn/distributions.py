@@ -13,6 +13,7 @@ from a3c_trainer.system.tensorflow_setup import Tensor, shape_of, tf
 
 CERTAIN = 0.999
 FORBIDDEN = -1e9  # The logit of an action that its mask does not allow.
+NOISY_ELEMENTS = 3  # A new Gaussian has at most the variance of so many standard normals, in all.
 _HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 _LOG_STD_RANGE = (-5.0, 2.0)
 
@@ -103,11 +104,22 @@ class Gaussian:
 
     def __init__(self, dimensions: int) -> None:
         self.size = 2 * dimensions
+        self.correlation = 0.0  # Of each row's noise, from one `sample` to the next.
+        self._noise: Floats | None = None
+
+    def first_outputs(self) -> Floats:
+        """With many elements each gets less noise, or no step would show what any of them did."""
+        dimensions = self.size // 2
+        log_std = 0.5 * math.log(min(1, NOISY_ELEMENTS / dimensions))
+        return np.repeat(np.array([0, log_std], np.float32), dimensions)
 
     def sample(self, outputs: Floats, rng: np.random.Generator) -> tuple[NDArray[Any], Floats]:
-        mean, log_std = np.split(outputs, 2, axis=1)
+        mean, log_std = outputs[:, : self.size // 2], outputs[:, self.size // 2 :]
         log_std = log_std.clip(*_LOG_STD_RANGE)
         noise = rng.standard_normal(mean.shape, np.float32)
+        if self.correlation and self._noise is not None:  # It stays standard normal.
+            noise = self.correlation * self._noise + math.sqrt(1 - self.correlation**2) * noise
+        self._noise = noise
         log_probs = -(0.5 * noise**2 + log_std + _HALF_LOG_TWO_PI).sum(axis=1)
         return mean + noise * np.exp(log_std), log_probs
 

@@ -57,6 +57,7 @@ DEFAULTS: Defaults = {
 }
 ROWS = (
     *("any", "atari", "control", "continuous", "competitive", "cooperative"),
+    *("solo vector", "solo planes"),
     *("tiny", "cheap", "costly", "cheap and small", *DEFAULTS),
 )
 

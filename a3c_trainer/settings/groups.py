@@ -238,6 +238,7 @@ class Model(Group, frozen=True):
     lstm: Annotated[bool, fixed("Add an LSTM. The classic preset always has one")] = False
     convolutions: Annotated[str, declared.CONVOLUTIONS] = "16:6:4"
     hidden_size: Annotated[int, fixed("Units of each dense layer, and of the LSTM", 1, 8192)] = 128
+    hidden_layers: Annotated[int, fixed("Number of dense layers that take a vector", 1, 16)] = 2
     activation: Annotated[
         Literal["tanh", "relu"], fixed("Activation of the layers that take a vector")
     ] = "tanh"

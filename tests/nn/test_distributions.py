@@ -1,7 +1,10 @@
 import numpy as np
+import pytest
 import scipy.stats
 import tensorflow as tf
 from gymnasium.spaces import Box, MultiDiscrete
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from a3c_trainer.nn.distributions import FORBIDDEN, Categorical, Gaussian, Joint, MultiCategorical
 
@@ -48,3 +51,15 @@ def test_the_barrier_counts_each_allowed_action_alike_however_rare():
     outputs = np.log(np.float32([[0.2, 0.8, 99, 0.5, 0.3, 0.2, 7, 7]]))
     expected = -np.log([0.2, 0.8]).mean() - np.log([0.5, 0.3, 0.2]).mean()
     np.testing.assert_allclose(parts.barrier(outputs), [expected], rtol=1e-5)
+
+
+@given(st.floats(0, 0.9))
+@settings(max_examples=5)
+def test_correlated_noise_is_still_of_the_policys_own_distribution(correlation):
+    distribution, rng = Gaussian(1), np.random.default_rng(0)
+    distribution.correlation = correlation
+    outputs, normal = np.tile(np.float32([3, np.log(2)]), (20_000, 1)), scipy.stats.norm(3, 2)
+    (before, _), (actions, log_probs) = [distribution.sample(outputs, rng) for _ in range(5)][-2:]
+    assert scipy.stats.kstest(actions[:, 0], normal.cdf).statistic < 0.02
+    assert np.corrcoef(before[:, 0], actions[:, 0])[0, 1] == pytest.approx(correlation, abs=0.02)
+    np.testing.assert_allclose(log_probs, normal.logpdf(actions[:, 0]), atol=1e-4)
