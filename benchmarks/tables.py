@@ -7,11 +7,12 @@ To add a table, name it in TABLES, and put these two lines where it belongs:
 """
 
 import re
+import statistics
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks import cells, factorial, learning, peers, runs, side_by_side
+from benchmarks import cells, factorial, learning, peers, runs, side_by_side, suite
 from benchmarks.cells import Column, each, median_to_target, only, span, to_target
 
 PAGES = [runs.ROOT / "README.md", runs.ROOT / "docs" / "benchmarks.md"]
@@ -85,6 +86,24 @@ def interfaces() -> list[list[str]]:
     ]
 
 
+def shares() -> list[list[str]]:
+    """The lines of the suite's table, which has the last release beside the newest commit."""
+    columns = [runs.latest("suite", "04dbd42"), runs.latest("suite")]
+    titles = [f"{cells.commits(records)}, seeds {cells.seeds(records)}" for records in columns]
+    lines = [["Task", "Good", *titles]]
+    for group, tasks in suite.GROUPS.items():
+        means = []
+        for name, task in tasks.items():
+            results = [[r["results"][name] for r in x if name in r["results"]] for x in columns]
+            means.append([statistics.fmean(x["share"] for x in each) for each in results])
+            scores = [", ".join(f"{x['score']:.4g}" for x in each) for each in results]
+            shown = (f"{mean:.2f} ({text})" for mean, text in zip(means[-1], scores, strict=True))
+            lines.append([name, f"{task.good:,g}", *shown])
+        overall = (f"**{statistics.fmean(column):.2f}**" for column in zip(*means, strict=True))
+        lines.append([f"**Mean of `{group}`**", cells.NOTHING, *overall])
+    return lines
+
+
 TABLES: dict[str, Table | Callable[[], list[list[str]]]] = {
     "headline": Table(
         {("pong",): "Pong to 18"} | {(name,): task for name, task in CONTROL.items()},
@@ -122,6 +141,7 @@ TABLES: dict[str, Table | Callable[[], list[list[str]]]] = {
         | {"lottery": "which must never reach 0.95"},
         TO_TARGET | RATE,
     ),
+    "suite": shares,
     "side-by-side": races,
     "overhead": Table(
         {"overhead-cartpole": "a vector environment", "overhead-halfcheetah": "plain copies"},

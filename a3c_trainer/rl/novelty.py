@@ -27,7 +27,7 @@ class Novelty:
         """A bonus for each of [N, size]. They average 0, so ending an episode costs none."""
         mean, variance = params.observation_mean.ravel(), params.observation_variance.ravel()
         x = ((observations - mean) / np.sqrt(variance + 1e-8)).clip(-CLIP, CLIP)
-        varying = max(1, np.count_nonzero(variance > 1e-8))
+        varying = int(np.count_nonzero(variance > 1e-8)) or 1
         cells = (x @ self._planes > self._offsets * varying**0.5) @ (1 << np.arange(BITS))
         np.add.at(self._visits, cells, 1)
         bonus = self._visits[cells] ** -0.5

@@ -178,6 +178,12 @@ def test_the_defaults_follow_the_cost_of_a_step(seconds, is_vector, given, cost,
     assert (chosen["step_cost"], chosen["total_envs"], chosen["reuse"]) == (cost, copies, reuse)
 
 
+@pytest.mark.parametrize(("workers", "rate"), [(1, 2e-3), (2, 2e-3), (8, 1e-3), (128, 5e-4)])
+def test_costly_steps_are_learned_from_more_gently_by_many_workers(workers, rate):
+    chosen = choose(facts_of(), A3C, {"step_cost": "costly", "num_workers": workers}, is_new=True)
+    assert chosen.optimiser.learning_rate == pytest.approx(rate)
+
+
 def test_a_slow_environment_is_timed_and_its_run_keeps_the_choice(tmp_path, capsys):
     options = {"mode": "serial", "envs_per_worker": 1}
     a3c_trainer.fit("faulty:Faulty", tmp_path, env_kwargs={"pause": 0.002}, max_steps=9, **options)
