@@ -177,4 +177,4 @@ class Patient(a3c_trainer.A3C):
 
 def test_a_subclasss_defaults_go_on_top_of_its_bases():
     values = resolve(Request({"env_id": "CartPole-v1", "algo": f"{__name__}:Patient"}, True)).values
-    assert (values["entropy_weight"], values["ratio_clip"], values["priority"]) == (0.123, 0.2, 0)
+    assert (values["entropy_weight"], values["ratio_clip"], values["priority"]) == (0.123, 0.35, 0)

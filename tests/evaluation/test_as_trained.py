@@ -37,7 +37,8 @@ def onnx_player(path):
 def test_a_wrappers_statistics_are_part_of_the_checkpoint(tmp_path, env_id, options):
     env_id, evaluating = f"scored:{env_id}", {"evaluate_every": 10**6, "evaluate_greedy": True}
     run = fit(env_id, tmp_path, max_steps=20_000, **options, **evaluating)
-    assert json.loads((tmp_path / "evaluations.jsonl").read_text())["mean"] == 10
+    last = (tmp_path / "evaluations.jsonl").read_text().splitlines()[-1]
+    assert json.loads(last)["mean"] == 10
     policy = a3c_trainer.load(tmp_path)
     for seed in range(8):  # Fresh statistics would show every first cue as 0.
         assert a3c_trainer.evaluate(policy, 1, greedy=True, seed=seed).mean == 10

@@ -49,7 +49,7 @@ def test_the_bonus_is_learned_from_but_not_scored_and_stays_over_after_a_restart
 
 
 def test_dense_rewards_soon_end_the_bonus():
-    agent = Agent("Pendulum-v1", novelty=1, rollout_length=100, num_workers=3, reuse=1)
+    agent = Agent("Pendulum-v1", ["vector"], novelty=1, rollout_length=90, num_workers=3, reuse=1)
     for _ in range(2):
         assert agent.server.state.get("rewarded", 0) < ENOUGH_REWARDS
         agent.update()

@@ -31,8 +31,8 @@ def test_limits_follow_the_control_group(tmp_path, monkeypatch, files):
     monkeypatch.setattr(machine, "CGROUP_ROOT", tmp_path)
     monkeypatch.setattr(machine, "OWN_CGROUPS", tmp_path / "own")
     assert (machine.usable_cpus(), machine.free_memory()) == (1, 1_999_999_995)
-    with pytest.raises(UsageError, match=f"enough for {6 if sys.platform == 'linux' else 2} "):
-        machine.require_memory(8)
+    with pytest.raises(UsageError, match=f"enough for {9 if sys.platform == 'linux' else 2} "):
+        machine.require_memory(10)
 
 
 def test_what_a_pane_cannot_inherit_is_named(monkeypatch):
