@@ -106,7 +106,6 @@ class A3C(Algorithm):
             "gae_lambda": 0.88,
             "ratio_clip": 0.35,
             "reuse": 4,
-            "replay_steps": 2048,
             "optimism": 1,
             "novelty": 0.3,
         },

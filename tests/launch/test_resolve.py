@@ -73,7 +73,7 @@ def test_on_atari_only_a3c_starts_without_frame_differences(algo, expected):
         ({"mode": "serial"}, 4096),
         ({"preset": "long"}, 4096),
         ({"algo": "impala"}, 4096),
-        ({"env_id": "CartPole-v1"}, 2048),
+        ({"env_id": "CartPole-v1"}, 4096),
     ],
 )
 def test_on_atari_the_default_replay_of_a3c_grows_with_the_workers(values, expected):
