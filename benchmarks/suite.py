@@ -33,7 +33,7 @@ class Task(NamedTuple):
 
 
 def minatar(game: str, good: float) -> Task:
-    """As MinAtar/GAME-v1, an id that the package does not register when it is imported."""
+    """The same as MinAtar/GAME-v1, which an earlier checkout cannot find by that id."""
     return Task("minatar.gym:BaseEnv", good, kwargs={"game": game, "use_minimal_action_set": True})
 
 
