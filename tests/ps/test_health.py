@@ -58,9 +58,8 @@ def test_a_healthy_run_has_no_warning_and_logs_the_usual_diagnostics(tmp_path):
     assert max(tags["diagnostics/explained_variance"]) <= 1 and now.explained_variance <= 1
     assert set(tags["diagnostics/dropped_gradients"]) == {0}
     rate = 2e-3 / np.sqrt(1 + 3 * now.updates / 100)
-    assert (
-        rate <= tags["diagnostics/learning_rate"][-1] < 2 * rate
-    )  # A mean, perhaps of the whole run.
+    # A mean in single precision, of anything from the last update alone to the whole run.
+    assert 0.9999 * rate <= tags["diagnostics/learning_rate"][-1] < 2 * rate
 
 
 def test_a_solved_run_may_give_its_weights_to_another_but_a_useless_one_is_named(tmp_path):
