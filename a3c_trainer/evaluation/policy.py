@@ -130,7 +130,7 @@ class Policy:
         """The critic's estimate of the discounted return. It leaves the memory as it is."""
         if not self._algorithm.network.has_value:
             raise UsageError("this algorithm has no critic that takes an observation alone")
-        return self._value_of(self._look(observation, None, agent)[0])
+        return self._value_of(self._view(observation, None, agent))
 
     def export(self, directory: str | os.PathLike[str]) -> str:
         """Write a SavedModel that needs only TensorFlow, or a .onnx file for onnxruntime.
@@ -153,11 +153,14 @@ class Policy:
         return given
 
     def _look(self, observation: Any, mask: Any, agent: Any) -> tuple[View, Decision]:
+        view = self._view(observation, mask, agent)
+        return view, self._actor.decide(self.params, view)
+
+    def _view(self, observation: Any, mask: Any, agent: Any) -> View:
         is_game = isinstance(self._env.unwrapped, MultiAgentAdapter)
         if agent is None and is_game and self._actor.remembers:
             raise UsageError("this policy has a memory for each agent, so give `act` the agent")
-        view = self._agents[agent].look(self._encoder.one(observation, mask), GOES_ON, None)
-        return view, self._actor.decide(self.params, view)
+        return self._agents[agent].look(self._encoder.one(observation, mask), GOES_ON, None)
 
     def _value_of(self, view: View) -> float:
         return float(self._critic.decide(self.params, view).values[0])
