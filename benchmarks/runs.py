@@ -88,12 +88,12 @@ class Trial:
         }
 
 
-def held(episodes: list[dict[str, Any]], steps: int) -> float | None:
-    """The mean return of the episodes that ended in a run's last tenth.
+def held(episodes: list[dict[str, Any]], steps: int, last_share: float = 0.1) -> float | None:
+    """The mean return of the episodes that ended in that share of a run's steps.
 
     Unlike a count of episodes, a span of steps does not favour short ones once a run is under way.
     """
-    last = [episode["return"] for episode in episodes if episode["step"] > 0.9 * steps]
+    last = [episode["return"] for episode in episodes if episode["step"] > (1 - last_share) * steps]
     return sum(last) / len(last) if last else None
 
 

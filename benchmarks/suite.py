@@ -110,10 +110,10 @@ def trained(task: Task, seconds: float, flags: list[str], tree: Path) -> dict[st
         end = json.loads(Path(directory, "status.json").read_text())
         if "--max-seconds" not in end["reason"]:
             sys.exit(f"{task.env_id} was stopped early: the same command runs it again")
-        episodes = map(json.loads, Path(directory, "episodes.jsonl").read_text().splitlines())
-        last = [x["return"] for x in episodes if x["step"] > (1 - LAST_SHARE) * end["steps"]]
+        lines = Path(directory, "episodes.jsonl").read_text().splitlines()
+    held = runs.held([*map(json.loads, lines)], end["steps"], LAST_SHARE)
     random = random_score(task)
-    score = statistics.fmean(last or [random])
+    score = random if held is None else held
     return {"steps": end["steps"], "score": score, "share": share(score, random, task.good)}
 
 
