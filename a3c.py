@@ -150,6 +150,7 @@ class A3C(Algorithm):
             "noise_correlation": 0.9,
             "warmup_updates": 150,  # Or a cost of acting would quell the noise before it has paid.
         },
+        "demonstrated": {"optimism": 0, "novelty": 0},  # They would draw it away from them.
         "classic": {
             "gae_lambda": 1,
             "entropy_weight": 0.01,

@@ -6,6 +6,7 @@ that. Both work on whole arrays.
 """
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -64,6 +65,7 @@ class Environments:
     def fill(
         self, count: int, rng: np.random.Generator, make: Callable[..., Env] = make
     ) -> "Environments":
+        self._fill_again = functools.partial(self.fill, count, rng, make)
         settings, own = self.settings, [int(rng.integers(2**31)) for _ in range(count)]
         if settings.is_vector:
             with seeded(own[0]):  # Its constructor may seed the global generators.
@@ -84,8 +86,15 @@ class Environments:
         self._statistics = [Statistics(env, names) for env in self.members if names]
         self.monitor.reset(own[0] if settings.is_vector else own)
         self.monitor.must_reset = settings.is_real_time  # It runs on while the network is built.
-        self.spaces = self.monitor.encoder.spaces
+        self.encoder, self.spaces = self.monitor.encoder, self.monitor.encoder.spaces
         return self
+
+    def change(self, settings: Environment) -> None:
+        """New copies, of another task, take the place of these."""
+        statistics, self.settings = self.statistics(), settings
+        self.close(self.on_step, self._warn)
+        self._fill_again()
+        self.restore_statistics(statistics)
 
     def statistics(self) -> Arrays:
         """The mean over the copies."""

@@ -18,7 +18,7 @@ from a3c_trainer.launch.watcher import Watcher
 from a3c_trainer.logdir import checkpoint, passwords, tasks
 from a3c_trainer.logdir.rundir import IMPORTED_AT, RunDir
 from a3c_trainer.multihost import listening
-from a3c_trainer.settings.fields import flag_of
+from a3c_trainer.settings.fields import as_text, flag_of
 from a3c_trainer.settings.groups import FIELDS, OF_ONE_LAUNCH, Settings, require_same
 from a3c_trainer.supervisor import launchers, processes
 from a3c_trainer.supervisor.status import Status
@@ -36,9 +36,14 @@ def for_fit(arguments: list[str]) -> int:
     return main(arguments)
 
 
-def launch_with(arguments: list[str], since: float, watcher: Watcher | None = None) -> int:
+def launch_with(
+    arguments: list[str],
+    since: float,
+    watcher: Watcher | None = None,
+    command: flags.Command | None = None,
+) -> int:
     """An `a3c stop` from the time `since` on ends this launch, however far it has got."""
-    started, command = time.monotonic(), flags.parse(arguments)
+    started, command = time.monotonic(), command or flags.parse(arguments)
     if remotes := command.given.get("remotes"):
         command.given.setdefault("num_workers", len(remotes.split(",")))
     with contextlib.ExitStack() as closing:
@@ -61,7 +66,7 @@ def attempt(
     watcher: Watcher | None,
     fork_server: launchers.ForkServer | None,
 ) -> int:
-    run, given = RunDir(command.log_dir), command.given
+    run = RunDir(command.log_dir)
     run.require_own()
     fingerprint, on_wait = run.fingerprint(), partial(lifecycle.require_wanted, run, since)
     stored = run.read_settings() if run.holds_run() else None
@@ -73,14 +78,8 @@ def attempt(
     is_resume = bool(saved) or run.logged.exists()
     if stored and is_resume:
         settings = resumed_settings(run, stored, command, on_wait)
-    elif given.get("init_from"):
-        warm_start = WarmStart(given["init_from"])
-        request = probe.Request(warm_start.under(given), is_new=True, donor=warm_start.values)
-        settings, found = resolved(request, command, on_wait)
-        inherited = warm_start.first_checkpoint(settings, found)
-        print(f"Starting from the weights in {warm_start.path}.")
     else:  # A launch that never trained binds nobody.
-        settings, _ = resolved(probe.Request(given, is_new=True), command, on_wait)
+        settings, inherited = new_settings(command, on_wait)
     settings.require_remotes_fit()
     settings = settings.replace(listen=listening.address_for(settings.run))
     mode = settings.run.mode
@@ -142,6 +141,20 @@ def resolved(
     return Settings.parse(found.values), found
 
 
+def new_settings(
+    command: flags.Command, on_wait: Callable[[], None]
+) -> tuple[Settings, checkpoint.Checkpoint | None]:
+    """And the first checkpoint, if it starts from another run's weights."""
+    if not (given := command.given).get("init_from"):
+        return resolved(probe.Request(given, is_new=True), command, on_wait)[0], None
+    warm_start = WarmStart(given["init_from"])
+    request = probe.Request(warm_start.under(given), is_new=True, donor=warm_start.values)
+    settings, found = resolved(request, command, on_wait)
+    inherited = warm_start.first_checkpoint(settings, found)
+    print(f"Starting from the weights in {warm_start.path}.")
+    return settings, inherited
+
+
 def resumed_settings(
     run: RunDir, stored: Settings, command: flags.Command, on_wait: Callable[[], None]
 ) -> Settings:
@@ -152,11 +165,21 @@ def resumed_settings(
         )
     spent = "init_from", "import_paths", "layout"
     given = {name: value for name, value in command.given.items() if name not in spent}
+    # The command that began the run must not undo what `a3c set` has done since.
+    overruled = {n: x for n, x in stored.run.overruled.items() if given.get(n, x) == x}
+    for name in overruled.keys() & given.keys():
+        if given.pop(name) != (kept := stored.flat()[name]):
+            print(f"{flag_of(name)} stays at {as_text(kept)}, as `a3c set` left it.")
+    if given.get("demonstrations") and not stored.imitation.demonstrations:
+        raise UsageError(
+            f"--demonstrations starts a new run, and {run} has one: choose another --log-dir, and "
+            "--init-from this"
+        )
     of_one_launch = {name: FIELDS[name].default for name in OF_ONE_LAUNCH}
     old = stored.flat()
-    values = flags.overridden(old | of_one_launch, given)
+    values = flags.overridden(old | of_one_launch, given) | {"overruled": overruled}
     request = probe.Request(values, is_new=False)
-    lacks_baseline = stored.run.began_trained and not stored.run.random_returns
+    lacks_baseline = stored.began_trained and not stored.run.random_returns
     request.wants_baseline = lacks_baseline or tasks.differ(stored, Settings.parse(values))
     settings, found = resolved(request, command, on_wait)
     new = settings.flat()

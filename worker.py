@@ -94,6 +94,7 @@ def work(run: RunDir, launch: Launch, name: str, heartbeat: Heartbeat) -> None:
     print(f"{name} (pid {os.getpid()}) has {settings.run.num_envs} x {settings.env.env_id}")
     algorithm = registry.build(settings, envs.spaces, rng.spawn(1)[0], int(name.removeprefix("w-")))
     worker = loops.Worker(algorithm, envs, server, rng)
+    worker.prepare(settings)
     # Acting ahead pays if a CPU is spare, or if the worker waits on a network. Otherwise the
     # two threads only wait for the GIL, and each wait makes a gradient later.
     has_spare_cpu = machine.usable_cpus() >= 2 * settings.run.num_workers
@@ -111,15 +112,15 @@ def learn(run: RunDir, launch: Launch, heartbeat: Heartbeat) -> None:
     import numpy as np
 
     from a3c_trainer import envs
-    from a3c_trainer.algorithms import loops, registry
+    from a3c_trainer.algorithms import loops
     from a3c_trainer.ps.client import Client
 
     settings, start = run.read_settings(), int(os.environ.pop("A3C_START"))
     server = Client(launch.server_address, launch.run_id, "learner", heartbeat.tick)
     rng = np.random.default_rng([launch.number, MAX_WORKERS, start, settings.run.seed])
     with envs.make(settings.env) as env:  # Only for its spaces.
-        algorithm = registry.build(settings, envs.encoder_of(env, settings.env).spaces, rng)
-    learner = loops.Learner(algorithm, server, run, settings.run)
+        encoder = envs.encoder_of(env, settings.env)
+    learner = loops.Learner(settings, encoder, server, run, rng)
     close_on_sigterm(learner.close)
     print(f"the learner (pid {os.getpid()}) runs on {tensorflow_setup.device()}")
     while True:
@@ -173,7 +174,13 @@ def serve_parameters(run: RunDir, launch: Launch, heartbeat: Heartbeat) -> None:
         signal.signal(signum, lambda number, _: signals.append(number))
     run.lock("ps", patience=processes.SERVER_GRACE)  # The last server may still be saving.
     supervisor = Link.connect(launch.supervisor_socket)
-    server = Server(run, launch, heartbeat, supervisor.send, machine.usable_cpus())
+
+    def tell(kind: str, **fields: Any) -> None:
+        supervisor.send(kind, **fields)
+        for message in supervisor.receive() if kind == "report" else []:
+            server.next_settings = Settings.parse(message["settings"])
+
+    server = Server(run, launch, heartbeat, tell, machine.usable_cpus())
     server.serve(until=lambda: bool(signals))
     if signals:
         die_by(signals[0])

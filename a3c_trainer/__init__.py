@@ -6,7 +6,7 @@ The names in `__all__`, the command line and the log directory are public. The m
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from a3c_trainer.api import connect, evaluate, fit, load
+from a3c_trainer.api import compare, connect, evaluate, fit, load, study
 from a3c_trainer.errors import RunError, UsageError
 from a3c_trainer.settings.fields import setting
 
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from a3c_trainer.algorithms.base import Algorithm
 
 __version__ = "0.2.0"
-__all__ = ["connect", "evaluate", "fit", "load"]
+__all__ = ["compare", "connect", "evaluate", "fit", "load", "study"]
 __all__ += ["A3C", "Algorithm", "RunError", "UsageError", "setting"]
 _NEED_NUMPY = {"Algorithm": "a3c_trainer.algorithms.base", "A3C": "a3c_trainer.a3c"}
 

@@ -1,10 +1,13 @@
 """The functions of `import a3c_trainer`. Each imports what it needs when it is called."""
 
 import codecs
+import contextlib
 import dataclasses
-import functools
+import itertools
+import json
 import locale
 import os
+import re
 import select
 import signal
 import subprocess
@@ -12,26 +15,30 @@ import sys
 import sysconfig
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TextIO
 
 import msgspec
 
 from a3c_trainer.errors import INTERRUPTED, RunError, UsageError
 from a3c_trainer.logdir import passwords
 from a3c_trainer.logdir.rundir import RunDir
+from a3c_trainer.settings.fields import plain_value
 from a3c_trainer.settings.groups import Environment
 from a3c_trainer.settings.playing import Playing
-from a3c_trainer.system import imports, tensorflow_setup
+from a3c_trainer.system import display, imports, inline, tensorflow_setup
 
 if TYPE_CHECKING:
     import gymnasium
 
     from a3c_trainer.evaluation.episodes import Evaluation
     from a3c_trainer.evaluation.policy import Policy
+    from a3c_trainer.studies.comparison import Comparison
+    from a3c_trainer.supervisor.status import Status
 
 POLL_SECONDS = 0.1
+CODE = ("env_id", "wrapper", "model", "algo", "evaluate_env_id")  # May be functions or classes.
 Place = str | os.PathLike[str]
 
 
@@ -47,11 +54,19 @@ class Result:
     warnings: list[str] = dataclasses.field(default_factory=list, hash=False)
 
 
+@dataclasses.dataclass(frozen=True)
+class StudyResult(Result):
+    """One run of a study. Its state may also be failed."""
+
+    settings: dict[str, Any] = dataclasses.field(default_factory=dict, hash=False)  # That vary.
+
+
 def fit(
     env_id: str | Callable[..., Any],
     log_dir: Place,
     *,
     on_progress: Callable[[Any], object] | None = None,
+    quiet: bool = False,
     **settings: Any,
 ) -> Result:
     """Train until a limit is met, or resume the run in `log_dir`.
@@ -59,6 +74,7 @@ def fit(
     `settings` are the flags of `a3c train`, as in `max_steps=50_000`. The mode is "child" and
     TensorBoard is not started, unless they say otherwise. `mode="serial"` trains in this process.
     `on_progress` gets the run's status about once a second, and ends the run by returning False.
+    Its `status.set(learning_rate=1e-4)` makes the changes that `a3c set` can.
     """
     from a3c_trainer import train
     from a3c_trainer.launch import flags
@@ -70,20 +86,24 @@ def fit(
     filed = flags.read_file(os.fspath(settings["config"])) if "config" in settings else {}
     mode = "child" if "format_version" in filed else filed.get("mode", "child")  # Of one launch.
     defaults = {"mode": mode, "tensorboard": filed.get("tensorboard", False)}
-    settings = _by_name({"env_id": env_id, **defaults, **settings})
+    settings = _by_name({"env_id": env_id, **defaults, **settings}, run)
     if not (on_progress is None or callable(on_progress)):
         raise UsageError(f"on_progress must be a function, not {on_progress!r:.80}")
     env_id, watcher = settings["env_id"], Watcher(run, on_progress)
-    algo = flags.algo_of({**filed, **settings, "log_dir": run})
-    arguments = [f"--log-dir={run}", *passwords.take_from_flags(flags.spelt_out(settings, algo))]
-    arguments += [f"--import-path={path}" for path in _own_import_paths()]
-    if settings["mode"] == "serial":
-        tensorflow_setup.be_a_guest()
-        train.launch_with(arguments, since=time.time(), watcher=watcher)
-    else:
+    arguments = _arguments(settings, flags.algo_of({**filed, **settings, "log_dir": run}), run)
+    with display.stream(quiet) as output:
         try:
-            _train_elsewhere(arguments, watcher.follow)
+            if settings["mode"] == "serial":
+                tensorflow_setup.be_a_guest()
+                watcher.output = sys.stdout if quiet else output
+                with contextlib.redirect_stdout(output):
+                    train.launch_with(arguments, since=time.time(), watcher=watcher)
+            else:
+                with _shipped(settings) as paths:
+                    _run_elsewhere(["_fit", *arguments, *paths], output, watcher.follow)
         except RunError as error:
+            if settings["mode"] == "serial":
+                raise
             if watcher.has_had_enough and status.current(run).state == "stopped":
                 pass  # A detached launch takes that for a failure, if it was still starting.
             elif _is_registered_only_here(env_id, error):
@@ -102,8 +122,60 @@ def fit(
     watcher.show(end)
     if watcher.error:
         raise watcher.error
-    counts = end.steps, end.episodes, end.score, end.seconds
-    return Result(run.path, end.state, end.reason, *counts, end.warnings)
+    return Result(**_outcome(run, end))
+
+
+def study(
+    env_id: str | Callable[..., Any],
+    log_dir: Place,
+    *,
+    seeds: int | Iterable[int] = (1, 2, 3),
+    vary: Mapping[str, Iterable[Any]] | None = None,
+    cpus: int | None = None,
+    quiet: bool = False,
+    **settings: Any,
+) -> list[StudyResult]:
+    """Train each of the `seeds` with every combination in `vary`, or go on with that study.
+
+    `vary` has each setting's values, as in `{"gamma": [0.9, 0.99]}`. A number of `seeds` counts
+    from 1. The other `settings` are as for `fit`. A run that fails raises nothing.
+    """
+    from a3c_trainer.launch import flags
+    from a3c_trainer.logdir.studydir import Record
+    from a3c_trainer.supervisor import status
+
+    folder, grid = RunDir(os.fspath(log_dir)), dict[str, list[Any]]()
+    settings = _by_name({"env_id": env_id, **settings}, folder)
+    for name, values in (vary or {}).items():
+        if isinstance(values, str | Mapping) or not isinstance(values, Iterable):
+            raise UsageError(f"vary[{name!r}] must be a list of values, not {values!r:.80}")
+        grid[name] = [_by_name({name: plain_value(x)}, folder)[name] for x in values]
+    filed = flags.read_file(os.fspath(settings["config"])) if "config" in settings else {}
+    arguments = _arguments(settings, (filed | settings).get("algo", "a3c"), folder)
+    for name, values in grid.items():
+        texts = (json.dumps(value, default=plain_value) for value in values)
+        arguments.append(f"--vary={name}={','.join(texts)}")
+    seeds = range(1, seeds + 1) if isinstance(seeds, int) else seeds
+    arguments += [f"--seeds={','.join(map(str, seeds))}", *[f"--cpus={cpus}"] * (cpus is not None)]
+    with display.stream(quiet) as output, _shipped(settings | grid | {"mode": "child"}) as paths:
+        _run_elsewhere(["_study", *arguments, *paths], output, lambda: None)
+    record, results = Record.read(folder), []
+    for name in record.latest:
+        run, asked = RunDir(folder.path / name), record.runs[name]
+        has = (run.read_settings().flat() if run.config.exists() else {}) | asked
+        varied = {key: has.get(key) for key in (*record.varied, "seed")}
+        results.append(StudyResult(**_outcome(run, status.current(run)), settings=varied))
+    return results
+
+
+def compare(*dirs: Place, y: str | None = None, step: int | None = None) -> "Comparison":
+    """Group runs or studies by the settings that differ, and say which their seeds tell apart.
+
+    It has `groups`, `pairs` and the `step`, and prints as the table of `a3c compare`.
+    """
+    from a3c_trainer.studies import comparison
+
+    return comparison.compare([os.fspath(place) for place in dirs], y, step)
 
 
 def load(log_dir: Place, checkpoint: Place | int = "latest", *, trust: bool = False) -> "Policy":
@@ -127,13 +199,20 @@ def evaluate(
     env_kwargs: dict[str, Any] | None = None,
     noop_max: int | None = None,
     opponent: "Policy | Place | None" = None,
+    baseline: str | Callable[[Any], Any] | None = None,
+    record: Place | None = None,
 ) -> "Evaluation":
-    """Play whole episodes with a policy, or with the latest one in a log directory."""
+    """Play whole episodes with a policy, or with the latest one in a log directory.
+
+    A `baseline` plays the same seeds: "random", or a function from an observation to an action.
+    `record` is a folder for a Minari dataset of the episodes, which are any baseline's.
+    """
     from a3c_trainer.evaluation import screens
 
     counts = {"episodes": episodes, "seed": seed, "max_episode_steps": max_episode_steps}
     conditions = {"env_id": env_id, "env_kwargs": env_kwargs or {}, "noop_max": noop_max}
-    how = Playing.parse({**counts, **conditions, "greedy": bool(greedy), "video": video})
+    more = {"video": video, "record": record, "baseline": None if callable(baseline) else baseline}
+    how = Playing.parse({**counts, **conditions, **more, "greedy": bool(greedy)})
     if opponent is not None:
         how = msgspec.structs.replace(how, opponent=str(opponent))
     screens.require(how)
@@ -142,7 +221,7 @@ def evaluate(
 
     if isinstance(opponent, str | os.PathLike):
         opponent = None if opponent == "random" else load(opponent)
-    return playing.evaluate(policy, how, opponent=opponent)
+    return playing.evaluate(policy, how, opponent=opponent, baseline=baseline)
 
 
 def connect(
@@ -185,15 +264,46 @@ def policy_of(
     return Policy(settings, saved)
 
 
-def _by_name(settings: dict[str, Any]) -> dict[str, Any]:
+def _outcome(run: RunDir, end: "Status") -> dict[str, Any]:
+    names = [field.name for field in dataclasses.fields(Result)[1:]]
+    return {"log_dir": run.path} | {name: getattr(end, name) for name in names}
+
+
+def _arguments(settings: dict[str, Any], algo: str, run: RunDir) -> list[str]:
+    from a3c_trainer.launch import flags
+
+    words = passwords.take_from_flags(flags.spelt_out(settings, algo))
+    return [f"--log-dir={run}", *words, *(f"--import-path={x}" for x in _own_import_paths())]
+
+
+def _by_name(settings: dict[str, Any], run: RunDir) -> dict[str, Any]:
     """With `module:name` in place of each function or class."""
-    name_of = functools.partial(imports.name_of, in_this_process=settings["mode"] == "serial")
-    named = {
-        k: name_of(v) for k, v in settings.items() if k in ("env_id", "wrapper", "model", "algo")
-    }
+    earlier = run.read_settings().flat() if os.path.exists(run.config) else {}
+    named = {k: inline.name_of(v, k, earlier.get(k)) for k, v in settings.items() if k in CODE}
     if isinstance(wrappers := settings.get("wrapper", ""), list | tuple | None):
-        named["wrapper"] = [name_of(wrapper) for wrapper in wrappers or []]
+        pairs = zip(
+            wrappers or [],
+            itertools.chain(earlier.get("wrapper", []), itertools.repeat("")),
+            strict=False,
+        )
+        named["wrapper"] = [inline.name_of(wrapper, "wrapper", name) for wrapper, name in pairs]
+    elif callable(wrappers):
+        return _by_name(settings | {"wrapper": [wrappers]}, run)
     return settings | named
+
+
+@contextlib.contextmanager
+def _shipped(settings: dict[str, Any]) -> Iterator[list[str]]:
+    """The flags by which other processes find what only this one has."""
+    texts = re.findall(r"'__main__:(\w+)'", str([settings.get(name) for name in CODE]))
+    names = [name for name in dict.fromkeys(texts) if hasattr(sys.modules["__main__"], name)]
+    if names and (settings["mode"] != "child" or settings.get("listen")):
+        raise UsageError(
+            f"{names[0]} exists only in this process, which the workers of this run could outlast "
+            "or not reach: pass mode='child' and no `listen`, or move it to a module"
+        )
+    with inline.shipped(names, "pass mode='serial', or move it to a module") as paths:
+        yield [f"--import-path={path}" for path in paths]
 
 
 def _is_registered_only_here(env_id: object, error: RunError) -> bool:
@@ -208,15 +318,15 @@ def _own_import_paths() -> list[Path]:
     return [p for p in paths if p.is_dir() and not any(map(p.is_relative_to, installed))]
 
 
-def _train_elsewhere(arguments: list[str], on_wait: Callable[[], None]) -> None:
+def _run_elsewhere(command: list[str], output: TextIO, on_wait: Callable[[], None]) -> None:
     """In fresh processes, so it does not matter what this one has imported or started."""
     from a3c_trainer.launch import command_line
     from a3c_trainer.supervisor import processes
 
-    words, variables = command_line.without_secrets(arguments)
+    words, variables = command_line.without_secrets(command[1:])
     with tempfile.TemporaryFile("w+", errors="replace") as errors:
         with subprocess.Popen(
-            processes.a3c_command("_fit", *words),
+            processes.a3c_command(command[0], *words),
             env=variables,
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
@@ -228,7 +338,7 @@ def _train_elsewhere(arguments: list[str], on_wait: Callable[[], None]) -> None:
             try:
                 while data := _next_output(process.stdout.fileno(), on_wait):
                     # A notebook shows only what goes through here.
-                    print(decode(data), end="", flush=True)
+                    print(decode(data), end="", file=output, flush=True)
             except BaseException:
                 process.send_signal(signal.SIGINT)
                 process.communicate()

@@ -20,9 +20,9 @@ from keras import layers
 
 import a3c_trainer
 from a3c_trainer import UsageError, model
-from a3c_trainer.evaluation import episodes
 from a3c_trainer.logdir import checkpoint
 from a3c_trainer.logdir.rundir import RunDir
+from a3c_trainer.rl.score import interval_of
 from a3c_trainer.system import imports
 from tests.support.harness import PATIENCE, ROOT, wait_for
 
@@ -139,7 +139,7 @@ def test_a_memory_task_is_not_solved_without_the_lstm(tmp_path):
 @given(st.lists(st.integers(-1000, 1000).map(float), min_size=2, unique=True))
 def test_the_interval_is_students(returns):
     expected = scipy.stats.ttest_1samp(returns, 0).confidence_interval(0.95)
-    assert episodes.interval_of(returns) == pytest.approx(tuple(expected), abs=1e-6)
+    assert interval_of(returns) == pytest.approx(tuple(expected), abs=1e-6)
 
 
 def whole_model(_):

@@ -16,7 +16,7 @@ from a3c_trainer.algorithms.optimiser import Optimiser
 from a3c_trainer.errors import UsageError
 from a3c_trainer.nn import diagnostics
 from a3c_trainer.nn.compiled import Compiled
-from a3c_trainer.nn.distributions import FORBIDDEN
+from a3c_trainer.nn.distributions import FORBIDDEN, Categorical
 from a3c_trainer.rl.replay import Places, Transitions, TransitionSampler
 from a3c_trainer.rl.returns import n_step_returns
 from a3c_trainer.rl.trajectory import Arrays, Floats, Params, Trajectory
@@ -25,6 +25,7 @@ from a3c_trainer.system.tensorflow_setup import Array, Tensor, shape_of, tf
 
 EXPLORATION_SPREAD = 7  # The paper's alpha.
 EVALUATION_EPSILON = 0.001
+IMITATION_MARGIN = 0.1  # In the units of the values.
 
 
 class ApeX(Algorithm):
@@ -42,7 +43,7 @@ class ApeX(Algorithm):
         priority: Annotated[float, setting("Exponent of the replay's priorities", 0, 1)] = 0.6
         batch_size: Annotated[int, setting("Steps in one gradient", 1, 10**6)] = 128
 
-    has_learner = True
+    has_learner = relabels_goals = True
     defaults = {
         "any": {"learning_rate": 5e-4, "halving_updates": 5000},
         "vector": {
@@ -53,6 +54,8 @@ class ApeX(Algorithm):
             "n_step": 5,
             "target_updates": 50,
         },
+        "goals": {"n_step": 1, "priority": 0, "hidden_size": 128},
+        "demonstrated": {"imitation_fade": 20_000},
     }
 
     def __init__(self, settings: Settings, context: Context) -> None:
@@ -76,6 +79,8 @@ class ApeX(Algorithm):
             context.layout,
             context.rng,
         )
+        if context.goals:
+            self.replay.relabel_with(context.goals, settings.gamma)
         self.replay_bytes, self.saved_steps = self.replay.nbytes, settings.replay_steps
         self._q_values, self._owed = Compiled(self.q_values), 0.0
 
@@ -122,6 +127,10 @@ class ApeX(Algorithm):
         loss = tf.reduce_mean(batch.sample_weights * tf.square(errors))
         outputs = {"value_loss": loss, "q_value": tf.reduce_mean(taken), "td_errors": errors}
         return loss, outputs | diagnostics.of_critic(targets, taken, batch.sample_weights)
+
+    def imitation_loss(self, policy: Tensor, actions: Any) -> Tensor:
+        """The advantages serve as logits, so sharp that a small lead is enough."""
+        return -Categorical(self.distribution.size).log_prob(policy / IMITATION_MARGIN, actions)
 
     def q_values(self, params: Params, observations: Array) -> Tensor:
         """[N, actions]: the value, plus how much better than the average each action is."""

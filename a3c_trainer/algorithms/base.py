@@ -7,6 +7,7 @@ import numpy as np
 
 from a3c_trainer.environments.spaces import Space
 from a3c_trainer.nn.distributions import distribution_for
+from a3c_trainer.rl.hindsight import Goals
 from a3c_trainer.rl.layout import Layout
 from a3c_trainer.rl.trajectory import Params, Trajectory
 from a3c_trainer.settings.defaults import Defaults, chosen
@@ -32,6 +33,7 @@ class Context(NamedTuple):
     decay: Callable[[float], float]  # The share of the learning rate that is left at an `age`.
     rng: np.random.Generator
     log_stretch: float = 0.0  # What --fine-actions adds to the entropy of an action near 0.
+    goals: Goals | None = None  # In the learner, with --hindsight.
 
     @property
     def observation_shape(self) -> tuple[int, ...]:
@@ -55,6 +57,7 @@ class Algorithm:
     defaults: ClassVar[Defaults] = {}  # Of any setting, by kind of environment.
     has_learner: ClassVar[bool] = False  # If so, workers only act, and one process calls `learn`.
     acts_ahead: ClassVar[bool] = True  # A worker may fill its next rollouts while it waits.
+    relabels_goals: ClassVar[bool] = False  # Whether it makes use of `context.goals`.
     extras: ClassVar[dict[str, Any]] = {}  # Entries of `info` to keep, with their defaults.
     network: "Network"  # It is there once `heads` has been called.
 
@@ -99,6 +102,11 @@ class Algorithm:
 
     def remember(self, trajectory: Trajectory) -> None:
         """When a learner starts, this gets the `saved_steps` back, to put them in its replay."""
+
+    def imitation_loss(self, policy: Tensor, actions: Any) -> Tensor:
+        """For `--demonstrations`: of each step, given the outputs of the policy's head."""
+        loss: Tensor = -self.distribution.log_prob(policy, actions)
+        return loss
 
     def loss(self, params: Params, *batch: Any) -> Loss:
         """The loss of an average step, and named outputs. `batch` is what `step` was given.

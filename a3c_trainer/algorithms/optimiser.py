@@ -8,6 +8,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, cast
 
+import msgspec
 import numpy as np
 
 from a3c_trainer.errors import UsageError
@@ -40,6 +41,8 @@ class Optimiser:
         self._has_convolutions = bool(network.layout.images or network.layout.grids)
         self.params = server.join(network.weights.initial(), network.layout, network.outputs)
         self._epoch = ""  # Of the server whose parameters those gradients are of.
+        self._revision = 0
+        self.guide: Callable[[Params], tuple[Floats, float] | None] = lambda _: None  # Imitation's.
         self.state: Arrays = server.state  # Whatever has been kept, by this run or before a resume.
 
     def pull(self) -> Params:
@@ -80,12 +83,29 @@ class Optimiser:
         """Put arrays in `state`. They go to the server with the next step, for its checkpoints."""
         self._server.keep({name: np.array(array) for name, array in arrays.items()})
 
+    def follow_changes(self) -> bool:
+        """For the loops, between trajectories. Returns whether `a3c set` may have made any."""
+        changes, algorithm = self._server.changes, self._algorithm
+        if changes.revision == self._revision:
+            return False
+        self._revision, weight = changes.revision, changes.values.get("entropy_weight")
+        if getattr(algorithm.settings, "entropy_weight", weight) != weight:
+            algorithm.settings = msgspec.structs.replace(algorithm.settings, entropy_weight=weight)
+            if not type(algorithm).__module__.startswith("a3c_trainer."):
+                # A user's loss may hold the old weight as a constant of its graph.
+                self._threaded = self._gradient = Compiled(self._differentiate)
+        return True
+
     def _fuse(self, params: Params, batch: Any) -> None:
         """Started steps go through XLA from now on, unless it lacks one of their operations."""
         fused = Compiled(tf.function(self._differentiate, jit_compile=True, autograph=False))
         with contextlib.suppress(tf.errors.InvalidArgumentError):
             fused(params, batch)
             self._threaded = fused
+
+    @property
+    def server(self) -> Client:
+        return self._server
 
     def _take_params(self) -> Params:
         if not self._has_pulled:  # As late as can be: a gradient is worth less with each update.
@@ -94,7 +114,10 @@ class Optimiser:
         return self.params
 
     def _push(self, gradient: Floats, outputs: Arrays) -> Arrays:
-        self._server.push(gradient, {_tag(n): float(x) for n, x in outputs.items() if not x.ndim})
+        scalars = {_tag(name): float(x) for name, x in outputs.items() if not x.ndim}
+        if guided := self.guide(self.params):
+            gradient, scalars["model/imitation_loss"] = gradient + guided[0], float(guided[1])
+        self._server.push(gradient, scalars)
         return dict(outputs)
 
     def _differentiate(self, params: Params, batch: Any) -> tuple[Tensor, dict[str, Tensor]]:

@@ -56,6 +56,7 @@ def create(
         decay=settings.optimiser.schedule.decay,
         rng=rng,
         log_stretch=actions.log_stretch,
+        goals=spaces.goals,
     )
     return algorithm(algorithm.Settings.parse(settings.flat()), context)
 

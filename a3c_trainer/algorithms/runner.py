@@ -15,6 +15,7 @@ from a3c_trainer.envs import Environments
 from a3c_trainer.ps.client import Client
 from a3c_trainer.rl.streams import Streams
 from a3c_trainer.rl.trajectory import Arrays, Census, Episode, Rollout, Trajectory, prefixed
+from a3c_trainer.settings.groups import Environment
 
 
 class Runner(threading.Thread):
@@ -31,12 +32,18 @@ class Runner(threading.Thread):
         self.rollouts = queue.Queue[Rollout](maxsize=1)  # Longer would only make them staler.
         self._asked: threading.Semaphore | None = None
         self._envs, self._algorithm, self._optimiser, self._rng = envs, algorithm, optimiser, rng
-        self._monitor, self._actor = envs.monitor, Actor(algorithm)
-        self._monitor.scored = algorithm.scored
-        self._monitor.pass_on(algorithm.extras)
+        self._actor = Actor(algorithm)
         self._length: int = algorithm.settings.rollout_length
-        self._streams = None if self._monitor.now.streams is None else Streams(self._length)
+        self.task = 0
+        self.wanted: tuple[int, Environment] | None = None  # The run's task, by the main thread.
+        self._take_envs()
         self._look()  # So that the graph is traced on this thread.
+
+    def _take_envs(self) -> None:
+        self._monitor = self._envs.monitor
+        self._monitor.scored = self._algorithm.scored
+        self._monitor.pass_on(self._algorithm.extras)
+        self._streams = None if self._monitor.now.streams is None else Streams(self._length)
 
     def between_rollouts(self, server: Client) -> None:
         """On the worker's main thread, which alone may use `server`."""
@@ -62,10 +69,15 @@ class Runner(threading.Thread):
             self.rollouts.put(rollout)
 
     def roll_out(self) -> Rollout:
+        is_new = False
+        if (wanted := self.wanted) and (is_new := wanted[0] != self.task):
+            self.task = wanted[0]
+            self._envs.change(wanted[1])
+            self._take_envs()
         self._algorithm.before_rollout(self._optimiser.params)
         rows = self._in_streams(self._streams) if self._streams else self._in_step()
         # The next piece in a column may be of another stream, so no return may run on into it.
-        trajectory = Trajectory.from_rows(rows, after_gap=bool(self._streams))
+        trajectory = Trajectory.from_rows(rows, after_gap=is_new or bool(self._streams))
         measure = getattr(self._algorithm.distribution, "saturation", None)
         policies = rows["policy"][: self._length][trajectory.valid > 0]
         episodes, census = self._take_episodes()
@@ -76,6 +88,7 @@ class Runner(threading.Thread):
             saturation=measure(policies) if measure and len(policies) else None,
             census=census,
             statistics=self._envs.statistics(),
+            task=self.task,
         )
 
     def _in_step(self) -> Arrays:

@@ -83,7 +83,7 @@ class SAC(Algorithm):
             setting("Give the critics the network's features, and not the observation", fixed=True),
         ] = False
 
-    has_learner = True
+    has_learner = relabels_goals = True
     acts_ahead = False  # The learner sets the pace, so that would only make the policy staler.
     defaults = {
         "any": {
@@ -110,6 +110,8 @@ class SAC(Algorithm):
             "learning_rate": 3e-3,
         },
         **dict.fromkeys(["image", "atari", "planes"], SEEING),
+        "goals": {"n_step": 1, "recency": 1, "reuse": 32},
+        "demonstrated": {"imitation_fade": 20_000},
     }
 
     def __init__(self, settings: Settings, context: Context) -> None:
@@ -127,6 +129,8 @@ class SAC(Algorithm):
         self.replay = TransitionSampler(
             settings.replay_steps, settings.rollout_length, 0, layout, context.rng
         )
+        if context.goals:
+            self.replay.relabel_with(context.goals, settings.gamma)
         self.replay_bytes = self.replay.nbytes
         # The numbers whose changes the critics predict: beside convolutions, only the vector's.
         self._predicted = range(layout.cells.stop * settings.critic_features, layout.size)
@@ -166,9 +170,12 @@ class SAC(Algorithm):
     def draw(self, batches: int) -> Iterator[tuple[Batch, Noise]]:
         size, rng = self.settings.batch_size, self.context.rng
         (times, slots), drawn = self.replay.draw(batches * size, self.settings.recency)
+        reached = drawn.next_observations
+        if self.settings.n_step > 1:
+            reached = self.replay.steps.observations(times + 1, slots)
         now, later = (
             self.context.layout.unpack(x).reshape(len(x), -1)[:, self._predicted.start :]
-            for x in (drawn.observations, self.replay.steps.observations(times + 1, slots))
+            for x in (drawn.observations, reached)
         )
         changes = np.subtract(later, now, dtype=np.float32)
         changes = (changes - changes.mean(axis=0)) / (changes.std(axis=0) + 1e-6)
@@ -254,6 +261,10 @@ class SquashedGaussian:
 
     def draw(self, outputs: Tensor, is_greedy: bool) -> Tensor:
         return tf.tanh(self._gaussian.draw(outputs, is_greedy))
+
+    def log_prob(self, outputs: Tensor, actions: Tensor) -> Tensor:
+        """Up to a term that no output changes."""
+        return self._gaussian.log_prob(outputs, tf.atanh(tf.clip_by_value(actions, -0.99, 0.99)))
 
     def reparameterised(self, outputs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
         """Actions and their log-probabilities, as functions of the outputs."""

@@ -21,13 +21,16 @@ SELF, EARLIER, RANDOM = range(3)
 class SelfPlay(Runner):
     def __init__(self, *arguments: Any) -> None:
         self._opponent: Params | None = None
+        self._opponents_steps = self._rollouts = 0
         super().__init__(*arguments)
+
+    def _take_envs(self) -> None:
+        super()._take_envs()
         self._games: list[MultiAgentAdapter] = [env.unwrapped for env in self._envs.members]
         self._opponents = np.full(len(self._games), SELF)  # Of each game.
         self._seats = np.zeros(len(self._games), int)  # The one that learns, against any other.
         self._movers = self._opponents.copy()
         self._episodes: list[Episode] = []
-        self._opponents_steps = self._rollouts = 0
 
     def between_rollouts(self, server: Client) -> None:
         self._rollouts += 1

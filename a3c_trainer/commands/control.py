@@ -3,15 +3,14 @@
 import json
 import os
 import time
-from typing import Any
 
 from rich.console import Console
 
 from a3c_trainer.commands import run_parser
 from a3c_trainer.errors import RunError, UsageError
-from a3c_trainer.launch import lifecycle
+from a3c_trainer.launch import command_line, lifecycle
 from a3c_trainer.logdir import passwords
-from a3c_trainer.logdir.rundir import RunDir
+from a3c_trainer.settings.groups import LIVE
 from a3c_trainer.supervisor import link, processes, status, view
 
 
@@ -61,7 +60,7 @@ def restart(arguments: list[str]) -> int:
         "name", metavar="NAME", help="The process: ps, learner, tb, view, gate, w-0, w-1, ..."
     )
     given = parser.parse_args(arguments)
-    starts = _ask(given.run, "restart", name=given.name)["starts"]
+    starts = link.command(given.run, "restart", name=given.name)["starts"]
     deadline = time.monotonic() + processes.SERVER_GRACE + 10
     while time.monotonic() < deadline and not (now := status.current(given.run)).has_ended:
         process = next((p for p in now.processes if p.name == given.name), None)
@@ -80,17 +79,27 @@ def scale(arguments: list[str]) -> int:
     parser = run_parser("scale", "Add workers to a live run, or remove the last ones.")
     parser.add_argument("workers", metavar="N", type=int, help="Number of workers to have")
     given = parser.parse_args(arguments)
-    _ask(given.run, "scale", workers=given.workers)
+    link.command(given.run, "scale", workers=given.workers)
     print(f"The run now has {given.workers} workers.")
     return 0
 
 
-def _ask(run: RunDir, kind: str, **fields: Any) -> link.Message:
-    run.read_settings()
-    current = run.own_launch()
-    answer = link.ask(current.supervisor_socket, kind, 30, **fields) if current else None
-    if answer is None:
-        raise UsageError(f"no run is live in {run}, or its supervisor does not answer")
-    if answer["kind"] == "refuse":
-        raise UsageError(answer["text"])
-    return answer
+def change(arguments: list[str]) -> int:
+    from a3c_trainer.launch import changes
+
+    parser = run_parser("set", "Change settings of a live run. --env-kwargs add to the run's.")
+    parser.allow_abbrev = False
+    parser.add_fields(
+        {name: changes.fields()[name] for name in LIVE}, "Settings", has_defaults=False
+    )
+    given, rest = parser.parse_known_args(command_line.hide_secrets(arguments))
+    for word in rest[:1]:
+        name = word.partition("=")[0].lstrip("-").replace("-", "_").removeprefix("no_")
+        raise changes.refusal({"w": "num_workers", "e": "env_id"}.get(name, name))
+    run, asked = vars(given).pop("run"), vars(given)
+    if not asked:
+        raise UsageError("name a change, such as --learning-rate 1e-4 (see --help)")
+    if (launch := run.own_launch()) and os.path.isdir(launch.working_dir):
+        os.chdir(launch.working_dir)  # The environment may open files by relative paths.
+    changes.request(run, asked)
+    return 0

@@ -12,6 +12,7 @@ from a3c_trainer.commands import run_parser
 from a3c_trainer.errors import UsageError
 from a3c_trainer.launch import command_line
 from a3c_trainer.logdir.rundir import RunDir
+from a3c_trainer.logdir.studydir import runs_in
 from a3c_trainer.settings.fields import Group, setting
 from a3c_trainer.settings.parser import Parser
 from a3c_trainer.settings.playing import Playing
@@ -44,7 +45,8 @@ def evaluate(arguments: list[str]) -> int:
     parser.add_argument("--json", action="store_true", help="Print one JSON object")
     parser.add_settings(Playing, "The episodes")
     given = parser.parse_args(command_line.hide_secrets(arguments))
-    how = Playing.parse(vars(given) | {"video": _path(given.video) if "video" in given else None})
+    paths = {name: _path(getattr(given, name)) for name in ("video", "record") if name in given}
+    how = Playing.parse(vars(given) | paths)
 
     from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress
@@ -71,11 +73,21 @@ def evaluate(arguments: list[str]) -> int:
 
         with bar:
             result = episodes.evaluate(policy, how, on_step, opponent)
-        fields = {k: v for k, v in vars(result).items() if v is not None or k == "interval"}
-        text = json.dumps(fields) if given.json else _in_words(result, how.env_id or policy.env_id)
+        text = _in_words(result, how.env_id or policy.env_id)
+        text += f"\nThe episodes are in {how.record}" * bool(how.record)
+        text = json.dumps(result, default=_fields_of) if given.json else text
         with contextlib.suppress(BrokenPipeError):
             print(text, file=report, flush=True)
     return 0
+
+
+def _fields_of(result: "Evaluation") -> dict[str, object]:
+    return {k: v for k, v in vars(result).items() if v is not None or k == "interval"}
+
+
+def _with_interval(mean: float | None, interval: tuple[float, float] | None) -> str:
+    words = ", with a 95% confidence interval of {:.6g} to {:.6g}"
+    return f"{mean:.6g}{words.format(*interval) if interval else ''}"
 
 
 def _in_words(result: "Evaluation", env_id: str) -> str:
@@ -83,9 +95,15 @@ def _in_words(result: "Evaluation", env_id: str) -> str:
     episodes = zip(result.returns, result.lengths, result.cut, strict=True)
     for number, (score, length, is_cut) in enumerate(episodes, 1):
         lines.append(f"{number:7} {score:10.6g} {length:8,}{'  cut' * is_cut}")
-    lines.append(f"mean {result.mean:.6g}")
-    if result.interval:
-        lines[-1] += ", with a 95% confidence interval of {:.6g} to {:.6g}".format(*result.interval)
+    lines.append(f"mean {_with_interval(result.mean, result.interval)}")
+    if baseline := result.baseline:
+        lines.append(f"baseline {_with_interval(baseline.mean, baseline.interval)}")
+        lines.append(f"difference {_with_interval(result.difference, result.difference_interval)}")
+        low, high = result.difference_interval or (0, 0)
+        verdicts = {True: "The policy is better.", False: "The baseline is better."}
+        lines.append(
+            "These episodes cannot tell them apart." if low <= 0 <= high else verdicts[low > 0]
+        )
     if result.wins is not None:
         lines.append(f"{result.wins} wins, {result.draws} draws, {result.losses} losses")
     lines += [f"mean {key} {mean:.6g}" for key, mean in result.info.items()]
@@ -119,7 +137,7 @@ def plot(arguments: list[str]) -> int:
         description="Draw learning curves. Runs that differ only in their seed share a band.",
     )
     add = parser.add_argument
-    add("runs", metavar="DIR", nargs="+", help="The runs' log directories")
+    add("runs", metavar="DIR", nargs="+", help="Runs, or studies")
     add("-o", "--output", type=_path, required=True, metavar="FILE", help=" ".join(PLOT_KINDS))
     parser.add_settings(Plotting)
     given = parser.parse_args(arguments)
@@ -129,17 +147,12 @@ def plot(arguments: list[str]) -> int:
     imports.require_extra("matplotlib", "a plot")
     from a3c_trainer.evaluation import curves
 
-    axis, names = "step" if how.x == "steps" else "seconds", list(dict.fromkeys(given.runs))
+    axis = "step" if how.x == "steps" else "seconds"
     if (how.x, how.y) == ("seconds", "evaluation"):
         raise UsageError("evaluations are recorded by step, so they have no --x seconds")
 
-    def read(y: str) -> list[curves.Curve]:
-        return [curves.read(RunDir(n, is_read_only=True), n, axis, how.window, y) for n in names]
-
-    y = "return" if "window" in given and "y" not in given else how.y
-    every = read(y)
-    if "y" not in given and any(len(set(curve.x)) < 2 for curve in every):
-        every = read(y := "return")  # A run is too short for a curve of its score, or has none.
+    asked = how.y if "y" in given else "return" if "window" in given else None
+    y, every = curves.read_all(runs_in(given.runs), axis, asked, how.window)
     found = [curve for curve in every if curve.x.size]
     lacks = {"return": "episode has ended", "evaluation": "evaluation is", "score": "score is"}
     for name in (curve.name for curve in every if not curve.x.size):

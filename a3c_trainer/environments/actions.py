@@ -1,13 +1,14 @@
 """From a policy's actions to an environment's."""
 
 import math
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Box, Discrete
 from numpy.typing import NDArray
 
-from a3c_trainer.environments.spaces import Choices, Space, choices_of, leaves_of, nested
+from a3c_trainer.environments.spaces import Choices, Part, Space, choices_of, leaves_of, nested
 from a3c_trainer.errors import UsageError
 from a3c_trainer.settings.groups import Environment
 
@@ -63,6 +64,12 @@ class Scaled:
         actions = np.fmin(np.fmax(actions, space.low), space.high)  # These also replace NaN.
         return np.asarray(actions if space.dtype.kind == "f" else actions.round(), space.dtype)
 
+    def inverse(self, actions: Any) -> NDArray[Any]:
+        """[N, size], from a batch of the environment's."""
+        actions = np.asarray(actions, float).reshape(-1, *self.space.shape or ())
+        actions = np.where(self.is_wide, np.arcsinh(actions), actions) - self.centre
+        return np.asarray(actions / np.where(self.reach, self.reach, 1)).reshape(-1, self.size)
+
 
 class Actions:
     """For a Tuple or a Dict, the policy's action is one vector: each part's, in order."""
@@ -95,6 +102,19 @@ class Actions:
             return self.parts[()](actions)
         pieces = zip(self.parts.items(), np.split(actions, np.cumsum(self.sizes), 1), strict=False)
         return nested(self.space, {path: part(piece) for (path, part), piece in pieces})
+
+    @cached_property
+    def is_continuous(self) -> NDArray[np.bool_]:
+        """Of each element of a policy's action."""
+        return np.repeat([isinstance(x.space, Box) for x in self.parts.values()], self.sizes)
+
+    def inverse(self, actions: Any) -> NDArray[Any]:
+        """As a policy would give them, from a batch of the environment's."""
+        flat = np.hstack(
+            [x.inverse(Part(x.space, path).of(actions)) for path, x in self.parts.items()]
+        )
+        flat = flat.astype(np.int32 if isinstance(self.space, Choices) else np.float32)
+        return flat[:, 0] if isinstance(self.space, Discrete) else flat
 
     def random(self, count: int, masks: Any, rng: np.random.Generator) -> NDArray[Any]:
         """As a policy gives them. Every one that the `masks` allow is as likely as any other."""

@@ -30,7 +30,7 @@ class Encoder:
         warn: Warn | None = None,
     ) -> None:
         """`game` is the name of an Atari ROM."""
-        self.observation_space = observation_space
+        self.observation_space, self.game = observation_space, game
         self.decode = Actions(action_space, settings)
         self.masks = Masks(action_space, settings) if settings.mask_source else None
         self.parts = parts = spaces.parts_seen(observation_space, settings)

@@ -23,7 +23,7 @@ from a3c_trainer.environments.native import EnvPool, Single, Vector
 from a3c_trainer.environments.wrapping import layers_of
 from a3c_trainer.errors import UsageError, suggest
 from a3c_trainer.settings.groups import Environment
-from a3c_trainer.system import imports
+from a3c_trainer.system import imports, inline
 
 OLD_API_ADVICE = (
     "Wrap it in a gymnasium.Env with Gymnasium's spaces, whose reset(seed=None, options=None) "
@@ -42,6 +42,7 @@ SUITES = {
     "dm_control/": ["dm_control", "shimmy"],
     "popgym-": ["popgym"],
     "MinAtar/": ["minatar"],
+    **{start: ["gymnasium_robotics"] for start in ("Fetch", "PointMaze_", "AntMaze_")},
 }
 
 ale_py.ALEInterface.setLoggerMode(ale_py.LoggerMode.Error)
@@ -73,6 +74,8 @@ def find_spec(settings: Environment) -> EnvSpec:
         if not is_plain and "num_envs" in _parameters_of(factory) - settings.env_kwargs.keys():
             return EnvSpec(env_id, vector_entry_point=factory)
         return EnvSpec(env_id, _entry_point(factory))
+    if module == "__main__" and env_id.isidentifier():
+        raise inline.missing(env_id)
     if module and "gym" in sys.modules:
         raise UsageError(
             f"Gymnasium has no environment {env_id!r}, and {module} uses the old gym package. "

@@ -140,6 +140,7 @@ class Monitor:
                 frames[is_bad] = self.now.frames[is_bad]
 
         is_idle, streams = info.get(IS_IDLE), None
+        self.outcome = rewards, terminated  # As the environment gave them.
         self._count(rewards, is_first, is_over, is_idle, is_bad)
         if is_bad is not None or self._bad_steps is not None:
             is_first = is_first | self._around_bad_numbers(is_bad, is_idle)

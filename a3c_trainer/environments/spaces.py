@@ -10,6 +10,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Te
 from numpy.typing import NDArray
 
 from a3c_trainer.errors import EnvError, UsageError
+from a3c_trainer.rl.hindsight import Goals
 from a3c_trainer.rl.layout import Layout, Rule, Shape
 from a3c_trainer.settings.groups import Environment
 
@@ -30,6 +31,7 @@ class Spaces(NamedTuple):
 
     layout: Layout
     action_space: Space
+    goals: Goals | None = None
 
 
 class Part(NamedTuple):
@@ -182,6 +184,29 @@ def is_usable(space: Space) -> bool:
         return space.is_np_flattenable
     except (NotImplementedError, AttributeError):
         return False
+
+
+def outline_of(space: Space) -> str:
+    """What a policy relies on. The bounds of a Box may differ."""
+    return ", ".join(
+        "".join(f"{key}: " for key in path) + (f"Box{x.shape}" if isinstance(x, Box) else str(x))
+        for path, x in leaves_of(space)
+        if is_usable(x)
+    )
+
+
+def require_fit(trained_on: Env, env: Any, env_id: str) -> None:
+    """For one policy to play both. The second may be a vector environment."""
+    for name in ("observation_space", "action_space"):
+        ours = outline_of(getattr(trained_on, name))
+        theirs = outline_of(
+            getattr(env, f"single_{name}" if hasattr(env, f"single_{name}") else name)
+        )
+        if ours != theirs:
+            raise UsageError(
+                f"{env_id} has the {name.replace('_', ' ')} {theirs:.200}, and the policy is "
+                f"for {ours:.200}"
+            )
 
 
 def parts_of(space: Space, rules: Collection[Rule] = Layout().rules) -> list[Part]:

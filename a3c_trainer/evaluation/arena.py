@@ -2,27 +2,31 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Discrete
 
 from a3c_trainer import envs
 from a3c_trainer.environments import ids, spaces
 from a3c_trainer.environments.actions import Actions
-from a3c_trainer.environments.copies import Copies
+from a3c_trainer.environments.copies import IS_IDLE, Copies
 from a3c_trainer.environments.monitor import Monitor
 from a3c_trainer.environments.multi_agent import MultiAgentAdapter
 from a3c_trainer.environments.native import Single
 from a3c_trainer.environments.statistics import Statistics
 from a3c_trainer.errors import UsageError
 from a3c_trainer.evaluation.policy import Policy
+from a3c_trainer.evaluation.recording import Recorder
 from a3c_trainer.settings.groups import Environment
 from a3c_trainer.settings.playing import Playing
 from a3c_trainer.system.seeding import seeded
 
 CAP = 27_000  # Steps of an episode, if nothing says that it would end later by itself.
 NOT_BY_SEED = "unknown", "out of reach"  # Several copies might play the same episodes.
+
+Baseline = str | Callable[[Any], Any] | None  # "random", or a function of an observation.
 
 
 @dataclasses.dataclass
@@ -45,8 +49,13 @@ class Arena(contextlib.ExitStack):
     environment takes one seed for all of its copies.
     """
 
-    def __init__(self, policy: Policy, how: Playing, opponent: Policy | None) -> None:
+    def __init__(
+        self, policy: Policy, how: Playing, opponent: Policy | None, baseline: Baseline = None
+    ) -> None:
+        """A `baseline` plays in the policy's place."""
         super().__init__()
+        self._baseline = baseline
+        self.recorder: Recorder | None = None
         self._policy, self._how, self._opponent = policy, how, opponent
         self._actors = [player._actor.another() for player in (policy, opponent) if player]
 
@@ -99,20 +108,85 @@ class Arena(contextlib.ExitStack):
         self.batch.playing = list(playing) if numbers.start else range(count)
         monitor.reset(seeds if is_plain else seeds[0])
         is_playing = np.isin(np.arange(count), list(playing))
+        self._record(playing, None, is_playing)
         while playing:
-            actions = self._actions()
+            actions, was_idle = self._actions(playing), monitor.info.get(IS_IDLE, ~is_playing)
             self.batch.playing = list(playing)
             monitor.step(actions)
+            self._record(playing, actions, was_idle)
             due = np.flatnonzero(is_playing & (monitor.is_over | (monitor.lengths >= self._cap)))
             news = {row: self._so_far(row, playing[row]) for row in [min(playing), *due.tolist()]}
             for row in (row for row, episode in news.items() if episode.has_ended):
+                if self.recorder:
+                    self.recorder.end(
+                        row, seeds[row] if is_plain else None, bool(monitor.outcome[1][row])
+                    )
                 del playing[row]
                 is_playing[row] = False
             yield list(news.values())
 
-    def _actions(self) -> Any:
+    def _record(self, rows: Iterable[int], actions: Any, was_idle: Any) -> None:
+        """A native copy may sit a step out, and then takes the action that it was given before."""
+        monitor, recorder = self._monitor, self.recorder
+        if not recorder:
+            return
+        seen, is_idle = self._observations(), monitor.info.get(IS_IDLE)
+        taken = [] if actions is None else spaces.rows_of(self.batch.single_action_space, actions)
+        for row in rows:
+            if taken and (isinstance(self.batch, Copies) or not was_idle[row]):
+                recorder.act(row, taken[row])
+            if is_idle is None or not is_idle[row]:
+                recorder.see(
+                    row, seen[row], None if monitor.allowed is None else monitor.allowed[row]
+                )
+                if taken:
+                    recorder.earn(row, float(monitor.outcome[0][row]))
+
+    def _observations(self) -> list[Any]:
+        if isinstance(self.batch, Copies):
+            return self.batch.observations
+        return spaces.rows_of(self.batch.single_observation_space, self._monitor.observations)
+
+    def _random(self, side: int) -> Any:
+        decode, allowed = (
+            Actions(self.batch.single_action_space, Environment()),
+            self._monitor.allowed,
+        )
+        masks = [None] * self._monitor.count if allowed is None else allowed[:, None]
+        rows = zip(masks, self._rngs[side], strict=True)
+        return decode(np.concatenate([decode.random(1, *row) for row in rows]))
+
+    def _baselines_actions(self, rows: Iterable[int]) -> Any:
+        space, actions, monitor = self.batch.single_action_space, self._random(0), self._monitor
+        if not callable(self._baseline):
+            return actions
+        asked = np.isin(np.arange(monitor.count), list(rows))
+        if self._games:  # An agent that has ended takes no action.
+            asked &= ~(monitor.now.terminated | monitor.now.truncated)
+        chosen = [
+            self._baseline(x) if is_asked else None
+            for x, is_asked in zip(self._observations(), asked, strict=True)
+        ]
+        try:
+            actions = spaces.with_rows(space, actions, asked, chosen)
+            is_sound = not isinstance(space, Discrete) or all(
+                chosen[n] == actions[n] and actions[n] in space for n in np.flatnonzero(asked)
+            )
+        except (ValueError, TypeError):
+            is_sound = False
+        if not is_sound:
+            raise UsageError(
+                f"the baseline returned {chosen[asked.argmax()]!r:.80}, which is no action in "
+                f"{space!r:.80}"
+            )
+        return actions
+
+    def _actions(self, rows: Iterable[int]) -> Any:
         monitor, rival = self._monitor, self._opponent
-        ours = self._actions_of(self._policy, 0, monitor.now.frames)
+        if self._baseline:
+            ours = self._baselines_actions(rows)
+        else:
+            ours = self._actions_of(self._policy, 0, monitor.now.frames)
         if not self._how.opponent:
             return ours
         space, allowed = self.batch.single_action_space, monitor.allowed
@@ -121,10 +195,7 @@ class Arena(contextlib.ExitStack):
             seen = encoder.batch_of([*map(encoder.leaves_of, self.batch.observations)])
             theirs = self._actions_of(rival, 1, encoder.checked(seen, allowed))
         else:
-            decode = Actions(space, Environment())
-            masks = [None] * monitor.count if allowed is None else allowed[:, None]
-            rows = zip(masks, self._rngs[1], strict=True)
-            theirs = decode(np.concatenate([decode.random(1, *row) for row in rows]))
+            theirs = self._random(1)
         assert monitor.now.streams is not None
         return spaces.with_rows(
             space, theirs, monitor.now.streams // monitor.count == self._seats, ours

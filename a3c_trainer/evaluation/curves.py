@@ -1,5 +1,6 @@
 """Learning curves: read from log directories, grouped by their settings, and drawn."""
 
+import itertools
 import json
 import os
 from pathlib import Path
@@ -10,19 +11,12 @@ from numpy.typing import NDArray
 
 from a3c_trainer.errors import UsageError
 from a3c_trainer.logdir.rundir import RunDir
-from a3c_trainer.settings.fields import flag_of
-from a3c_trainer.settings.groups import FIELDS
+from a3c_trainer.logdir.studydir import Record
+from a3c_trainer.settings.fields import as_text, flag_of
+from a3c_trainer.settings.groups import INCIDENTAL
 
 POINTS = 500
 Doubles = NDArray[np.float64]
-# Runs that differ only in these are repeats of one experiment.
-_INCIDENTAL = (
-    *("seed", "mode", "max_steps", "max_seconds", "target_score", "checkpoint_every"),
-    *("hang_timeout", "tensorboard", "tensorboard_port", "visualise"),
-    *("listen", "ray_address", "max_push_rate", "remotes"),
-    *("evaluate_every", "evaluate_episodes", "evaluate_greedy"),
-    *(name for name, field in FIELDS.items() if not field.has_flag),
-)
 
 
 class Curve(NamedTuple):
@@ -57,10 +51,24 @@ def read(run: RunDir, name: str, axis: str, window: int, y: str = "return") -> C
         except (ValueError, KeyError, TypeError, OverflowError, RecursionError):
             raise UsageError(f"line {number} of {path} is not a record") from None
     x, returns = np.reshape(points, (-1, 2)).T
-    experiment = {key: value for key, value in settings.items() if key not in _INCIDENTAL}
+    # These come first, since other settings follow from them.
+    varied = Record.read(RunDir(run.path.parent, is_read_only=True)).varied
+    keys = ["env_id", *varied, "algo", "preset", *(k for k in settings if k not in INCIDENTAL)]
+    experiment = {key: settings[key] for key in keys if key in settings}
     return Curve(
         name, experiment, x, trailing_mean(returns, 1 if y in ("score", "evaluation") else window)
     )
+
+
+def read_all(
+    runs: dict[str, RunDir], axis: str, y: str | None, window: int = 20
+) -> tuple[str, list[Curve]]:
+    """With no `y`, the score: or returns, if a run is too short for a curve of that."""
+    every = [read(run, name, axis, window, y or "score") for name, run in runs.items()]
+    lacking = (runs[curve.name] for curve in every if len(set(curve.x)) < 2)
+    if not y and any(run.episodes.exists() and run.episodes.stat().st_size for run in lacking):
+        return read_all(runs, axis, "return", window)
+    return y or "score", every
 
 
 def trailing_mean(values: Doubles, window: int) -> Doubles:
@@ -94,16 +102,23 @@ def band(group: list[Curve]) -> tuple[Doubles, Doubles]:
     return x, np.array([curve.at(x) for curve in group])
 
 
-def label_of(group: list[Curve], curves: list[Curve]) -> str:
-    if len(group) == 1:
-        return group[0].name
+def differing(groups: list[list[Curve]]) -> list[str]:
+    """The settings in which any two of the groups differ."""
+    pairs = itertools.permutations([group[0].experiment for group in groups], 2)
+    found = {key for pair in pairs for key in _differences(*pair)}
+    return [key for key in {k: 0 for x in groups for k in x[0].experiment} if key in found]
+
+
+def flags_of(group: list[Curve], groups: list[list[Curve]]) -> str:
+    """As few as set it apart: for each other group, the first in which they differ."""
     ours = group[0].experiment
-    rivals = [curve.experiment for curve in curves if curve.experiment["env_id"] == ours["env_id"]]
-    differing = [key for key in ours if any(key in _differences(ours, rival) for rival in rivals)]
-    words = [f"{flag_of(key)} {ours[key]}" for key in differing[:3]]
-    if len(rivals) < len(curves) or not words:
-        words.insert(0, ours["env_id"])
-    return f"{' '.join(words)}{' ...' * (len(differing) > 3)} ({len(group)} runs)"
+    keys = {key for other in groups for key in _differences(ours, other[0].experiment)[:1]}
+    words = [f"{flag_of(key)} {as_text(ours[key])}" for key in ours if key in keys - {"env_id"}]
+    return " ".join([ours["env_id"]] * ("env_id" in keys or not words) + words)
+
+
+def label_of(group: list[Curve], groups: list[list[Curve]]) -> str:
+    return group[0].name if len(group) == 1 else f"{flags_of(group, groups)} ({len(group)} runs)"
 
 
 def draw(groups: list[list[Curve]], axis: str, window: int, path: Path, y: str = "return") -> None:
@@ -127,7 +142,7 @@ def draw(groups: list[list[Curve]], axis: str, window: int, path: Path, y: str =
                 axes.fill_between(x, scores.min(0), scores.max(0), fc=f"C{number}", alpha=0.15)
                 [line] = axes.plot(x, scores.mean(axis=0), linewidth=2, **style)
             lines.append(line)
-        axes.legend(lines, [label_of(group, curves) for group in groups], fontsize="small")
+        axes.legend(lines, [label_of(group, groups) for group in groups], fontsize="small")
         axes.set_title(", ".join(dict.fromkeys(curve.experiment["env_id"] for curve in curves)))
         label = f"mean {y} of the last {window} episodes" if window > 1 and y != "score" else y
         axes.set_ylabel("mean return in evaluation" if y == "evaluation" else label)

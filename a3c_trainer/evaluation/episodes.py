@@ -6,16 +6,22 @@ import statistics
 import time
 from collections.abc import Callable, Generator
 from pathlib import Path
+from typing import Any
 
+import msgspec
 import numpy as np
 
+from a3c_trainer.environments.copies import Copies
+from a3c_trainer.environments.multi_agent import MultiAgentAdapter
 from a3c_trainer.environments.statistics import Statistics
-from a3c_trainer.errors import EnvError, RunError
-from a3c_trainer.evaluation import screens
-from a3c_trainer.evaluation.arena import Arena, Episode
+from a3c_trainer.errors import EnvError, RunError, UsageError
+from a3c_trainer.evaluation import recording, screens
+from a3c_trainer.evaluation.arena import Arena, Baseline, Episode
 from a3c_trainer.evaluation.policy import Policy
+from a3c_trainer.rl.score import interval_of
 from a3c_trainer.rl.trajectory import MAX_INFO_KEYS
 from a3c_trainer.settings.playing import Playing
+from a3c_trainer.system import imports
 from a3c_trainer.system.seeding import seeded
 
 
@@ -31,6 +37,9 @@ class Evaluation:
     wins: int | None = None  # These three are counted against an opponent.
     draws: int | None = None
     losses: int | None = None
+    baseline: "Evaluation | None" = None  # On the same seeds.
+    difference: float | None = None  # The mean return, less the baseline's.
+    difference_interval: tuple[float, float] | None = None  # At 95%, from the pairs of episodes.
 
 
 def play(
@@ -38,6 +47,7 @@ def play(
     how: Playing,
     opponent: Policy | None = None,
     on_progress: Callable[[], None] = lambda: None,
+    baseline: Baseline = None,
 ) -> Generator[Episode, None, None]:
     """An episode in progress after each step, and every one when it ends."""
     video, visualise = how.video and Path(how.video).expanduser(), how.visualise
@@ -47,7 +57,7 @@ def play(
     if shows_itself or (can_render and (video or visualise)):
         kwargs["render_mode"] = "human" if shows_itself else "rgb_array"
 
-    with Arena(policy, how, opponent) as arena:
+    with Arena(policy, how, opponent, baseline) as arena:
         arena.fill(1 if shows_itself else policy._copies, on_progress, **kwargs)
         count, shown_on = arena.batch.num_envs, []
         fps = screens.frames_per_second(arena.envs[0]) if video or visualise else 0
@@ -55,7 +65,11 @@ def play(
             shown_on.append(arena.enter_context(screens.video(video, fps)))
         if visualise and not shows_itself:
             shown_on.append(arena.enter_context(screens.window(policy.env_id, fps)))
-        at_once = 1 if fps else count
+        if how.record:
+            arena.recorder = arena.enter_context(_recorder(arena, policy, how))
+        # A function may keep a state, and a recorder holds its episodes in memory.
+        takes_turns = (callable(baseline) or how.record) and isinstance(arena.batch, Copies)
+        at_once = 1 if fps or takes_turns else count
         for first in range(0, how.episodes, at_once):
             if visualise:  # A live run's change as it goes on.
                 Statistics.restored(arena.envs[first % count], policy._statistics)
@@ -72,19 +86,60 @@ def play(
                 yield from episodes
 
 
+def _recorder(arena: Arena, policy: Policy, how: Playing) -> Any:
+    settings, spec = how.conditions(policy._settings), arena.envs[0].spec
+    if isinstance(arena.envs[0].unwrapped, MultiAgentAdapter):
+        raise UsageError("--record needs an environment of one agent, as Minari does")
+    # A dataset is for sharing, and arguments may hold a secret.
+    is_public = spec and isinstance(spec.entry_point, str) and not settings.env_kwargs
+    spec = spec if is_public and not settings.wrapper else None
+    player = how.baseline or "a3c-trainer"
+    return recording.recorder(str(how.record), arena.batch, spec, settings.mask_name, player)
+
+
 def evaluate(
     policy: Policy,
     how: Playing,
     on_step: Callable[[int, Episode], None] = lambda *_: None,
     opponent: Policy | None = None,
     on_progress: Callable[[], None] = lambda: None,
+    baseline: Baseline = None,
 ) -> Evaluation:
-    """`on_step` is told how many episodes have ended, and `on_progress` of each copy's step."""
+    """`on_step` is told how many episodes have ended, and `on_progress` of each copy's step.
+
+    A `baseline` that is a function takes the place of one that `how` names.
+    """
+    if not (baseline := baseline or how.baseline):
+        return _evaluate(policy, how, on_step, opponent, on_progress)
+    if isinstance(baseline, str) and baseline != "random":
+        baseline = imports.named("--baseline", baseline, policy._settings.import_paths)
+    unseen = msgspec.structs.replace(how, video=None, visualise=False)
+    theirs = _evaluate(policy, unseen, on_step, opponent, on_progress, baseline)
+    ours = _evaluate(
+        policy, msgspec.structs.replace(how, record=None), on_step, opponent, on_progress
+    )
+    leads = [a - b for a, b in zip(ours.returns, theirs.returns, strict=False)]
+    return dataclasses.replace(
+        ours,
+        baseline=dataclasses.replace(theirs, steps=0),
+        difference=statistics.fmean(leads),
+        difference_interval=interval_of(leads),
+    )
+
+
+def _evaluate(
+    policy: Policy,
+    how: Playing,
+    on_step: Callable[[int, Episode], None],
+    opponent: Policy | None,
+    on_progress: Callable[[], None],
+    baseline: Baseline = None,
+) -> Evaluation:
     played: list[Episode] = []
     try:  # An environment may use the global generators, so they are seeded too.
         with (
             seeded(how.seed),
-            contextlib.closing(play(policy, how, opponent, on_progress)) as steps,
+            contextlib.closing(play(policy, how, opponent, on_progress, baseline)) as steps,
         ):
             for episode in steps:
                 if episode.has_ended:
@@ -112,14 +167,3 @@ def evaluate(
         losses=losses,
         info={k: statistics.fmean(e.info[k] for e in played if k in e.info) for k in keys},
     )
-
-
-def interval_of(returns: list[float]) -> tuple[float, float] | None:
-    """Student's 95% confidence interval of the mean."""
-    from scipy.special import stdtrit
-
-    if len(returns) < 2:
-        return None
-    error = statistics.stdev(returns) / len(returns) ** 0.5
-    mean, reach = statistics.fmean(returns), float(stdtrit(len(returns) - 1, 0.975)) * error
-    return mean - reach, mean + reach

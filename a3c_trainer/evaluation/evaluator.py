@@ -20,27 +20,24 @@ class Evaluator:
     def __init__(self, settings: Settings, launch: Launch, on_progress: Callable[[], None]) -> None:
         from a3c_trainer.evaluation.policy import Policy
 
-        self._run, self._on_progress = settings.run, on_progress
+        self._settings, self._on_progress = settings, on_progress
         self._told_at = 0.0
-        self._opponent = "random" if settings.env.competitive else None
         self._policy = Policy(settings.beside_the_workers())
         self.server = Client(launch.server_address, launch.run_id, "eval", on_progress)
 
     def play_what_is_due(self, on_played: Callable[[], None] = lambda: None) -> None:
         from a3c_trainer.evaluation.episodes import evaluate
 
-        run, policy, played = self._run, self._policy, None
+        policy, played = self._policy, None
         while due := self.server.examine(played):
             if played:
                 on_played()
             policy.steps, policy.params, policy._longest = due
             policy._statistics = self.server.statistics
-            # New episodes each time, or `best` would be the best on only these.
-            how = Playing(
-                run.evaluate_episodes,
-                run.evaluate_greedy,
-                run.seed + policy.steps,
-                opponent=self._opponent,
+            settings = self._settings.replace(**self.server.changes.values)
+            policy._settings, how = (
+                settings.beside_the_workers().env,
+                Playing.during(settings, due[0]),
             )
             result = evaluate(policy, how, self._on_step, on_progress=self._on_step)
             cuts = f", with {sum(result.cut)} episodes cut" * any(result.cut)

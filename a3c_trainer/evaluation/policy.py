@@ -18,7 +18,7 @@ from a3c_trainer.algorithms import registry
 from a3c_trainer.algorithms.actor import Actor, Decision, View
 from a3c_trainer.environments.masks import Masks
 from a3c_trainer.environments.multi_agent import MultiAgentAdapter, turn_in
-from a3c_trainer.environments.spaces import Env, Space, is_usable, leaves_of, rows_of
+from a3c_trainer.environments.spaces import Env, leaves_of, require_fit, rows_of
 from a3c_trainer.environments.statistics import Statistics
 from a3c_trainer.errors import UsageError
 from a3c_trainer.evaluation import export as exporting
@@ -176,16 +176,7 @@ class Policy:
         return env
 
     def _require_fit(self, env: Any, env_id: str) -> None:
-        for name in ("observation_space", "action_space"):
-            ours = _outline(getattr(self._env, name))
-            theirs = _outline(
-                getattr(env, f"single_{name}" if hasattr(env, f"single_{name}") else name)
-            )
-            if ours != theirs:
-                raise UsageError(
-                    f"{env_id} has the {name.replace('_', ' ')} {theirs:.200}, and the policy is "
-                    f"for {ours:.200}"
-                )
+        require_fit(self._env, env, env_id)
 
     def _demonstration(self) -> Iterator[exporting.Decision]:
         """Greedy play for an export to match. It leaves this policy's episode as it is."""
@@ -210,12 +201,3 @@ class Policy:
                         (turn := turn_in(info)) and turn.has_ended
                     ):
                         break
-
-
-def _outline(space: Space) -> str:
-    """What a policy relies on. The bounds of a Box may differ."""
-    return ", ".join(
-        "".join(f"{key}: " for key in path) + (f"Box{x.shape}" if isinstance(x, Box) else str(x))
-        for path, x in leaves_of(space)
-        if is_usable(x)
-    )

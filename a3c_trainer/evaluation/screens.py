@@ -14,6 +14,7 @@ from a3c_trainer.environments import ids, spaces
 from a3c_trainer.environments.frames import Frames, Pixels, as_rgb
 from a3c_trainer.environments.spaces import Env
 from a3c_trainer.errors import EnvError, UsageError
+from a3c_trainer.evaluation import recording
 from a3c_trainer.settings.groups import Environment
 from a3c_trainer.settings.playing import Playing
 from a3c_trainer.system import imports, machine
@@ -94,6 +95,8 @@ def video(path: Path, fps: float) -> Iterator[Screen]:
 def require(how: Playing) -> None:
     if how.visualise:
         machine.require_display()
+    if how.record:
+        recording.require(how.record)
     if how.video is None:
         return
     path = Path(how.video).expanduser()

@@ -36,6 +36,13 @@ def describe(facts: Facts, settings: Settings, advice: list[str]) -> str:
         sentences.append(f"Checkpoints keep its running statistics: {', '.join(names)}.")
     if facts.kind.has_several_agents:
         sentences.append(SCORES[env.competitive])
+    if env.hindsight:
+        sentences.append("Its goals are relabelled in hindsight.")
+    if facts.demonstrated_steps:
+        updates = settings.imitation.imitation_updates
+        sentences.append(
+            f"It first imitates {facts.demonstrated_steps:,} steps, for {updates:,} updates."
+        )
     if facts.step_seconds:
         took = f"{1e6 * facts.step_seconds:,.1f} microseconds"
         sentences.append(
@@ -77,6 +84,10 @@ def _notes(facts: Facts, settings: Settings) -> Iterator[str]:
                 f"{spaces.Part(space, path).name} is left out, since a network cannot take a "
                 f"{type(space).__name__}. --observation-keys chooses the entries"
             )
+    if facts.trouble_with_goals:
+        yield f"its goals are not relabelled: {facts.trouble_with_goals}"
+    elif facts.has_goals and settings.run.algo in ("a3c", "impala"):
+        yield "it has goals, which --algo sac and --algo apex can relabel in hindsight"
     if facts.mask_source and not env.mask_source:
         yield f"the action masks are ignored, since --algo {settings.run.algo} picks actions"
 
@@ -106,6 +117,20 @@ def require_fit(settings: Settings, layout: Layout) -> None:
         side = (side - kernel) // stride + 1
 
 
+def require_aids_fit(facts: Facts, settings: Settings, algorithm: Algorithm) -> None:
+    """Hindsight and demonstrations."""
+    if settings.env.hindsight and facts.trouble_with_goals:
+        raise UsageError(f"--hindsight cannot work here: {facts.trouble_with_goals}")
+    if settings.env.hindsight and getattr(algorithm.settings, "n_step", 1) != 1:
+        raise UsageError("--hindsight relabels single steps, so it needs --n-step 1")
+    has_own_loss = type(algorithm).imitation_loss is not Algorithm.imitation_loss
+    if facts.demonstrations and not (has_own_loss or hasattr(algorithm.distribution, "log_prob")):
+        raise UsageError(
+            f"--demonstrations needs --algo {settings.run.algo} to have an `imitation_loss`, or "
+            "its distribution a `log_prob`"
+        )
+
+
 def unused(
     facts: Facts, settings: Settings, layout: Layout, algorithm: Algorithm
 ) -> dict[str, str]:
@@ -129,9 +154,16 @@ def unused(
         (not facts.skips_frames, "max_pool", "it skips no frames"),
         (settings.env.action_masks and not layout.mask, "action_masks", "it has no masks"),
         (not facts.kind.has_several_agents, "competitive", "it has one agent"),
+        (not algorithm.relabels_goals, "hindsight", f"--algo {run.algo} does not relabel goals"),
+        (
+            not facts.demonstrations,
+            "imitation_updates imitation_fade",
+            "it has no --demonstrations",
+        ),
         (not settings.env.competitive, "random_share earlier_share", "it is not --competitive"),
         (not (run.has_learner and algorithm.saved_steps), "save_replay", "its replay is not saved"),
         (not run.evaluate_every, "evaluate_episodes evaluate_greedy", "--evaluate-every is none"),
+        (not run.evaluate_every, "evaluate_env_id evaluate_env_kwargs", "--evaluate-every is none"),
         (is_classic, "convolutions lstm", "--preset classic has its own network"),
         (model.model, "convolutions hidden_layers", "--model makes the network"),
         (not layout.vector, "hidden_layers", "its observation has no vector"),

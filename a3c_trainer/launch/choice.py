@@ -24,6 +24,10 @@ def choose(
     values = defaults_for(facts, algorithm, given) | given if is_new else dict(given)
     if is_new and facts.trouble_with_copies and not given.get("envs_per_worker"):
         values["envs_per_worker"] = 1
+    if facts.demonstrations:
+        values["demonstrations"] = facts.demonstrations
+    if not algorithm.relabels_goals:
+        values["hindsight"] = False
     if not facts.kind.has_several_agents:
         values["competitive"] = False
     if facts.random_returns is not None:
@@ -48,7 +52,8 @@ def rows_for(facts: Facts, settings: Settings) -> list[str]:
     elif "control" in rows:
         cost = settings.env.step_cost
         rows += [cost, *["cheap and small"] * (cost in ("tiny", "cheap") and facts.kind.is_small)]
-    return rows
+    rows += ["goals"] * settings.env.hindsight
+    return rows + ["demonstrated"] * bool(settings.imitation.demonstrations)
 
 
 def step_cost(facts: Facts, limits: Limits) -> str:
@@ -66,9 +71,13 @@ def defaults_for(facts: Facts, algorithm: type[Algorithm], given: dict[str, Any]
     found: dict[str, Any] = {
         "competitive": facts.is_competitive,
         "fine_actions": facts.prefers_small_actions,
+        "hindsight": facts.has_goals and not facts.trouble_with_goals and algorithm.relabels_goals,
+        "imitation_updates": min(max(500, facts.demonstrated_steps // 12), 20_000),  # 20 epochs.
     }
     found["step_cost"] = step_cost(facts, Limits.parse(given))
-    asked = Settings.parse(found | given).as_run()
+    asked = Settings.parse(
+        found | given | ({} if algorithm.relabels_goals else {"hindsight": False})
+    ).as_run()
     algo, rows = asked.run.algo, rows_for(facts, asked)
     for row in algorithm.defaults.keys() - defaults.ROWS:
         raise UsageError(f"--algo {algo}: `defaults` has {row!r}{suggest(row, defaults.ROWS)}")

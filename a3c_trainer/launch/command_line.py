@@ -8,7 +8,7 @@ import sys
 from a3c_trainer.logdir import passwords
 
 _VARIABLE = "A3C_ARGUMENTS"
-_KWARGS = r"--env-k[a-z]*"  # A flag may be abbreviated.
+_KWARGS = r"--(?:(?:evaluate-)?env-k[a-z]*|vary)"  # A flag may be abbreviated.
 
 
 def without_secrets(arguments: list[str]) -> tuple[list[str], dict[str, str]]:

@@ -32,3 +32,7 @@ class Facts:
     seeding: str = ""
     can_be_seen: bool = False
     trouble_with_copies: str = ""
+    has_goals: bool = False
+    trouble_with_goals: str = ""
+    demonstrations: str = ""  # Their id, or their absolute path.
+    demonstrated_steps: int = 0

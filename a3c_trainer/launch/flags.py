@@ -13,7 +13,7 @@ from a3c_trainer.algorithms.base import Algorithm
 from a3c_trainer.errors import UsageError, suggest
 from a3c_trainer.logdir import formats, passwords
 from a3c_trainer.logdir.rundir import DEFAULT_LOG_DIR, RunDir
-from a3c_trainer.settings.fields import flag_of, plain_value
+from a3c_trainer.settings.fields import as_text, flag_of, plain_value
 from a3c_trainer.settings.groups import FIELDS, GROUPS, OF_ONE_LAUNCH
 from a3c_trainer.settings.parser import Parser
 from a3c_trainer.system import machine, tensorflow_setup
@@ -23,7 +23,7 @@ MAX_BYTES = 2**20
 USUAL = {
     *("algo", "num_workers", "mode", "seed", "init_from", "evaluate_every", "visualise"),
     *("max_steps", "max_seconds", "target_score", "env_id", "env_kwargs", "wrapper"),
-    *("preset", "model", "lstm", "learning_rate", "gamma", "entropy_weight"),
+    *("preset", "model", "lstm", "learning_rate", "gamma", "entropy_weight", "demonstrations"),
 }
 
 
@@ -94,8 +94,7 @@ def spelt_out(keywords: dict[str, Any], algo: str) -> list[str]:
         elif name in FIELDS and FIELDS[name].about.get("repeated"):
             words += [f"{flag_of(name)}={one}" for one in value or ["none"]]
         else:
-            text = json.dumps(value) if isinstance(value, dict | list | tuple) else value
-            words.append(f"{flag_of(name)}={'none' if value is None else text}")
+            words.append(f"{flag_of(name)}={as_text(value)}")
     return words
 
 

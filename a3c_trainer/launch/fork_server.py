@@ -33,12 +33,7 @@ def main(arguments: list[str]) -> int:
     """Serves on the socket that it was handed, from a first byte of input to the last."""
     listener = socket.socket(fileno=int(arguments[0]))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # As a keeper does.
-    machine.limit_blas_threads()
-    tensorflow_setup.load(threads=None)
-    for library in LIBRARIES:
-        importlib.import_module(library)
-    _register_kernels()
-    gc.freeze()  # A collection would write to every object, and so copy the shared pages.
+    preload()
     if psutil.Process().num_threads() > 1:  # A fork would lack them, and might hold their locks.
         return 1
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
@@ -50,6 +45,16 @@ def main(arguments: list[str]) -> int:
             _start_and_watch(line)
         line.close()
     return 0
+
+
+def preload(quietly: bool = False) -> None:
+    """Import what forks will share, and start no thread."""
+    machine.limit_blas_threads()
+    tensorflow_setup.load(quietly, threads=None)
+    for library in LIBRARIES:
+        importlib.import_module(library)
+    _register_kernels()
+    gc.freeze()  # A collection would write to every object, and so copy the shared pages.
 
 
 def _register_kernels() -> None:

@@ -1,21 +1,26 @@
 """A launch's first step: make the user's environment, try it, and note the facts."""
 
 import contextlib
+import os
 from collections.abc import Callable
 
 import msgspec
+import numpy as np
 from ale_py.env import AtariEnv
 from gymnasium.envs.registration import EnvSpec
 
 from a3c_trainer import envs
-from a3c_trainer.environments import atari, checker, ids
+from a3c_trainer.environments import atari, checker, goals, ids
+from a3c_trainer.environments.demonstrations import Demonstrations
 from a3c_trainer.environments.native import Single
-from a3c_trainer.environments.spaces import Env
+from a3c_trainer.environments.spaces import Env, require_fit
 from a3c_trainer.environments.statistics import Statistics
 from a3c_trainer.environments.trials import Trials
+from a3c_trainer.errors import UsageError
 from a3c_trainer.launch.facts import Facts
 from a3c_trainer.launch.probe import Request
 from a3c_trainer.settings.groups import Environment, Settings
+from a3c_trainer.settings.playing import Playing
 
 Make = Callable[[Environment], Env]
 
@@ -63,10 +68,38 @@ def inspect(
         else:  # A remote may be down, or a worker's, so it is not played.
             facts.env_id, facts.description = given.env_id, env.get_wrapper_attr("game").describe()
             facts.statistics = list(Statistics(env).counts())
+        _try_goals(facts, settings_for(facts), env)
+        _try_demonstrations(facts, request, settings_for(facts), env)
+        if settings.run.evaluate_every:
+            validation = Playing.during(settings, 0).conditions(settings.env)
+            if validation != settings.env:
+                require_fit(env, make(validation), validation.env_id)
         facts.has_lives = hasattr(env.unwrapped, "ale")
         if isinstance(emulator := env.unwrapped, AtariEnv):
             facts.has_emulator, facts.skips_frames = True, atari.skips_frames(emulator)
     return facts
+
+
+def _try_goals(facts: Facts, settings: Settings, env: Env) -> None:
+    facts.has_goals = goals.has_goals(env) and not facts.kind.has_several_agents
+    if settings.run.has_learner and (facts.has_goals or settings.env.hindsight):
+        try:
+            goals.Goals(env, envs.encoder_of(env, settings.env))
+        except UsageError as error:
+            facts.trouble_with_goals = str(error)
+
+
+def _try_demonstrations(facts: Facts, request: Request, settings: Settings, env: Env) -> None:
+    if not (place := settings.imitation.demonstrations):
+        return
+    if not request.is_new:  # It may need them no more.
+        facts.demonstrations = os.path.abspath(place) if os.path.isdir(place) else place
+        return
+    if facts.kind.has_several_agents:
+        raise UsageError("--demonstrations needs an environment of one agent")
+    found = Demonstrations(place, envs.encoder_of(env, settings.env), settings.env)
+    next(found.shuffled(np.random.default_rng(0)))
+    facts.demonstrations, facts.demonstrated_steps = found.place, found.steps
 
 
 def _is_vector(spec: EnvSpec, settings: Environment, trials: Trials, facts: Facts) -> bool:
@@ -102,7 +135,7 @@ def _try(
         facts.prefers_small_actions = trials.prefers_small_actions()
     if request.is_new and facts.kind.is_control and "step_cost" not in request.values:
         facts.step_seconds = trials.step_seconds(facts.is_vector)
-    if request.donor or request.wants_baseline:
+    if request.donor or request.wants_baseline or (request.is_new and settings.began_trained):
         facts.random_returns = trials.random_returns(settings.env.competitive)
     if env.spec and ids.is_built_in(env.spec) and not settings.env.wrapper:
         facts.can_be_seen = True

@@ -14,7 +14,7 @@ from typing import Any
 import msgspec
 
 from a3c_trainer.errors import RunError, UsageError
-from a3c_trainer.launch import scripts
+from a3c_trainer.launch import provenance, scripts
 from a3c_trainer.logdir import joinkey, passwords, tasks
 from a3c_trainer.logdir.rundir import Launch, Mark, RunDir, write_json
 from a3c_trainer.settings.groups import Settings
@@ -41,7 +41,7 @@ def require_wanted(run: RunDir, since: float) -> None:
 
 
 @contextlib.contextmanager
-def claim(run: RunDir, fingerprint: list[bytes]) -> Iterator[None]:
+def claim(run: RunDir, fingerprint: list[bytes]) -> Iterator[int]:
     """Keep other launches out of the directory, which must still have this `fingerprint`."""
     try:
         run.path.mkdir(0o700, parents=True, exist_ok=True)
@@ -53,7 +53,7 @@ def claim(run: RunDir, fingerprint: list[bytes]) -> Iterator[None]:
         require_idle(run)
         if run.fingerprint() != fingerprint:
             raise Overtaken
-        yield
+        yield lock
     finally:
         os.close(lock)
 
@@ -96,6 +96,7 @@ def prepare(
             passwords.save(run, settings.env.remotes)
         status.write(run, resumed)
         write_json(run.launch, launch)
+        provenance.record(run, settings, resumed.steps)
         scripts.write(run, launch.working_dir, flags)
     except OSError as error:
         shutil.rmtree(sockets)

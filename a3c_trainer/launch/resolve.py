@@ -48,6 +48,7 @@ def resolve(request: Request, on_stage: Callable[[str], None] = lambda _: None) 
 
     on_stage("the building of the network")
     own = registry.create(settings.as_run(), _spaces_of(facts, settings), np.random.default_rng(0))
+    checks.require_aids_fit(facts, settings, own)
     if not getattr(own.distribution, "obeys_masks", False):
         settings = settings.replace(mask_source="")
     spaces = _spaces_of(facts, settings)

@@ -95,11 +95,11 @@ class Serial:
             line = Client(launch.server_address, launch.run_id, "learner", self._on_progress)
             closing.callback(line.close)
             self._lines.append(line)
-            algorithm = registry.build(settings, envs.spaces, rng.spawn(1)[0])
-            learner = loops.Learner(algorithm, line, self._run, settings.run)
+            learner = loops.Learner(settings, envs.encoder, line, self._run, rng.spawn(1)[0])
             closing.callback(learner.close)
         algorithm = registry.build(settings, envs.spaces, rng.spawn(1)[0], worker=0)
         acting = loops.Worker(algorithm, envs, client, rng)
+        acting.prepare(settings)
         while True:
             acting.take(acting.runner.roll_out)  # On this thread: the runner's is never started.
             if learner:
@@ -126,7 +126,10 @@ class Serial:
                 self._supervisor.stop(REASON)
 
     def _tell(self, kind: str, **fields: Any) -> None:
+        before = self._supervisor.settings
         self._supervisor.tell(kind, **fields)
+        if self._supervisor.settings is not before:
+            self._server.next_settings = self._supervisor.settings
         if self._supervisor.status.state == "running":
             self._watchdog.patience = self._timeout
         if tensorflow_setup.is_guest:
@@ -136,7 +139,7 @@ class Serial:
         else:
             # A hang that holds the GIL stops the watchdog too. This timer does not need the GIL.
             # It cannot tell a hang from Ctrl-Z, so it ends the process only past --max-seconds.
-            limit = self._settings.limits.max_seconds
+            limit = self._supervisor.settings.limits.max_seconds
             left = min(max(0.0, limit - self._launch.elapsed()), 1e8) if limit else 0
             faulthandler.dump_traceback_later(left + self._timeout + END_SECONDS, exit=bool(limit))
 

@@ -9,9 +9,10 @@ import threading
 import time
 from typing import Any
 
+from a3c_trainer.errors import RunError
 from a3c_trainer.logdir.rundir import Launch, RunDir
 from a3c_trainer.supervisor import processes, status, view
-from a3c_trainer.supervisor.link import Link
+from a3c_trainer.supervisor.link import ENDED, Link
 from a3c_trainer.supervisor.status import ProcessStatus
 
 
@@ -23,6 +24,7 @@ class SerialSupervisor:
         self.status.supervisor = processes.identify(os.getpid()) if may_be_killed else None
         self._run, self._launch, self._lock = run, launch, lock
         self._printed_at, self._printed_steps = time.monotonic(), self.status.steps
+        self.settings = run.read_settings()
         self._is_open = threading.Lock()
         self._listener = socket.create_server(launch.supervisor_socket, family=socket.AF_UNIX)
         self._publish()
@@ -80,8 +82,19 @@ class SerialSupervisor:
             elif message["kind"] == "stop":
                 self.stop("stopped by `a3c stop`")
                 link.send("done")
+            elif message["kind"] == "set":
+                self._change(link, message["values"])
             else:
                 link.send("refuse", text="a serial run has no processes to start or restart")
+
+    def _change(self, link: Link, values: dict[str, Any]) -> None:
+        try:
+            if self.limit_met or self.stopping.is_set():
+                raise RunError(ENDED)
+            self.settings = self._run.change_settings(self.settings, values, self.status.steps)
+            link.send("done")
+        except RunError as error:
+            link.send("refuse", text=str(error))
 
     def _publish(self) -> None:
         now = self.status

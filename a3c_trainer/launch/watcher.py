@@ -1,12 +1,14 @@
 """`fit`'s `on_progress`: calling it about once a second, and hearing when it has had enough."""
 
+import contextlib
 import time
 from collections.abc import Callable
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, TextIO
 
 import msgspec
 
+from a3c_trainer.launch import changes
 from a3c_trainer.logdir.rundir import RunDir
 from a3c_trainer.supervisor import link
 from a3c_trainer.supervisor.status import Status
@@ -15,12 +17,25 @@ SECONDS = 1.0
 REASON = "stopped by on_progress"
 
 
+class Progress(SimpleNamespace):
+    """What `on_progress` gets. Its attributes are those of `a3c status --json`."""
+
+    __slots__ = ("_run",)  # So that `vars` has only those.
+    _run: RunDir
+
+    def set(self, **settings: Any) -> None:
+        """As `a3c set`. Once the run has ended, it does nothing."""
+        with contextlib.suppress(link.NotLive):
+            changes.request(self._run, settings)
+
+
 class Watcher:
     def __init__(self, run: RunDir, on_progress: Callable[[Any], object] | None) -> None:
         """Make it before the launch, so that it takes no earlier one for ours."""
         self.error: BaseException | None = None  # It waits until the run has saved and ended.
         self.has_had_enough = False
         self._run, self._on_progress, self._earlier = run, on_progress, run.read_launch()
+        self.output: TextIO | None = None  # For its prints, where the run has taken sys.stdout.
         self._due = 0.0
 
     @property
@@ -31,7 +46,12 @@ class Watcher:
         if not self._on_progress or self.has_had_enough:
             return
         try:
-            answer = self._on_progress(SimpleNamespace(**status.public()))
+            progress = Progress(**status.public())
+            progress._run = self._run
+            with (
+                contextlib.redirect_stdout(self.output) if self.output else contextlib.nullcontext()
+            ):
+                answer = self._on_progress(progress)
             self.has_had_enough = answer is not None and not answer  # NumPy has a False too.
         except Exception as error:
             self.error, self.has_had_enough = error, True

@@ -28,6 +28,7 @@ class Archive:
     ) -> None:
         """It keeps about so many `steps`, and a trajectory waits `interval` seconds at most."""
         self._directory, self._steps, self._interval, self._warn = directory, steps, interval, warn
+        self.task = 0  # A piece of another has other rewards.
         self._number = max((number for number, _, _ in self._pieces()), default=0)
         self._unsaved: list[Trajectory] = []
         self._saved_at = time.monotonic()
@@ -37,11 +38,14 @@ class Archive:
         """Oldest first. Those of another `length` no longer fit the replay."""
         for *_, path in self._pieces():
             try:
-                trajectory = Trajectory.from_arrays(checkpoint.load(path).arrays)
+                arrays, state = checkpoint.load(path)
+                trajectory = Trajectory.from_arrays(arrays)
             except (checkpoint.DamagedCheckpoint, KeyError) as error:
                 self._warn(f"replay/{path.name} is damaged, and is left out: {error}")
                 with contextlib.suppress(OSError):
                     path.unlink()
+                continue
+            if state.get("task", self.task) != self.task:
                 continue
             if len(trajectory.actions) == length:
                 yield trajectory
@@ -56,6 +60,10 @@ class Archive:
         if is_large or is_full or time.monotonic() - self._saved_at >= self._interval:
             self._save()
 
+    def begin_task(self, task: int) -> None:
+        self._save()
+        self.task = task
+
     def close(self) -> None:
         self._save()
         self._disk.close(CLOSE_SECONDS)
@@ -63,14 +71,16 @@ class Archive:
     def _save(self) -> None:
         unsaved, self._unsaved, self._saved_at = self._unsaved, [], time.monotonic()
         self._number += 1
-        if unsaved and not self._disk.submit(partial(self._write, self._number, unsaved)):
+        if unsaved and not self._disk.submit(
+            partial(self._write, self._number, self.task, unsaved)
+        ):
             self._warn("the disk cannot keep up, so a part of the replay is not saved")
 
-    def _write(self, number: int, trajectories: list[Trajectory]) -> None:
+    def _write(self, number: int, task: int, trajectories: list[Trajectory]) -> None:
         piece = Trajectory.concatenate(trajectories)
         path = self._directory / f"{number:012d}-{piece.valid.size}-steps.safetensors"
         try:
-            checkpoint.write(path, checkpoint.Checkpoint(piece.arrays(), {}))
+            checkpoint.write(path, checkpoint.Checkpoint(piece.arrays(), {"task": task}))
             newer = 0
             for _, steps, old in reversed(self._pieces()):
                 if newer >= self._steps:

@@ -43,6 +43,11 @@ def save(run: RunDir, checkpoint: Checkpoint) -> None:
         old.unlink()
 
 
+def keep(run: RunDir, checkpoint: Checkpoint, every: int) -> None:
+    """Under the multiple of `every` that it has just passed, so that its name is known ahead."""
+    write(_path_at(run, checkpoint.state["steps"] // every * every, "kept"), checkpoint)
+
+
 def write(path: Path, checkpoint: Checkpoint) -> None:
     _require_finite(checkpoint)
     state = json.dumps(checkpoint.state)
@@ -98,7 +103,7 @@ def load_named(run: RunDir, name: str) -> Checkpoint:
         raise UsageError(f"{run} has no checkpoint yet: the first follows the first update")
     paths = [run.checkpoints / name, run.checkpoints / f"{name}.safetensors"]
     if re.fullmatch("[0-9]{1,18}", name):
-        paths.append(_path_at(run, int(name)))
+        paths += [_path_at(run, int(name), kind) for kind in ("step", "kept")]
     for path in filter(os.path.isfile, [*paths, Path(os.path.expanduser(name))]):
         try:
             return load(path)
@@ -117,8 +122,8 @@ def _warn_of(path: Path, reason: str) -> None:
     print(f"warning: {path.name} is damaged: {reason}. An older one is used", file=sys.stderr)
 
 
-def _path_at(run: RunDir, steps: int) -> Path:
-    return run.checkpoints / f"step-{steps:012d}.safetensors"
+def _path_at(run: RunDir, steps: int, kind: str = "step") -> Path:
+    return run.checkpoints / f"{kind}-{steps:012d}.safetensors"
 
 
 def newest_first(run: RunDir) -> list[Path]:

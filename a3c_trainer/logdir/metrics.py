@@ -7,6 +7,7 @@ import json
 import os
 import re
 import time
+from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -130,12 +131,16 @@ class Metrics:
             self._unwritten_evaluations.clear()
         self._run.events.mkdir(exist_ok=True)
         is_new = not self._event_file.exists() or not self._event_file.stat().st_size
-        header, records = Event(wall_time=time.time(), file_version="brain.Event:2"), io.BytesIO()
-        for event in [*[header] * is_new, *self._unwritten_events]:
-            RecordWriter(records).write(event.SerializeToString())
-        _append(self._event_file, records.getvalue())
+        _append(self._event_file, event_records(self._unwritten_events, is_new))
         self._unwritten_events.clear()
         self._unwritten_mark = None
+
+
+def event_records(events: Iterable[Any], begin_a_file: bool) -> bytes:
+    header, records = Event(wall_time=time.time(), file_version="brain.Event:2"), io.BytesIO()
+    for event in [*[header] * begin_a_file, *events]:
+        RecordWriter(records).write(event.SerializeToString())
+    return records.getvalue()
 
 
 def _encode_image(pixels: Pixels) -> Any:

@@ -11,9 +11,9 @@ from typing import Any
 
 import msgspec
 
-from a3c_trainer.errors import UsageError
+from a3c_trainer.errors import RunError, UsageError
 from a3c_trainer.logdir import formats
-from a3c_trainer.settings.groups import FIELDS, OF_ONE_LAUNCH, Settings
+from a3c_trainer.settings.groups import FIELDS, LIVE, OF_ONE_LAUNCH, Settings
 
 DEFAULT_LOG_DIR = "/tmp/pong"
 MAX_JSON_BYTES = 16 * 2**20
@@ -58,6 +58,8 @@ class RunDir:
             raise UsageError("the log directory is an empty string")
         self.path = Path(os.path.expanduser(path)).absolute()
         self.config = self.path / "config.json"
+        self.study = self.path / "study.json"  # Only if it holds a study, and not a run.
+        self.launches = self.path / "launches.jsonl"
         self.launch = self.path / "launch.json"
         self.status = self.path / "status.json"
         self.episodes = self.path / "episodes.jsonl"
@@ -117,8 +119,9 @@ class RunDir:
             raise UsageError(f"cannot use {self} as a log directory: {error.strerror}") from None
         if self.config.name in names:
             return True
-        foreign = sorted(n for n in names if n != "lost+found" and not n.startswith(".a3c."))
-        if foreign:
+        self._require_no_study()
+        names -= {"lost+found", self.output("study").name}
+        if foreign := sorted(name for name in names if not name.startswith(".a3c.")):
             raise UsageError(
                 f"{self} is not empty and holds no run (it has {foreign[0]!r}): "
                 "choose another --log-dir"
@@ -129,6 +132,7 @@ class RunDir:
         if os.path.isdir(self.path) and not os.access(self.path, os.X_OK):
             raise UsageError(f"{self} is private: its owner can open it with `chmod -R go+rX`")
         if not os.path.exists(self.config):
+            self._require_no_study()
             raise UsageError(f"{self} holds no run: it has no config.json")
         values = read_json(self.config, must_be_own=not self._is_read_only)
         if values.get("format_version") is None:
@@ -143,12 +147,7 @@ class RunDir:
         settings = self.read_settings()
         if not self.is_foreign():
             return settings
-        env = settings.env
-        names = [env.env_id, *env.wrapper, settings.model.model or "", settings.run.algo]
-        names += [
-            n for task in range(settings.run.task) for n in settings.of_task(task).env.wrapper
-        ]
-        if code := [name for name in names if ":" in name] + [env.env_id] * env.is_remote:
+        if code := settings.named_code + [settings.env.env_id] * settings.env.is_remote:
             raise UsageError(
                 f"{self} belongs to another user, and would run {code[0]!r:.80} as you. "
                 f"If you trust them, {advice}"
@@ -159,6 +158,19 @@ class RunDir:
         values = {"format_version": formats.VERSION, **settings.flat()}
         write_json(self.config, values, durable=True, private=not self.can_be_closed)
 
+    def change_settings(self, old: Settings, values: dict[str, Any], step: int) -> Settings:
+        """Of a live run."""
+        before = {
+            name: value for name, value in old.flat().items() if name in values and name in LIVE
+        }
+        new = old.replace(**values, overruled=before | old.run.overruled)
+        try:
+            self.write_settings(new)
+            self.record_changes(old, new, step)
+        except OSError as error:
+            raise RunError(f"cannot write {self.config}: {error.strerror}") from None
+        return new
+
     def record_changes(self, old: Settings, new: Settings, step: int) -> None:
         before, lines = old.flat(), ""
         for name, value in new.flat().items():
@@ -167,9 +179,12 @@ class RunDir:
                 change = {"step": step, "setting": name, "old": before[name], "new": value}
                 lines += json.dumps(change) + "\n"
         if lines:
-            self.changes.touch(0o666 if self.can_be_closed else 0o600)
-            with self.changes.open("a") as file:
-                file.write(lines)
+            self.append(self.changes, lines)
+
+    def append(self, path: Path, lines: str) -> None:
+        path.touch(0o666 if self.can_be_closed else 0o600)
+        with path.open("a") as file:
+            file.write(lines)
 
     def read_launch(self) -> Launch | None:
         try:
@@ -222,6 +237,10 @@ class RunDir:
         return UsageError(
             f"{self} is in use by a running trainer: `a3c stop` it, or choose another --log-dir"
         )
+
+    def _require_no_study(self) -> None:
+        if os.path.exists(self.study):
+            raise UsageError(f"{self} holds a study: each of its runs has a folder in there")
 
     def _lock_file(self, role: str) -> Path:
         return self.path / f".a3c.{role}.lock"

@@ -38,11 +38,15 @@ def to_go_on_from(run: RunDir, saved: Checkpoint, settings: Settings) -> Checkpo
 def set_aside(run: RunDir, old: Settings, new: Settings) -> None:
     """Rename what must not count for the new settings. Nothing is deleted."""
     if new.run.task != old.run.task and run.best.exists():
-        kept = _renamed(run.best, f"best-of-task-{old.run.task}")
+        kept = set_best_aside(run, old.run.task)
         print(f"The last task's best checkpoint is kept as {kept.stem}.")
     if differ(old, new, OF_THE_REWARDS) and run.replay.exists():
         kept = _renamed(run.replay, f"replay-of-task-{old.run.task}")
         print(f"The saved replay has other rewards, so it is set aside as {kept.name}/.")
+
+
+def set_best_aside(run: RunDir, task: int) -> Path:
+    return _renamed(run.best, f"best-of-task-{task}")
 
 
 def _renamed(path: Path, stem: str) -> Path:

@@ -79,6 +79,8 @@ class Client:
         self._fresh_at = time.monotonic()
         self.state: Arrays = {}  # The algorithm's own, which the server puts in checkpoints.
         self.statistics: Arrays = {}  # Of the environment's wrappers, as the server last sent them.
+        self.changes = messages.Changes()
+        self.task: int | None = None  # That the steps which it counts are of.
         self.is_unanswered = False  # Whether the current request has had to be tried again.
         self.has_contributed = False  # Whether the server has taken a push of ours.
 
@@ -147,6 +149,11 @@ class Client:
         """Its steps, episodes and moments go with the next push."""
         self._unsent.add_counts(fresh, self._layout)
 
+    def count_demonstrated(self, observations: NDArray[Any], outcomes: Floats) -> None:
+        """Only their moments count. `outcomes` has each one's reward, and whether it ended."""
+        self._unsent.demonstrated += len(outcomes)
+        self._unsent.add_moments(self._layout.unpack(observations), outcomes)
+
     def keep(self, state: Arrays) -> None:
         self.state |= state
         self._unsent_state |= state
@@ -171,6 +178,8 @@ class Client:
             version=version,
             steps=unsent.steps,
             dropped_steps=unsent.dropped_steps,
+            demonstrated=unsent.demonstrated,
+            task=self.task,
             episodes=[*map(messages.Ended._make, unsent.episodes)],
             census=unsent.census and messages.Census(*unsent.census),
             scalars={t: float(x) for t, x in scalars.items() if abs(x) <= messages.MAX_NUMBER},
@@ -244,10 +253,14 @@ class Client:
                 if header["serial"] == self._serial:  # Else it answers a repeat of an old request.
                     self._has_mailed = self.is_unanswered = False
                     self.statistics = unprefixed(STATISTICS, contents) or self.statistics
-                    return messages.read(header, Reply), contents
+                    reply = messages.read(header, Reply)
+                    self.changes = reply.changes or self.changes
+                    return reply, contents
 
     def _send(self, request: Request, arrays: Arrays | None) -> None:
-        signed = msgspec.structs.replace(request, **self._sender, serial=self._serial)
+        signed = msgspec.structs.replace(
+            request, **self._sender, serial=self._serial, revision=self.changes.revision
+        )
         with contextlib.suppress(zmq.Again):  # The server is away, and the message is lost.
             self._socket.send_multipart(messages.encode(signed, arrays), zmq.NOBLOCK, copy=False)
 
@@ -270,7 +283,7 @@ class GradientAccumulator:
 
     def __init__(self) -> None:
         self.gradients = 0
-        self.steps = self.dropped_steps = 0
+        self.steps = self.dropped_steps = self.demonstrated = 0
         self.oldest_version: int | None = None  # That acted in a rollout, if it has any.
         self.observation: NDArray[Any] | None = None  # The latest.
         self._sum: Any = None
@@ -300,10 +313,12 @@ class GradientAccumulator:
         self.observation = observations[-1, 0]
         if fresh.steps:
             outcomes = np.stack([steps.rewards, steps.terminated], axis=-1)[steps.valid > 0]
-            samples = layout.unpack(observations.reshape(-1, *layout.shape))
-            for name, values in (("moments", samples), ("reward_moments", outcomes)):
-                merged = self._moments.setdefault(name, Normaliser(values.shape[1:]))
-                merged.add(moments_of(values), fresh.steps)
+            self.add_moments(layout.unpack(observations.reshape(-1, *layout.shape)), outcomes)
+
+    def add_moments(self, samples: NDArray[Any], outcomes: Floats) -> None:
+        for name, values in (("moments", samples), ("reward_moments", outcomes)):
+            merged = self._moments.setdefault(name, Normaliser(values.shape[1:]))
+            merged.add(moments_of(values), len(outcomes))
 
     def arrays(self) -> Arrays:
         arrays: Arrays = {n: np.stack([m.mean, m.variance]) for n, m in self._moments.items()}

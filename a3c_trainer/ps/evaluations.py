@@ -1,9 +1,12 @@
 """The checkpoints that wait for `--evaluate-every`'s process, and what it reports of them."""
 
 import collections
+import hashlib
+import json
 import statistics
 import time
 from collections.abc import Callable
+from typing import Any
 
 from a3c_trainer.logdir.checkpoint import Checkpoint
 from a3c_trainer.logdir.metrics import Metrics
@@ -18,15 +21,21 @@ RESTART_SECONDS = 60.0  # On top of the hang timeout, for a new `eval` process t
 
 class Evaluations:
     def __init__(self, settings: Run, steps: int, metrics: Metrics, saver: Saver) -> None:
-        self._every, self._is_greedy = settings.evaluate_every, settings.evaluate_greedy
+        self._every = settings.evaluate_every
+        # What makes one evaluation comparable with another.
+        self._terms: dict[str, Any] = {"evaluated_greedily": settings.evaluate_greedy}
+        validation = json.dumps([settings.evaluate_env_id, settings.evaluate_env_kwargs]).encode()
+        is_own = not (settings.evaluate_env_id or settings.evaluate_env_kwargs)
+        # Arguments may hold a secret, and a checkpoint may be shared.
+        self._terms["evaluated_on"] = "" if is_own else hashlib.sha256(validation).hexdigest()
         self._taken_at, self._metrics, self._saver = steps, metrics, saver
         self._patience, self._heard_at = settings.hang_timeout + RESTART_SECONDS, time.monotonic()
         self._waiting = collections.deque[tuple[float, Checkpoint]](maxlen=MAX_WAITING)
         self._playing: Checkpoint | None = None
         # The best of earlier launches goes first, unless it has had an evaluation like ours.
         if self._every and (best := saver.best):
-            was_greedy = best.state.get("evaluated_greedily", self._is_greedy)
-            if "evaluation" not in best.state or was_greedy != self._is_greedy:
+            earlier = self._terms | {"evaluated_on": ""} | best.state
+            if "evaluation" not in earlier or not self._terms.items() <= earlier.items():
                 self._playing = best
 
     @property
@@ -65,7 +74,7 @@ class Evaluations:
             if "evaluation" not in state:  # Else the logs have its step already.
                 record = {"step": played.step, "mean": mean, "returns": played.returns}
                 self._metrics.evaluation(record | {"cut": played.cut, "info": played.info})
-            verdict = {"evaluation": mean, "evaluated_greedily": self._is_greedy}
+            verdict = {"evaluation": mean, **self._terms}
             self._saver.take_evaluated(Checkpoint(arrays, state | verdict))
             self._playing = None
         if not self._playing and self._waiting:

@@ -46,7 +46,7 @@ class StepsSince:
 
 class Health:
     def __init__(self, settings: Settings, progress: Progress, store: Store | None) -> None:
-        self._settings, self._progress = settings, progress
+        self.settings, self._progress = settings, progress
         self._recent: dict[str, float] = {}
         self._late: dict[str, tuple[int, int, float]] = {}  # Pushes in a row, staleness, and when.
         self._updated_at: int | None = None  # The step of this server's last update.
@@ -65,7 +65,7 @@ class Health:
     def take_steps(self, worker: str, observed: Doubles, rewarded: Doubles) -> None:
         """The moments of new steps."""
         step = self._progress.steps
-        if mask := self._settings.env.layout.mask:  # The network does not see that.
+        if mask := self.settings.env.layout.mask:  # The network does not see that.
             observed = observed[:, :-mask]
         observation, outcome = self._last.get(worker, (observed[0], rewarded[0]))
         self._last[worker] = observed[0].copy(), rewarded[0].copy()
@@ -100,11 +100,11 @@ class Health:
     def verdict(self, peak: float | None) -> dict[str, str]:
         """The diagnosis that it gets if it ends now with no other. `peak` is `best`'s merit."""
         progress, board = self._progress, self._progress.board
-        rate = self._settings.optimiser.learning_rate
+        rate = self.settings.optimiser.learning_rate
         had_a_chance = progress.gradients >= JUDGED_GRADIENTS
         had_a_chance &= board.total >= 2 * max(FEWEST, board.copies)
         is_frozen = rate < LOW_RATE and progress.gradients > 0
-        has_met_target = self._settings.limits.target_met(board.at_least)
+        has_met_target = self.settings.limits.target_met(board.at_least)
         if has_met_target or not (had_a_chance or is_frozen) or not self._is_stuck():
             return {}
         if is_frozen:
@@ -130,24 +130,24 @@ class Health:
                 "for getting closer"
             )
         start = "it began"
-        if self._settings.run.began_trained and not self._has_worsened():
+        if self.settings.began_trained and not self._has_worsened():
             start = "random play"
         brief = f"it ended no better than {start} ({remedy})"
         return {brief: f"the run ended no better than {start}. {cause}"}
 
     def _is_stuck(self) -> bool:
         """Trained weights may be at their best from the start, so those must beat random play."""
-        run, board = self._settings.run, self._progress.board
+        run, board = self.settings.run, self._progress.board
         if any(is_higher(last, first) for first, last in self._firsts_and_lasts()):
             return False
-        if not run.began_trained or self._has_worsened():
+        if not self.settings.began_trained or self._has_worsened():
             return True
         can_tell = run.random_returns and board.total >= FEWEST
         return bool(can_tell) and not is_higher(board.recent(MOST), run.random_returns)
 
     def _has_worsened(self) -> bool:
         """By far: by half of the way from its first score to that of random play, if we know it."""
-        random = self._settings.run.random_returns
+        random = self.settings.run.random_returns
         return any(
             is_higher(first, last)
             and (not random or 2 * fmean(last) < fmean(first) + fmean(random))
@@ -162,7 +162,7 @@ class Health:
         return [(board.first[: min(count, half)], board.recent(half)) for count in (FEWEST, USUAL)]
 
     def _of_run(self) -> Iterator[Diagnosis]:
-        progress, limit = self._progress, self._settings.optimiser.max_staleness
+        progress, limit = self._progress, self.settings.optimiser.max_staleness
         idle = progress.steps - (self._updated_at or self._first_step)
         ended_early = progress.limit_met and not (self._updated_at or progress.follows_a_server)
         if ended_early and not idle:
@@ -191,7 +191,7 @@ class Health:
             )
 
     def _of_episodes(self) -> Iterator[Diagnosis]:
-        settings, progress = self._settings, self._progress
+        settings, progress = self.settings, self._progress
         has_target = settings.limits.target_score is not None
         patience = self._in_all_envs(1_000 if has_target else 10_000)
         steps = self._episode.length(progress.steps, patience) * (not settings.env.has_time_limit)
@@ -231,9 +231,9 @@ class Health:
                 "getting closer, or start with an easier task",
             )
         # A blind agent often improves too. That is right for a bandit, which has nothing to see.
-        is_blind = is_stuck or self._settings.env.can_be_seen
+        is_blind = is_stuck or self.settings.env.can_be_seen
         if is_blind and (steps := self._change.length(step, patience)):
-            suspect = "--wrapper" if self._settings.env.wrapper else "step()"
+            suspect = "--wrapper" if self.settings.env.wrapper else "step()"
             yield (
                 f"the observations never change (check {suspect} and --crop)",
                 f"the observation has not changed in {steps:,} steps, so the agent is blind. Check "
@@ -242,7 +242,7 @@ class Health:
             )
 
     def _of_policy(self, store: Store, is_stuck: bool) -> Iterator[Diagnosis]:
-        rate = self._settings.optimiser.learning_rate
+        rate = self.settings.optimiser.learning_rate
         typical = float(np.median(np.abs(store.weights[:: 1 + store.weights.size // 1000])))
         if self._recent.get(SATURATION, 0) > COLLAPSED and (typical > BLOWN_UP or is_stuck):
             yield (
@@ -259,7 +259,7 @@ class Health:
             )
 
     def _in_all_envs(self, steps: int) -> int:
-        run = self._settings.run
+        run = self.settings.run
         return steps * run.num_envs * run.num_workers
 
 

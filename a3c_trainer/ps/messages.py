@@ -122,6 +122,7 @@ class Request(Struct, tag_field="kind", tag=str.lower, kw_only=True):
     token: str = ""  # Names one process.
     epoch: str = ""  # Names one life of the server.
     serial: int = 0
+    revision: int = 0  # Of the `Changes` that it knows.
 
 
 class Peek(Request):
@@ -171,6 +172,8 @@ class Push(Request):
     warnings: list[str]
     gradients: Annotated[int, Meta(ge=1, le=10**6)] = 1  # How many its gradient is the mean of.
     census: Census | None = None  # If it has steps.
+    demonstrated: Steps = 0  # Steps behind its moments, where it has played none.
+    task: Count | None = None  # That its steps are of, if it may not be the run's.
     in_mailbox: bool = False  # The gradient.
 
 
@@ -178,6 +181,14 @@ class AnyRequest(Struct):
     """msgspec would prepare a bare union anew for each message."""
 
     request: Peek | Examine | StillPlaying | Join | Pull | Fetch | Push
+
+
+class Changes(Struct):
+    """The settings that `a3c set` can change in a worker, as they are now."""
+
+    values: dict[str, Any] = {}
+    task: int = 0
+    revision: int = 0
 
 
 class Reply(Struct):
@@ -194,6 +205,7 @@ class Reply(Struct):
     mailbox: str = ""  # The paths of shared memory, for one who has just joined.
     shared_params: str = ""
     slot: int | None = None  # Of the shared parameters, if the parameters are there.
+    changes: Changes | None = None  # Unless the request knew them.
 
 
 def offered(join: Join, arrays: Arrays) -> Floats:

@@ -28,7 +28,7 @@ class Progress:
         has_time_limit: bool = True,
     ) -> None:
         """`saved` is an earlier `state()`, or empty. `mark` may be further on, after a crash."""
-        self._limits, self._launch, self._metrics = limits, launch, metrics
+        self.limits, self._launch, self._metrics = limits, launch, metrics
         self.steps, self.episodes = mark.at_least(saved).steps, mark.at_least(saved).episodes
         self.gradients: int = saved.get("gradients", 0)
         self.workers: dict[str, dict[str, int]] = saved.get("workers", {})
@@ -57,7 +57,7 @@ class Progress:
         if census:
             cheap_steps = min(CHEAP_STEPS, CHEAP_GRADIENTS * self.steps / max(self.gradients, 1))
             self.board.take(worker, ended, census, cheap_steps)
-        self._end_if(self._limits.met(self.steps, self.board.at_least))
+        self._end_if(self.limits.met(self.steps, self.board.at_least))
         if ended:
             self._log(worker, ended)
 
@@ -72,7 +72,7 @@ class Progress:
 
     def towards_limit(self) -> tuple[float, str]:
         """How far the run is, from 0 to 1, towards the limit that looks set to end it."""
-        limits, elapsed = self._limits, self._ended_at or self._launch.elapsed()
+        limits, elapsed = self.limits, self._ended_at or self._launch.elapsed()
         nearest = self.steps / limits.max_steps, f"{limits.max_steps:,} steps"
         steps_left = limits.max_steps - self.steps
         if (most := limits.max_seconds) and (most - elapsed) * self.steps_per_second() < steps_left:
@@ -87,12 +87,12 @@ class Progress:
         return min(1.0, nearest[0]), nearest[1]
 
     def is_out_of_time(self) -> bool:
-        limit = self._limits.max_seconds
+        limit = self.limits.max_seconds
         return limit is not None and self._launch.elapsed() >= limit
 
     def check_clock(self) -> None:
         if self.is_out_of_time():
-            self._end_if(f"--max-seconds {self._limits.max_seconds:g} was reached")
+            self._end_if(f"--max-seconds {self.limits.max_seconds:g} was reached")
 
     def steps_per_second(self) -> float:
         now = time.monotonic()

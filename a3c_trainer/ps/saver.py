@@ -36,6 +36,8 @@ class Saver:
                 arrays, state = checkpoint.load(self._run.best)
                 self.best = self._saved_best = Checkpoint(arrays, formats.upgraded_best(state))
                 self._is_best_inherited = True
+                if tasks.number_of(self.best) != self._settings.run.task:
+                    self.begin_task(self._settings)  # The last server died before it could.
             except checkpoint.DamagedCheckpoint as error:
                 self._set_aside("The best from now on takes its place", self._run.best, str(error))
         if not saved:
@@ -64,6 +66,19 @@ class Saver:
         if is_again or snapshot.state["evaluation"] >= state.get("evaluation", -float("inf")):
             self.best = snapshot
 
+    def begin_task(self, settings: Settings) -> None:
+        """The last task's best is written, and set aside."""
+        best = self.best
+        self._settings, self.best, self._is_best_inherited = settings, None, False
+
+        def set_aside() -> None:
+            if best:
+                self._saved_best = None
+                checkpoint.write(self._run.best, best)
+                tasks.set_best_aside(self._run, tasks.number_of(best))
+
+        self._disk.submit(set_aside)
+
     def is_due(self, steps: int) -> bool:
         if self._failure:
             self._warn(f"{self._failure}; the last good one is kept, and we will retry", "saving")
@@ -73,6 +88,14 @@ class Saver:
     def save_soon(self, snapshot: Checkpoint) -> None:
         self._is_saving, self._due = True, time.monotonic() + self._interval
         self._disk.submit(partial(self._save, snapshot))
+
+    def keep_if_due(self, before: int, steps: int, snapshot: Callable[[], Checkpoint]) -> None:
+        """For `--keep-every`, as the count of steps moves on."""
+        if (every := self._settings.run.keep_every) and steps // every > before // every:
+            job = partial(self._keep, snapshot(), every)
+            if not self._disk.submit(job):  # It is better to wait for the disk than to leave a gap.
+                self._disk.drain()
+                self._disk.submit(job)
 
     def save_now(self, snapshot: Checkpoint) -> None:
         self._disk.drain()
@@ -94,6 +117,12 @@ class Saver:
         except (OSError, RunError) as error:
             self._failure = f"cannot save a checkpoint: {getattr(error, 'strerror', error)}"
         self._is_saving = False
+
+    def _keep(self, snapshot: Checkpoint, every: int) -> None:
+        try:
+            checkpoint.keep(self._run, snapshot, every)
+        except (OSError, RunError) as error:
+            self._failure = f"cannot keep a checkpoint: {getattr(error, 'strerror', error)}"
 
     def _set_aside(self, outcome: str, path: Path, reason: str) -> None:
         """Under this name it is neither loaded again nor deleted as old."""

@@ -2,6 +2,7 @@
 
 import time
 import uuid
+import zlib
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -20,9 +21,11 @@ from a3c_trainer.ps.peers import Peer, Peers, for_playing
 from a3c_trainer.ps.progress import Progress
 from a3c_trainer.ps.router import Router
 from a3c_trainer.ps.saver import Saver
+from a3c_trainer.ps.scoreboard import Scoreboard
 from a3c_trainer.ps.store import MISFIT, Store
 from a3c_trainer.ps.waiting import Inbox, Pace, Turns
 from a3c_trainer.rl.trajectory import MAX_INFO_KEYS, Arrays, Census, Episode, Floats, unprefixed
+from a3c_trainer.settings.groups import OF_A_NEW_TASK, Settings
 from a3c_trainer.system.heartbeat import Heartbeat
 
 REPORT_SECONDS = 0.25
@@ -48,6 +51,8 @@ class Server:
         self._inbox, self._pace = Inbox[Request](), Pace()
         self._launch, self._heartbeat, self._tell = launch, heartbeat, tell
         self._settings = settings = run.read_settings()
+        self.next_settings: Settings | None = None  # From `a3c set`.
+        self._changes = _changes_in(settings)
         self._epoch = uuid.uuid4().hex  # Gradients of an earlier server's weights are refused.
         self._warned: dict[str, dict[str, float]] = {}  # When, of each subject and its details.
         self._saver = Saver(run, settings, self._warn)
@@ -90,6 +95,8 @@ class Server:
                 self._pace.adjust(now - reported)
                 reported = now
                 self._report()
+                if self.next_settings:
+                    self._take_up(self.next_settings)
                 if self._has_updated or now - started > SETTLED_SECONDS:
                     self._heartbeat.worked()
                 if self._store and self._has_updated and self._saver.is_due(self._progress.steps):
@@ -121,6 +128,21 @@ class Server:
             why = "--max-seconds was reached" if evaluations.make_progress else "it has stalled"
             self._warn(f"the last evaluation is missing from `best`, since {why}", about="eval")
         return True
+
+    def _take_up(self, new: Settings) -> None:
+        old, progress, store = self._settings, self._progress, self._store
+        self._settings, self._changes, self.next_settings = new, _changes_in(new), None
+        progress.limits = new.limits
+        if store:
+            store.settings = new.optimiser
+        if new.run.task != old.run.task:
+            progress.board = Scoreboard({}, new.env.has_time_limit)
+            self._saver.begin_task(new)
+            self.evaluations = Evaluations(new.run, progress.steps, self._metrics, self._saver)
+            if store:  # The new rewards may have any scale, so the next push outweighs the past.
+                store.rewards.count = min(store.rewards.count, 1)
+            self._health = Health(new, progress, store)
+        self._health.settings = new
 
     def _snapshot(self) -> Checkpoint:
         assert self._store
@@ -168,7 +190,9 @@ class Server:
                 self._reply(request, Reply("unknown"))
         elif isinstance(message, Push):
             self._turns[peer.host].finish(message.name)
+            before = self._progress.steps
             self._take(message, arrays, peer, store)
+            self._saver.keep_if_due(before, self._progress.steps, self._snapshot)
             is_last = bool(self._progress.limit_met)
             self.evaluations.offer(self._progress.steps, is_last, self._snapshot)
         elif isinstance(message, Fetch):
@@ -215,6 +239,8 @@ class Server:
 
     def _reply(self, request: Request, reply: Reply, arrays: Arrays | None = None) -> None:
         reply.serial = request.message.serial
+        if request.message.revision != self._changes.revision:
+            reply.changes = self._changes
         if self._store:
             reply.version, reply.age = self._store.version, self._store.age
         self._router.send(request.address, reply, arrays)
@@ -234,10 +260,16 @@ class Server:
             return  # A duplicate.
         peer.serial = push.serial  # All of it has been checked, so all of it will be used.
 
-        if observed is not None and rewarded is not None and push.steps:
+        if push.task not in (None, self._changes.task):  # Its steps count, but not its scores.
+            push.episodes, push.census, rewarded = [], None, None
+        if (
+            observed is not None
+            and rewarded is not None
+            and (seen := push.steps or push.demonstrated)
+        ):
             self._health.take_steps(name, observed, rewarded)
-            store.normaliser.add(observed, push.steps)
-            store.rewards.add(rewarded, push.steps)
+            store.normaliser.add(observed, seen)
+            store.rewards.add(rewarded, seen)
         statistics = unprefixed(messages.STATISTICS, arrays)
         if all(np.isfinite(x).all() for x in statistics.values()):
             store.statistics |= statistics
@@ -345,3 +377,10 @@ class Server:
             recent[detail] = now
             print(f"warning: {text}")
             self._tell("notice", text=text)
+
+
+def _changes_in(settings: Settings) -> messages.Changes:
+    """Their revision is a checksum, so that it holds from one server to the next."""
+    values = {n: x for n, x in settings.flat().items() if n in ("entropy_weight", *OF_A_NEW_TASK)}
+    revision = zlib.crc32(ascii([values, settings.run.task]).encode())
+    return messages.Changes(values, settings.run.task, revision + 1)

@@ -42,7 +42,7 @@ class Store:
         self.state: Arrays = {}  # The algorithm's own.
         self.statistics: Arrays = {}  # Of the environment's wrappers.
         self.opponents: dict[int, Params] = {}  # Earlier parameters, by version.
-        self._settings, self._learning = settings, learning
+        self.settings, self._learning = settings, learning
         self._adam = (
             Muon(shapes["weights"], settings) if settings.muon else Adam(weights.size, settings)
         )
@@ -53,14 +53,14 @@ class Store:
 
     @property
     def gradients_per_update(self) -> int:
-        target = self._settings.staleness
+        target = self.settings.staleness
         return max(1, math.ceil(self._lateness / target)) if target else 1
 
     @property
     def learning_rate(self) -> float:
         """Of the last update."""
-        schedule = self._settings.schedule
-        return self._settings.learning_rate * schedule.warmup(self.age) * schedule.decay(self.age)
+        schedule = self.settings.schedule
+        return self.settings.learning_rate * schedule.warmup(self.age) * schedule.decay(self.age)
 
     def add_gradient(self, gradient: Floats, missed: int, count: int = 1) -> float | None:
         """The mean of `count` gradients, which has `missed` so many others.
@@ -78,13 +78,13 @@ class Store:
             return None
         with np.errstate(over="ignore"):  # An infinite norm clips the gradient to nothing.
             norm = float(np.linalg.norm(total)) / self._summed
-        limit = self._settings.max_grad_norm
+        limit = self.settings.max_grad_norm
         scale = limit / max(norm, limit) / self._summed
         self.version += 1
         # The mean of k gradients has 1 / sqrt(k) of the noise, so it teaches as much more.
         self.age += math.sqrt(self._summed)
         weights, rate = self.weights, self.learning_rate
-        if decay := self._settings.weight_decay:  # A frozen weight has had no gradient.
+        if decay := self.settings.weight_decay:  # A frozen weight has had no gradient.
             weights = weights - rate * decay * weights * (self._adam.second_moment > 0)
         self.weights = self._adam.step(weights, total, scale, self.version, rate)
         self._summed = 0

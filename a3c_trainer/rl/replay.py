@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from a3c_trainer.rl.hindsight import Goals, Hindsight
 from a3c_trainer.rl.layout import Layout
 from a3c_trainer.rl.trajectory import Arrays, Floats, Trajectory, prefixed, unprefixed
 
@@ -86,6 +87,11 @@ class TransitionSampler:
         self.steps, self._exponent, self._rng = Replay(slots, layout), exponent, rng
         self.nbytes = slots * (length + layout.depth) * layout.frame_bytes
         self._priorities, self._totals = np.zeros((slots, length)), np.zeros(slots)
+        self._hindsight: Hindsight | None = None
+
+    def relabel_with(self, goals: Goals, gamma: float) -> None:
+        """From now on. Its steps must have 1-step returns."""
+        self._hindsight = Hindsight(self.steps, self._priorities.shape[1], goals, gamma)
 
     @property
     def added(self) -> int:
@@ -106,6 +112,8 @@ class TransitionSampler:
         slots = self.steps.add(arrays | prefixed("extras/", trajectory.extras))
         self._priorities[slots] = (self._priority_of(errors) * trajectory.valid).T
         self._totals[slots] = self._priorities[slots].sum(axis=1)
+        if self._hindsight:
+            self._hindsight.add(trajectory)
 
     def draw(self, count: int, recency: float = 1) -> tuple[Places, Transitions]:
         """The oldest share x of the summed priorities gets the share x ** `recency` of draws."""
@@ -117,7 +125,7 @@ class TransitionSampler:
         times, slots = places = self.find(marks)
         weights = np.maximum(self._priorities[slots, times], 1e-30) ** -CORRECTION
         ends = replay["ends"][places]
-        return places, Transitions(
+        drawn = Transitions(
             observations=replay.observations(times, slots),
             extras=replay.extras(times, slots),
             actions=replay["actions"][places],
@@ -127,6 +135,9 @@ class TransitionSampler:
             next_extras=replay.extras(ends, slots),
             sample_weights=(weights / weights.mean()).astype(np.float32),
         )
+        if self._hindsight:
+            self._hindsight.relabel(places, drawn, self._rng)
+        return places, drawn
 
     def find(self, marks: NDArray[np.float64]) -> Places:
         """The steps at these shares of the summed priorities: first the slot, then within it."""

@@ -4,6 +4,7 @@ docs/score.md has the formulas. It needs only NumPy, so benchmarks judge other t
 """
 
 import math
+import statistics
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -98,3 +99,14 @@ def _less_luck(window: np.ndarray, total: int) -> float:
 
 def _mean(returns: np.ndarray) -> float:
     return float(np.clip(returns.mean(), returns.min(), returns.max()))  # Equal ones stay exact.
+
+
+def interval_of(returns: list[float]) -> tuple[float, float] | None:
+    """Student's 95% confidence interval of the mean."""
+    from scipy.special import stdtrit
+
+    if len(returns) < 2:
+        return None
+    error = statistics.stdev(returns) / len(returns) ** 0.5
+    mean, reach = statistics.fmean(returns), float(stdtrit(len(returns) - 1, 0.975)) * error
+    return mean - reach, mean + reach

@@ -110,6 +110,7 @@ class Rollout(NamedTuple):
     saturation: float | None = None  # The share of its decisions that left nothing to chance.
     census: Census = Census()
     statistics: Arrays = {}  # The running ones of the environment's wrappers.
+    task: int = 0  # Its number among the run's.
 
     @property
     def steps(self) -> int:

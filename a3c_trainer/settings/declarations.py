@@ -22,11 +22,25 @@ def _check_crop(crop: str) -> None:
         raise UsageError(f"--crop must be FIRST:END with FIRST below END, not {crop!r}")
 
 
+_SIMILAR = {
+    "ppo": "the default, --algo a3c, which trains with PPO's clipped objective",
+    "a2c": "--algo a3c, with --reuse 1 --ratio-clip 0 for the plain policy gradient",
+    **dict.fromkeys(["dqn", "qrdqn", "rainbow"], "--algo apex, which is Q-learning with a replay"),
+    **dict.fromkeys(["td3", "ddpg", "tqc", "crossq"], "--algo sac, for continuous actions"),
+    "recurrentppo": "the default, --algo a3c, with --lstm",
+    "maskableppo": "the default, --algo a3c, which finds action masks by itself",
+    "her": "--algo sac or --algo apex, which relabel the goals of a goal environment",
+}
 ALGO = fixed(
     "The algorithm: a3c, impala, apex, sac, or module:Name of your own",
     pattern=rf"\A(a3c|impala|apex|sac|{_NAMED})\Z",
     wanted="a3c, impala, apex, sac, or module:Name such as myalgo:Reinforce",
+    instead=_SIMILAR,
 )
+EVALUATE_ENV_ID = setting(
+    "Play this environment in evaluations during training", metavar="ID", pattern=r"[\s\S]"
+)
+EVALUATE_ENV_KWARGS = setting("Arguments to add to the run's in those evaluations, as JSON")
 LISTEN = address(
     "Also take workers from `a3c join` at this address. Their key is DIR/join.key",
     check=partial(addresses.host_and_port, what="--listen"),
@@ -71,6 +85,12 @@ OBSERVATION_KEYS = fixed(
     metavar="KEY,KEY",
     pattern=r"\A[^,]+(,[^,]+)*\Z",
     wanted="keys with commas between, such as image,direction",
+)
+BASELINE = setting(
+    "Also play random moves, or a function from an observation to an action, on the same seeds",
+    metavar="random|MODULE:FUNCTION",
+    pattern=rf"\A(random|{_NAMED})\Z",
+    wanted="random, or module:function such as myrules:act",
 )
 NOOP_MAX = setting("In Atari, start each game with up to this many frames of no-ops", 0, 10_000)
 Named = Annotated[str, msgspec.Meta(pattern=rf"\A{_NAMED}\Z")]

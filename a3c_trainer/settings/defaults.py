@@ -32,6 +32,9 @@ DEFAULTS: Defaults = {
     "planes": {"convolutions": PLANES_CONVOLUTIONS, "hidden_size": 128},
     "stacked": {"colour": True, "frame_stack": 1},  # The environment stacks frames itself.
     "several agents": {"total_envs": 32, "hidden_size": 128, "rollout_length": 16},
+    # Relabelled rewards have another scale than those that are seen, and goals tend to be near.
+    "goals": {"normalise_rewards": False, "gamma": 0.95},
+    "demonstrated": {"optimism": 0},
     "remote": {"envs_per_worker": 1},
     "classic": {
         "envs_per_worker": 1,

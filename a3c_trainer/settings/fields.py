@@ -1,6 +1,7 @@
 """How a setting is declared, and how a value from a flag, a file or a keyword becomes its type."""
 
 import functools
+import json
 import os
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Self
@@ -53,6 +54,8 @@ class Field(NamedTuple):
         try:
             value = msgspec.convert(value, self.annotation, strict=False)  # So that 1e6 is whole.
         except (msgspec.ValidationError, UnicodeError):
+            if instead := self.about.get("instead", {}).get(str(value).lower()):
+                raise UsageError(f"there is no {title} {value}: use {instead}") from None
             shown = "" if self.about.get("secret") else f", not {value!r:.80}"
             raise UsageError(f"{title} must be {self._wanted()}{shown}") from None
         if value is not None and "check" in self.about:
@@ -99,6 +102,13 @@ def plain_value(value: Any) -> Any:
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     return value.tolist() if hasattr(value, "tolist") else value
+
+
+def as_text(value: Any) -> str:
+    """As a flag takes it."""
+    if value is None or isinstance(value, str):
+        return "none" if value is None else value
+    return json.dumps(value, ensure_ascii=False)
 
 
 def flag_of(name: str) -> str:

@@ -23,6 +23,16 @@ OF_ONE_LAUNCH = ("mode", "visualise", "listen", "ray_address")  # A resume does 
 # A resume that changes one of these has another task, whose scores cannot be compared.
 OF_THE_TASK = ("env_kwargs", "wrapper", "noop_max", "competitive")
 OF_THE_REWARDS = (*OF_THE_TASK, "clip_rewards", "life_ends_return")  # That are learned from.
+LIVE = ("learning_rate", "entropy_weight", "max_steps", "max_seconds", "target_score", "env_kwargs")
+# What a worker must know in order to take up other --env-kwargs.
+OF_A_NEW_TASK = (
+    "env_kwargs",
+    "is_vector",
+    "seeding",
+    "statistics",
+    "has_time_limit",
+    "can_be_seen",
+)
 SMALLER_NETWORK = "lower --hidden-size or --frame-size, leave out --flatten, or shrink the --model"
 
 
@@ -53,6 +63,9 @@ class Run(Group, frozen=True):
         | None
     ) = None
     checkpoint_every: Annotated[float, setting("Seconds between checkpoints", 0.01)] = 30.0
+    keep_every: Annotated[int, setting("Keep a checkpoint of every N steps for good", 1)] | None = (
+        None
+    )
     save_replay: Annotated[
         bool, setting("Keep the replay of Ape-X or SAC on disk, for a resume")
     ] = True
@@ -71,6 +84,8 @@ class Run(Group, frozen=True):
     evaluate_greedy: Annotated[
         bool, setting("Take the likeliest actions in evaluations during training")
     ] = False
+    evaluate_env_id: Annotated[str, declared.EVALUATE_ENV_ID] | None = None
+    evaluate_env_kwargs: Annotated[dict[str, Any], declared.EVALUATE_ENV_KWARGS] = {}
     hang_timeout: HangTimeout = 60.0
     tensorboard: Annotated[bool, setting("Run TensorBoard. Its events are written either way")] = (
         True
@@ -92,6 +107,9 @@ class Run(Group, frozen=True):
     num_weights: Annotated[int, derived("of the network, if it may be large; else 0")] = 0
     replay_bytes: Annotated[int, derived("in each process that learns")] = 0
     earlier_tasks: Annotated[list[dict[str, Any]], derived("their settings, oldest first")] = []
+    overruled: Annotated[
+        dict[str, Any], derived("the values that `a3c set` took the place of")
+    ] = {}
     random_returns: Annotated[
         list[float], derived("if it began its task with trained weights")
     ] = []
@@ -100,10 +118,6 @@ class Run(Group, frozen=True):
     def task(self) -> int:
         """Its number, which checkpoints record."""
         return len(self.earlier_tasks)
-
-    @property
-    def began_trained(self) -> bool:
-        return bool(self.init_from or self.task)
 
     @property
     def num_envs(self) -> int:
@@ -184,6 +198,9 @@ class Environment(Group, frozen=True):
     life_ends_return: Annotated[bool, setting("In Atari, a lost life ends the return")] = True
     max_pool: Annotated[bool, fixed("In Atari, see the brighter of the last two frames")] = True
     noop_max: Annotated[int, declared.NOOP_MAX] = 0
+    hindsight: Annotated[
+        bool, setting("Relabel goals in the replay of SAC or Ape-X. On for a goal environment")
+    ] = False
     competitive: Annotated[
         bool, setting("Treat a game's agents as rivals. By default, a trial decides")
     ] = False
@@ -317,8 +334,35 @@ class Learning(Group, frozen=True):
     ] = 5.0
 
 
-GROUPS = Run, Limits, Environment, Model, Optimiser, Learning
+class Imitation(Group, frozen=True):
+    """Learning from demonstrations."""
+
+    demonstrations: (
+        Annotated[
+            str, setting("First imitate this Minari dataset: a folder or an id", metavar="PATH")
+        ]
+        | None
+    ) = None
+    imitation_updates: Annotated[
+        int, setting("Updates that only imitate. A larger dataset gets more by default", 1)
+    ] = 500
+    imitation_fade: Annotated[
+        int, setting("Further updates, over which imitation gives way to the rewards", 1)
+    ] = 4000
+
+    def weight_at(self, age: float) -> float:
+        return min(1.0, max(0.0, 1 - (age - self.imitation_updates) / self.imitation_fade)) ** 2
+
+
+GROUPS = Run, Limits, Environment, Model, Optimiser, Learning, Imitation
 FIELDS = {name: field for group in GROUPS for name, field in fields_of(group).items()}
+# Runs that differ only in these are repeats of one experiment.
+INCIDENTAL = (
+    *("seed", "mode", "max_steps", "max_seconds", "target_score", "checkpoint_every", "keep_every"),
+    *("hang_timeout", "tensorboard", "tensorboard_port", "visualise"),
+    *("listen", "ray_address", "max_push_rate", "remotes"),
+    *(name for name in FIELDS if name.startswith("evaluate_") or not FIELDS[name].has_flag),
+)
 
 
 def require_same(
@@ -342,6 +386,7 @@ class Settings(msgspec.Struct, frozen=True):
     model: Model
     optimiser: Optimiser
     learning: Learning
+    imitation: Imitation
     algorithm: dict[str, Any]  # Checked when the algorithm is loaded, which may take TensorFlow.
 
     @classmethod
@@ -355,6 +400,17 @@ class Settings(msgspec.Struct, frozen=True):
 
     def replace(self, **changes: Any) -> "Settings":
         return self.parse(self.flat() | changes)
+
+    @property
+    def began_trained(self) -> bool:
+        return bool(self.run.init_from or self.run.task or self.imitation.demonstrations)
+
+    @property
+    def named_code(self) -> list[str]:
+        """Each `module:name` that it, or an earlier task of it, would import."""
+        names = [self.env.env_id, *self.env.wrapper, self.model.model or "", self.run.algo]
+        names += [n for task in range(self.run.task) for n in self.of_task(task).env.wrapper]
+        return [name for name in names if ":" in name]
 
     def as_run(self) -> "Settings":
         """Serial mode has one worker, but keeps the number that a resume in another mode gets."""

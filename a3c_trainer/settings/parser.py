@@ -40,12 +40,22 @@ class Parser(argparse.ArgumentParser):
         `shown` has the defaults that differ from the group's own, for the help. That leaves out
         any that is not `listed`.
         """
-        section = self.add_argument_group(title or str(group.__doc__).rstrip("."))
-        for name, field in fields_of(group).items():
+        self.add_fields(fields_of(group), title or str(group.__doc__).rstrip("."), shown, listed)
+
+    def add_fields(
+        self,
+        fields: Mapping[str, Field],
+        title: str,
+        shown: Mapping[str, Any] = {},
+        listed: Container[str] | None = None,
+        has_defaults: bool = True,
+    ) -> None:
+        section = self.add_argument_group(title)
+        for name, field in fields.items():
             if field.has_flag and flag_of(name) not in self._option_string_actions:
                 default = {name: field.default, **_DERIVED, **shown}[name]
-                default = "none" if default in (None, []) else default
-                about = f"{field.about.get('help', '')} (default: {default})".replace("%", "%%")
+                default = f" (default: {'none' if default in (None, []) else default})"
+                about = (field.about.get("help", "") + default * has_defaults).replace("%", "%%")
                 section.add_argument(
                     *filter(None, [field.about.get("alias"), flag_of(name)]),
                     default=argparse.SUPPRESS,

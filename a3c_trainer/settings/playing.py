@@ -6,7 +6,7 @@ import msgspec
 
 from a3c_trainer.settings import declarations as declared
 from a3c_trainer.settings.fields import Group, setting
-from a3c_trainer.settings.groups import Environment
+from a3c_trainer.settings.groups import Environment, Settings
 
 
 class Playing(Group, frozen=True):
@@ -37,6 +37,28 @@ class Playing(Group, frozen=True):
         ]
         | None
     ) = None
+
+    baseline: Annotated[str, declared.BASELINE] | None = None
+    record: (
+        Annotated[
+            str,
+            setting("Write the episodes as a Minari dataset: any baseline's", metavar="PATH"),
+        ]
+        | None
+    ) = None
+
+    @classmethod
+    def during(cls, settings: Settings, steps: int) -> "Playing":
+        """For `--evaluate-every`: new episodes each time, or `best` would be the best on a few."""
+        run = settings.run
+        return cls(
+            run.evaluate_episodes,
+            run.evaluate_greedy,
+            run.seed + steps,
+            env_id=run.evaluate_env_id,
+            env_kwargs=run.evaluate_env_kwargs,
+            opponent="random" if settings.env.competitive else None,
+        )
 
     def conditions(self, trained: Environment) -> Environment:
         """The run's environment, with what this changes."""

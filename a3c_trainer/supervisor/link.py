@@ -9,6 +9,10 @@ from typing import Any
 
 import msgspec
 
+from a3c_trainer.errors import UsageError
+from a3c_trainer.logdir.rundir import RunDir
+
+ENDED = "the run has ended"
 Message = dict[str, Any]
 MAX_BUFFER = 2**22
 
@@ -76,6 +80,22 @@ class Link:
     def close(self) -> None:
         self.closed = True
         self._connection.close()
+
+
+class NotLive(UsageError):
+    pass
+
+
+def command(run: RunDir, kind: str, **fields: Any) -> Message:
+    """The answer of a run's supervisor. Its refusal is an error."""
+    run.read_settings()
+    launch = run.own_launch()
+    answer = ask(launch.supervisor_socket, kind, 30, **fields) if launch else None
+    if answer is None:
+        raise NotLive(f"no run is live in {run}, or its supervisor does not answer")
+    if answer["kind"] == "refuse":
+        raise (NotLive if answer["text"].startswith(ENDED) else UsageError)(answer["text"])
+    return answer
 
 
 def ask(path: str, kind: str, timeout: float = 5, **fields: Any) -> Message | None:

@@ -10,11 +10,13 @@ import msgspec
 
 from a3c_trainer.errors import RunError, UsageError
 from a3c_trainer.logdir.rundir import Launch, RunDir
+from a3c_trainer.settings.fields import flag_of
+from a3c_trainer.settings.groups import LIVE
 from a3c_trainer.supervisor import processes
 from a3c_trainer.supervisor.guests import Report
 from a3c_trainer.supervisor.journal import Journal
 from a3c_trainer.supervisor.launchers import Tmux
-from a3c_trainer.supervisor.link import Link, Message
+from a3c_trainer.supervisor.link import ENDED, Link, Message
 from a3c_trainer.supervisor.member import Member
 from a3c_trainer.supervisor.status import ProcessStatus
 from a3c_trainer.supervisor.supervisor import Supervisor
@@ -32,6 +34,7 @@ class RunSupervisor(Supervisor):
         self.status.tmux_session = tmux.session if tmux else None
         self._lingers = tmux is not None
         self._is_hurried = False
+        self._informed: Link | None = None  # The server that has the current settings.
 
     def _begin(self) -> None:
         for loss in inheritance.losses:
@@ -67,6 +70,14 @@ class RunSupervisor(Supervisor):
         match message["kind"]:
             case "report":
                 self._journal.take_report(message["report"])
+                if link is not self._informed:  # A new server may have just missed a change.
+                    self._informed = link
+                    link.send("set", settings=self._settings.flat())
+            case "set":
+                self._change(message["values"])
+                names = [flag_of(name) for name in message["values"] if name in LIVE]
+                self._tell(f"changed {', '.join(names) or 'nothing'} on request")
+                link.send("done")
             case "notice":
                 self._journal.warn(message["text"])
             case "tensorboard":
@@ -138,7 +149,7 @@ class RunSupervisor(Supervisor):
 
     def _require_training(self) -> None:
         if self._outcome:
-            raise UsageError(f"the run has ended ({self._outcome[1]})")
+            raise UsageError(f"{ENDED} ({self._outcome[1]})")
 
     def _scale(self, workers: int) -> None:
         self._require_training()
@@ -152,14 +163,14 @@ class RunSupervisor(Supervisor):
             raise UsageError("the last of --remotes is in use for --evaluate-every")
         if workers > self._settings.run.num_workers and settings.run.mode != "ray":
             settings.run.require_memory(more_workers=workers - self._settings.run.num_workers)
-        try:
-            self._run.write_settings(settings)
-            self._run.record_changes(self._settings, settings, self.status.steps)
-        except OSError as error:
-            raise RunError(f"cannot write {self._run.config}: {error.strerror}") from None
-        self._settings = settings
+        self._change({"num_workers": workers})
         self._follow_settings()
         self._tell(f"scaled to {workers} workers")
+
+    def _change(self, values: dict[str, Any]) -> None:
+        self._require_training()
+        self._settings = self._run.change_settings(self._settings, values, self.status.steps)
+        self._informed = None
 
     def _judge(self) -> None:
         server, workers = self._members["ps"], self._workers

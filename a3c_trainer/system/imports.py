@@ -14,10 +14,13 @@ from types import ModuleType
 from typing import Any
 
 from a3c_trainer.errors import UsageError, suggest
+from a3c_trainer.system import inline
 
 _GAMES = ["pettingzoo>=1.28", "mpe2", "open-spiel", "pygame-ce", "shimmy"]
 _PACKAGES = {  # What to install for a module, where that is not just its name.
     "pygame": ["pygame-ce"],
+    "minari": ["minari[hdf5]"],
+    "gymnasium_robotics": ["gymnasium-robotics", "mujoco<3.12"],
     "dm_control": ["shimmy[dm-control]"],
     **dict.fromkeys(("pettingzoo", "mpe2"), _GAMES),
     **{module: ["onnxruntime", "tf2onnx"] for module in ("onnxruntime", "tf2onnx")},
@@ -29,6 +32,8 @@ def users_module(name: str, paths: list[str]) -> ModuleType:
     for path in paths:
         _guard_if_public(path)
     sys.path[:] = dict.fromkeys([*paths, *sys.path])
+    if name == "__main__":
+        return inline.main_module(paths)
     try:
         module = importlib.import_module(name)
     except ModuleNotFoundError as error:
@@ -45,6 +50,7 @@ def owners_of(paths: list[str]) -> list[int]:
 
 def still_trusted(paths: list[str], owners: list[int]) -> list[str]:
     """Of paths that a run remembers. Another user may have made one anew since."""
+    paths = [path for path in paths if not inline.is_gone(path)]
     return [path for path in paths if {os.geteuid(), 0, *owners}.issuperset(owners_of([path]))]
 
 
@@ -91,26 +97,10 @@ def named(flag: str, name: str, paths: list[str]) -> Callable[..., Any]:
     module = users_module(module_name, paths)
     found: Callable[..., Any] | None = getattr(module, name, None)
     if not callable(found):
+        if module_name == "__main__":
+            raise inline.missing(name)
         raise UsageError(f"{flag}: {module_name} has no {name!r}{suggest(name, dir(module))}")
     return found
-
-
-def name_of(function: Any, in_this_process: bool) -> Any:
-    """The `module:name` by which a run finds a user's function or class. Text stays as it is."""
-    if not callable(function):
-        return function
-    module, name = (getattr(function, key, "") for key in ("__module__", "__qualname__"))
-    if getattr(sys.modules.get(module), name, None) is not function:
-        raise UsageError(
-            f"a run finds {function!r:.80} again by its name, so define it with `def` or `class` "
-            "at the top level of a module. Pass a factory's arguments as env_kwargs"
-        )
-    if module == "__main__" and not in_this_process:
-        raise UsageError(
-            f"{name} is defined in this script, which workers do not run: move it to a module and "
-            "import it from there, or pass mode='serial'"
-        )
-    return f"{module}:{name}"
 
 
 def require_extra(module: str, purpose: str) -> None:

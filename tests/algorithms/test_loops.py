@@ -51,6 +51,7 @@ def test_the_first_action_follows_the_global_weights_and_not_the_local_ones():
 
     class Server:
         state = statistics = {}
+        changes, task = agent.server.changes, None
 
         def join(self, *_):
             assert not agent.envs.monitor.now.frames.any()  # Nothing has stepped.

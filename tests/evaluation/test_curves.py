@@ -41,7 +41,8 @@ def test_seeds_share_a_band_as_far_as_all_of_them_go(tmp_path):
     x, scores = curves.band(seeds)
     assert (x[0], x[-1]) == (100, 200) and scores[:, [0, -1]].tolist() == [[0, 1], [6, 7]]
     np.testing.assert_allclose(scores[0], (x - 100) / 100)
-    assert [curves.label_of(g, found) for g in (seeds, other)] == ["--gamma 0.99 (2 runs)", "c"]
+    groups = [seeds, other]
+    assert [curves.label_of(g, groups) for g in groups] == ["--gamma 0.99 (2 runs)", "c"]
 
 
 @given(st.text(max_size=30) | st.sampled_from(["[]", "1", '{"step": null, "return": 1}']))

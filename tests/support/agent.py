@@ -5,6 +5,7 @@ import numpy as np
 
 from a3c_trainer import envs
 from a3c_trainer.algorithms import loops, registry
+from a3c_trainer.ps.messages import Changes
 from a3c_trainer.ps.store import Store
 from a3c_trainer.settings import defaults
 from a3c_trainer.settings.groups import Settings
@@ -14,7 +15,7 @@ class LocalServer:
     """Stands in for the client and the server: each push is an update of a real store."""
 
     def __init__(self, settings):
-        self.statistics = {}
+        self.statistics, self.changes, self.task = {}, Changes(), None
         self._settings, self.state, self.pushed, self.epoch = settings, {}, [], "first"
 
     def join(self, initial, layout, outputs):
