@@ -151,6 +151,8 @@ class A3C(Algorithm):
             "warmup_updates": 150,  # Or a cost of acting would quell the noise before it has paid.
         },
         "demonstrated": {"optimism": 0, "novelty": 0},  # They would draw it away from them.
+        # It plays well from the start, so fewer and better used steps refine it sooner.
+        "demonstrated control": {"total_envs": 8, "reuse": 8, "batch_size": 256},
         "classic": {
             "gae_lambda": 1,
             "entropy_weight": 0.01,

@@ -53,7 +53,9 @@ def rows_for(facts: Facts, settings: Settings) -> list[str]:
         cost = settings.env.step_cost
         rows += [cost, *["cheap and small"] * (cost in ("tiny", "cheap") and facts.kind.is_small)]
     rows += ["goals"] * settings.env.hindsight
-    return rows + ["demonstrated"] * bool(settings.imitation.demonstrations)
+    if settings.imitation.demonstrations:
+        rows += ["demonstrated", *["demonstrated control"] * ("control" in rows)]
+    return rows
 
 
 def step_cost(facts: Facts, limits: Limits) -> str:

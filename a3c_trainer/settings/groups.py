@@ -348,7 +348,7 @@ class Imitation(Group, frozen=True):
     ] = 500
     imitation_fade: Annotated[
         int, setting("Further updates, over which imitation gives way to the rewards", 1)
-    ] = 4000
+    ] = 1000
 
     def weight_at(self, age: float) -> float:
         return min(1.0, max(0.0, 1 - (age - self.imitation_updates) / self.imitation_fade)) ** 2
