@@ -4,40 +4,19 @@ For each new trajectory, the worker draws minibatches from its recent steps, and
 of each to the parameter server. In plain A3C, the one minibatch is the trajectory itself.
 """
 
-import math
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from a3c_trainer.algorithms.base import Algorithm, Context, Loss
+from a3c_trainer.algorithms.minibatches import Minibatch, MinibatchSampler
 from a3c_trainer.algorithms.optimiser import Optimiser
 from a3c_trainer.nn import diagnostics
 from a3c_trainer.nn.distributions import Gaussian
 from a3c_trainer.rl.novelty import ENOUGH_REWARDS, Novelty, telling_rewards
-from a3c_trainer.rl.replay import Replay
-from a3c_trainer.rl.returns import generalised_advantages
-from a3c_trainer.rl.trajectory import Arrays, Floats, Params, Trajectory
+from a3c_trainer.rl.trajectory import Params, Trajectory
 from a3c_trainer.settings.fields import setting
 from a3c_trainer.system.tensorflow_setup import Array, Tensor, tf
-
-CORRELATED_UPDATES = 1000  # From then on, training samples its actions as a loaded policy does.
-PRIORITY_FLOOR = 0.2  # Of the mean advantage, so that every step has a chance.
-PRIORITY_CORRECTION = 0.5  # Beta in Schaul et al. (2016): 1 would undo all of the bias.
-
-
-class Minibatch(NamedTuple):
-    """N pieces of L consecutive steps. L is 1, unless the network has a memory to unroll."""
-
-    observations: NDArray[Any]  # [L, N, ...]
-    state: Floats  # [N, size], the recurrent state before a piece
-    is_first: Floats  # [L, N]
-    actions: NDArray[Any]  # [L, N, ...]
-    log_probs: Floats  # [L, N], under the policy that acted
-    returns: Floats  # [L, N]
-    sample_weights: Floats  # [L, N], about 1 on average; 0 for a step that only reset
-    extras: Arrays  # Each [L, N, ...], from the `info` that came with the observation
-    next_extras: Arrays = {}  # From the `info` that the action led to
 
 
 class Scheduled(NamedTuple):
@@ -77,6 +56,7 @@ class A3C(Algorithm):
         ] = 0.0
 
     defaults = {
+        "any": {"cooldown": 0.5},
         "atari": {
             "frame_differences": False,  # They gained nothing over five games.
             # A worker's minibatch needs steps that lie far apart, but old steps teach little.
@@ -113,7 +93,9 @@ class A3C(Algorithm):
         "solo planes": {
             "total_envs": 64,
             "reuse": 2,
-            "gae_lambda": 0.75,
+            "gae_lambda": 0.65,
+            "entropy_weight": 0.12,  # With less, a policy settles for its first success.
+            "halving_updates": 15_000,
             "ratio_clip": 0.5,
             "value_weight": 0.25,
             "normalise": False,
@@ -154,6 +136,7 @@ class A3C(Algorithm):
         # It plays well from the start, so fewer and better used steps refine it sooner.
         "demonstrated control": {"total_envs": 8, "reuse": 8, "batch_size": 256},
         "classic": {
+            "cooldown": 0,
             "gae_lambda": 1,
             "entropy_weight": 0.01,
             "value_weight": 0.25,
@@ -175,9 +158,9 @@ class A3C(Algorithm):
     def advice(cls, rows: list[str]) -> list[str]:
         if {"continuous", "vector"} <= {*rows}:
             return ["With continuous actions, --algo sac needs fewer steps."]
-        return ["For a run of an hour, try --preset long."] * (
-            "atari" in rows and "long" not in rows
-        )
+        if "long" in rows:
+            return ["It has the larger network of --preset long."]
+        return ["For a run of an hour, give it as --max-seconds."] * ("atari" in rows)
 
     def unused_settings(self) -> dict[str, str]:
         unused = {} if self.settings.entropy_weight else {"log_barrier": "it has no bonus"}
@@ -196,10 +179,8 @@ class A3C(Algorithm):
         return heads
 
     def before_rollout(self, params: Params) -> None:
-        """Independent noise cancels out, and so never reaches what takes a long push one way."""
         if isinstance(self.distribution, Gaussian):
-            left = max(0.0, 1 - params.age / CORRELATED_UPDATES)
-            self.distribution.correlation = self.settings.noise_correlation * left
+            self.distribution.correlate(self.settings.noise_correlation, params.age)
 
     def learn(self, trajectory: Trajectory, optimiser: Optimiser) -> None:
         if self.settings.novelty:
@@ -207,7 +188,7 @@ class A3C(Algorithm):
         for draw in self.replay.add(trajectory, self._late_decay(optimiser.params.age)):
             batch = self.replay.minibatch(draw)
             params = optimiser.pull()
-            outputs = optimiser.step(batch, self.scheduled(params.age))
+            outputs = optimiser.step(batch, self.scheduled(params.age, optimiser.server.cooling))
             self.replay.revalue(draw, outputs["values"])
 
     def loss(self, params: Params, batch: Minibatch, scheduled: Scheduled) -> Loss:
@@ -252,25 +233,21 @@ class A3C(Algorithm):
         means |= diagnostics.of_policy(log_ratios, batch.sample_weights, scheduled.clip_range)
         return loss, {**means, "policy": outputs.policy, "values": outputs.values}
 
-    def scheduled(self, age: float) -> Scheduled:
+    def scheduled(self, age: float, cooling: float = 1.0) -> Scheduled:
+        decay = self.context.decay(age) * cooling
         return Scheduled(
-            entropy_weight=np.float32(self.settings.entropy_weight) * self.context.decay(age),
+            entropy_weight=np.float32(self.settings.entropy_weight) * decay,
             clip_range=np.float32(self.settings.ratio_clip) * self._late_decay(age),
         )
 
     def _with_bonus(self, trajectory: Trajectory, optimiser: Optimiser) -> Trajectory:
-        context, params = self.context, optimiser.params
-        rewarded = optimiser.state.get("rewarded", 0)
+        context, rewarded = self.context, optimiser.state.get("rewarded", 0)
         if rewarded >= ENOUGH_REWARDS or not trajectory.valid.any():
             return trajectory
         optimiser.keep(rewarded=rewarded + context.num_workers * telling_rewards(trajectory))
-        self._novelty = self._novelty or Novelty(context.layout.size, context.rng)
-        reached = context.layout.unpack(trajectory.observations[1:][trajectory.valid > 0])
-        bonus = self._novelty.visit(reached.reshape(len(reached), -1), params)
-        left = (1 - rewarded / ENOUGH_REWARDS) * context.decay(params.age) ** 2
-        rewards = trajectory.rewards.copy()
-        rewards[trajectory.valid > 0] += self.settings.novelty * left * params.value_scale * bonus
-        return trajectory._replace(rewards=rewards)
+        self._novelty = self._novelty or Novelty(context.layout, context.rng)
+        left = (1 - rewarded / ENOUGH_REWARDS) * context.decay(optimiser.params.age) ** 2
+        return self._novelty.added_to(trajectory, optimiser.params, self.settings.novelty * left)
 
     def _late_decay(self, age: float) -> float:
         """The clip range and the reuse stay whole until the learning rate is down to a third."""
@@ -284,104 +261,3 @@ def standardised(values: Tensor, sample_weights: Array) -> tuple[Tensor, Tensor]
     deviation = tf.sqrt(tf.reduce_sum(shares * tf.square(values - mean)))
     deviation = tf.maximum(deviation, 0.1 * tf.abs(mean)) + 1e-6  # They may all be equal.
     return (values - mean) / deviation, deviation
-
-
-class Draw(NamedTuple):
-    """Where a minibatch lies in the replay, until the next trajectory is added."""
-
-    times: NDArray[np.intp]  # [L, N]
-    slots: NDArray[np.intp]  # [N]
-    sample_weights: Floats  # [N], lower for the pieces that are drawn more often
-
-
-class MinibatchSampler:
-    """Draws from a worker's recent steps. Single ones, far apart, teach more than trajectories.
-
-    Their returns need the values of the steps after them. So we keep each step's value, from when
-    it was acted on or last learned from, and sum the returns again whenever a trajectory arrives.
-    A late reward then reaches its cause, however many trajectories lie between.
-    """
-
-    def __init__(self, settings: A3C.Settings, context: Context) -> None:
-        self._settings, self._rng, length = settings, context.rng, settings.rollout_length
-        share = settings.replay_steps // (length * context.num_envs * context.num_workers)
-        trajectories = max(share, math.ceil(settings.reuse)) if settings.reuse > 1 else 1
-        self.replay, self._width = Replay(trajectories * context.num_envs), context.num_envs
-        self.nbytes = self.replay.slots * length * context.layout.nbytes
-        self._span = length if context.is_recurrent else 1
-
-        # How many gradients a trajectory is worth, and how many pieces each one has.
-        steps = settings.reuse * context.num_envs * length
-        self.gradients = max(1, min(round(steps / settings.batch_size), int(steps / length)))
-        self.pieces = math.ceil(steps / self._span / self.gradients)
-
-    def add(self, fresh: Trajectory, reuse_decay: float = 1.0) -> list[Draw]:
-        """Keep `fresh`. Returns a draw for each of the gradients that it is worth."""
-        settings, length, replay = self._settings, self._settings.rollout_length, self.replay
-        if replay and fresh.after_gap.any():
-            # No return may run across it, so the step before ends with the value that it reached.
-            last = -1, self._slots[-1]
-            replay["rewards"][last] += (
-                settings.gamma * (1 - replay["terminated"][last]) * self._reached
-            )
-            replay["terminated"][last] = 1
-        self._reached: Floats = fresh.values[-1]
-        arrays = fresh.columns() | {"returns": fresh.rewards}
-        arrays |= {f"next_extras/{name}": x[-length:] for name, x in fresh.extras.items()}
-        replay.add({name: array[:length] for name, array in arrays.items()})
-
-        # Each copy's steps in order: [trajectories, B] slots, and [trajectories * T, B] arrays.
-        columns = np.arange(max(0, replay.added - replay.slots), replay.added)
-        self._slots: NDArray[np.intp] = columns.reshape(-1, self._width) % replay.slots
-        rewards, terminated, valid, values = (
-            replay[name][:, self._slots].swapaxes(0, 1).reshape(-1, self._width)
-            for name in ("rewards", "terminated", "valid", "values")
-        )
-        discounts, values = settings.gamma * (1 - terminated), np.vstack([values, self._reached])
-        advantages = generalised_advantages(rewards, discounts, values, valid, settings.gae_lambda)
-        returns = (values[:-1] + advantages).reshape(-1, length, self._width)
-        replay["returns"][:, self._slots] = returns.swapaxes(0, 1)
-        draws = self._draw(advantages)
-        return draws[: math.ceil(len(draws) * max(reuse_decay, 1 / settings.reuse))]
-
-    def minibatch(self, draw: Draw) -> Minibatch:
-        replay, places = self.replay, (draw.times, draw.slots)
-        return Minibatch(
-            observations=replay.observations(*places),
-            state=replay["state"][0, draw.slots],
-            is_first=replay["is_first"][places],
-            actions=replay["actions"][places],
-            log_probs=replay["log_probs"][places],
-            returns=replay["returns"][places],
-            sample_weights=replay["valid"][places] * draw.sample_weights,
-            extras=replay.extras(*places),
-            next_extras=replay.extras(*places, prefix="next_extras/"),
-        )
-
-    def revalue(self, draw: Draw, values: Floats) -> None:
-        if np.isfinite(values).all():  # One NaN would spread to every return before it.
-            self.replay["values"][draw.times, draw.slots] = values
-
-    def _draw(self, advantages: Floats) -> list[Draw]:
-        """Most steps go as expected and teach little, so draw the surprising ones more often."""
-        settings = self._settings
-        surprise = np.abs(advantages.T).reshape(-1, self._span).mean(axis=1, dtype=float)
-        surprise = np.nan_to_num(surprise, posinf=0)
-        priority = settings.priority if settings.reuse > 1 else 0
-        chances = (surprise + PRIORITY_FLOOR * surprise.mean() + 1e-30) ** priority
-        chances /= chances.sum()
-
-        # Evenly spaced draws, along one environment after another, cover all of the replay. With no
-        # reuse, they take each piece exactly once.
-        count = self.gradients * self.pieces
-        marks = (np.arange(count) + self._rng.random()) / count
-        drawn = np.searchsorted(np.cumsum(chances[:-1]), marks, side="right")
-        draws = []
-        for chosen in self._rng.permutation(drawn).reshape(self.gradients, self.pieces):
-            envs, starts = np.divmod(chosen * self._span, len(advantages))
-            trajectories, times = np.divmod(starts, settings.rollout_length)
-            weights = chances[chosen] ** -PRIORITY_CORRECTION
-            weights = (weights / weights.mean()).astype(np.float32)
-            times = times + np.arange(self._span)[:, None]
-            draws.append(Draw(times, self._slots[trajectories, envs], weights))
-        return draws

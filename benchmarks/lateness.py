@@ -16,6 +16,7 @@ import argparse
 import collections
 import json
 import sys
+import time
 from collections.abc import Iterator
 from typing import Any
 
@@ -44,6 +45,8 @@ class LateServer:
         self._settings, self._late = settings, late
         self._in_flight = collections.deque[Floats]()
         self.state: Arrays = {}
+        self.epoch = ""
+        self.steps, self.cooling, self._began = 0, 1.0, time.process_time()
 
     def join(self, initial: list[Floats], layout: Layout, outputs: list[int]) -> Params:
         self._layout = layout
@@ -60,9 +63,16 @@ class LateServer:
         (counts := GradientAccumulator()).add_counts(rollout, self._layout)
         self.store.normaliser.add(counts.arrays()["moments"], rollout.steps)
         self.store.rewards.add(counts.arrays()["reward_moments"], rollout.steps)
+        self.steps += rollout.steps
+        spent = self._settings.limits.spent(self.steps, time.process_time() - self._began)
+        self.cooling = self.store.cooling = self._settings.optimiser.schedule.cooling(spent)
 
     def keep(self, state: Arrays) -> None:
-        self.state |= state
+        """A3C counts its rewards for all workers, but here they share the count."""
+        before = self.state.get("rewarded", 0)
+        self.state["rewarded"] = (
+            before + (state["rewarded"] - before) / self._settings.run.num_workers
+        )
 
     def push(self, gradient: Floats, scalars: dict[str, float]) -> None:
         self._in_flight.append(gradient)

@@ -9,12 +9,14 @@ import tensorflow as tf
 from gymnasium.spaces import Box
 from hypothesis import given
 from hypothesis import strategies as st
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import a3c_trainer
 from a3c_trainer import a3c
 from a3c_trainer.a3c import A3C, Minibatch, Scheduled
 from a3c_trainer.model import Network, Outputs
 from a3c_trainer.nn.distributions import Categorical
+from a3c_trainer.ps import server
 from a3c_trainer.rl.layout import Layout
 from a3c_trainer.rl.schedule import Schedule
 from a3c_trainer.rl.trajectory import Params
@@ -192,3 +194,16 @@ def test_the_defaults_drive_up_the_mountain_though_standing_still_costs_least(tm
     options = {"mode": "serial", "max_steps": 100_000, "target_score": 60}
     run = a3c_trainer.fit("MountainCarContinuous-v0", tmp_path, **options)
     assert a3c_trainer.evaluate(run.log_dir).mean > 60
+
+
+@pytest.mark.parametrize(("target", "last"), [(None, 0.1), (9, 1)])
+def test_the_learning_rate_fades_with_the_budget_but_not_beside_a_target(tmp_path, target, last):
+    options = {"halving_updates": 10**9, "warmup_updates": 0, "learning_rate": 1e-3, "reuse": 1}
+    options |= {"max_steps": 8000, "target_score": target, "total_envs": 2, "mode": "serial"}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(server, "FLUSH_SECONDS", 0)
+        a3c_trainer.fit("aimed:Level", tmp_path, **options)
+    events = EventAccumulator(str(tmp_path / "events"), {"scalars": 0}).Reload()
+    points = np.array([(x.step, x.value) for x in events.Scalars("diagnostics/learning_rate")])
+    shares = np.interp([3000, 7600], *points.T) / 1e-3
+    assert shares == pytest.approx([1, last], abs=0.02)

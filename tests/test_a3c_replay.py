@@ -6,8 +6,8 @@ import scipy.signal
 from hypothesis import given
 from hypothesis import strategies as st
 
-from a3c_trainer import a3c
-from a3c_trainer.a3c import A3C, MinibatchSampler
+from a3c_trainer.a3c import A3C
+from a3c_trainer.algorithms.minibatches import PRIORITY_FLOOR, MinibatchSampler
 from a3c_trainer.rl.trajectory import Episode, Rollout
 from tests.support.made import context_of, trajectory_of
 
@@ -112,7 +112,7 @@ def test_steps_are_drawn_by_their_advantage_and_weighted_against_it():
     rewards = np.array([[0, 1], [-4, 0], [0, 0], [3, 0]])
     replay = new_replay(gamma=0, priority=1, reuse=64, batch_size=10**6)
     (batch,) = minibatches(replay, rollout(0, rewards=rewards))
-    chances = np.abs(rewards).ravel() + a3c.PRIORITY_FLOOR
+    chances = np.abs(rewards).ravel() + PRIORITY_FLOOR
     drawn = batch.observations[0]
     np.testing.assert_allclose(np.bincount(drawn), 512 * chances / chances.sum(), atol=1)
     weights = chances[drawn] ** -0.5

@@ -66,6 +66,7 @@ class Algorithm:
         self.settings, self.context = settings, context
         self.distribution: Any = distribution_for(context.action_space)  # It picks the actions.
         self.scored = np.ones(context.num_envs, bool)  # The environments that make the score.
+        self.wants_openings = False  # Only the first steps of long episodes, for now.
         self.replay_bytes = 0  # What `learn` will come to hold. A launch checks that it fits.
         self.saved_steps = 0  # With a learner: how many of the latest steps to keep on disk.
 

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from a3c_trainer.algorithms.actor import Actor, Decision, View
 from a3c_trainer.algorithms.base import Algorithm
 from a3c_trainer.algorithms.optimiser import Optimiser
-from a3c_trainer.environments.monitor import Step
+from a3c_trainer.environments.monitor import SHORT_STEPS, Step
 from a3c_trainer.envs import Environments
 from a3c_trainer.ps.client import Client
 from a3c_trainer.rl.streams import Streams
@@ -75,9 +75,15 @@ class Runner(threading.Thread):
             self._envs.change(wanted[1])
             self._take_envs()
         self._algorithm.before_rollout(self._optimiser.params)
+        self._monitor.keep_short(
+            self._algorithm.wants_openings, spared=not self._algorithm.context.worker
+        )
         rows = self._in_streams(self._streams) if self._streams else self._in_step()
         # The next piece in a column may be of another stream, so no return may run on into it.
         trajectory = Trajectory.from_rows(rows, after_gap=is_new or bool(self._streams))
+        steps = int(trajectory.valid.sum())
+        if self._monitor.is_cutting:  # One copy plays on, but only for the score.
+            trajectory.valid[:, self._monitor.lengths > SHORT_STEPS + self._length] = 0
         measure = getattr(self._algorithm.distribution, "saturation", None)
         policies = rows["policy"][: self._length][trajectory.valid > 0]
         episodes, census = self._take_episodes()
@@ -85,6 +91,7 @@ class Runner(threading.Thread):
             trajectory,
             int(rows["version"].min()),
             episodes,
+            dropped_steps=steps - int(trajectory.valid.sum()),
             saturation=measure(policies) if measure and len(policies) else None,
             census=census,
             statistics=self._envs.statistics(),

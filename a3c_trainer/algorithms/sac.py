@@ -78,6 +78,12 @@ class SAC(Algorithm):
         dynamics_weight: Annotated[
             float, setting("Weight of the critics' predictions of the next observation", 0, 1000)
         ] = 1.0
+        short_updates: Annotated[
+            int, setting("Updates for which only the openings of long episodes are learned from", 0)
+        ] = 10_000
+        noise_correlation: Annotated[
+            float, setting("First correlation of a Gaussian's noise from step to step", 0, 0.999)
+        ] = 0.0
         critic_features: Annotated[
             bool,
             setting("Give the critics the network's features, and not the observation", fixed=True),
@@ -108,10 +114,12 @@ class SAC(Algorithm):
             "hidden_size": 64,
             "critic_size": 64,
             "learning_rate": 3e-3,
+            "short_updates": 0,
         },
+        "costly": {"short_updates": 0},
         **dict.fromkeys(["image", "atari", "planes"], SEEING),
-        "goals": {"n_step": 1, "recency": 1, "reuse": 32},
-        "demonstrated": {"imitation_fade": 20_000},
+        "goals": {"n_step": 1, "recency": 1, "reuse": 32, "short_updates": 0},
+        "demonstrated": {"short_updates": 0, "imitation_fade": 20_000},
     }
 
     def __init__(self, settings: Settings, context: Context) -> None:
@@ -149,6 +157,15 @@ class SAC(Algorithm):
             "policy": policy_head(settings.critic_size, size) if settings.critic_features else size,
             "heat": Scalar(math.log(FIRST_TEMPERATURE)),
         }
+
+    def before_rollout(self, params: Params) -> None:
+        """A body that has fallen over may lie there for the rest of a long episode. If such steps
+        fill the first replay, it learns to get along on its back, and never learns to run.
+        """
+        context, settings = self.context, self.settings
+        has_copies = context.num_workers * context.num_envs >= 4  # One of them is for the score.
+        self.wants_openings = has_copies and params.age < settings.short_updates
+        self.distribution.gaussian.correlate(settings.noise_correlation, params.age)
 
     def remember(self, trajectory: Trajectory) -> None:
         """A time limit does not end a return, so its last observation is bootstrapped from."""
@@ -251,25 +268,25 @@ class SquashedGaussian:
     """tanh of a Gaussian, so that every action is between -1 and 1."""
 
     def __init__(self, dimensions: int) -> None:
-        self._gaussian = Gaussian(dimensions)
-        self.size = self._gaussian.size
+        self.gaussian = Gaussian(dimensions)
+        self.size = self.gaussian.size
 
     def sample(self, outputs: Floats, rng: np.random.Generator) -> tuple[NDArray[Any], Floats]:
-        raw, log_probs = self._gaussian.sample(outputs, rng)
+        raw, log_probs = self.gaussian.sample(outputs, rng)
         log_slopes = 2 * (math.log(2) - np.logaddexp(raw, -raw))
         return np.tanh(raw), log_probs - log_slopes.sum(axis=1)
 
     def draw(self, outputs: Tensor, is_greedy: bool) -> Tensor:
-        return tf.tanh(self._gaussian.draw(outputs, is_greedy))
+        return tf.tanh(self.gaussian.draw(outputs, is_greedy))
 
     def log_prob(self, outputs: Tensor, actions: Tensor) -> Tensor:
         """Up to a term that no output changes."""
-        return self._gaussian.log_prob(outputs, tf.atanh(tf.clip_by_value(actions, -0.99, 0.99)))
+        return self.gaussian.log_prob(outputs, tf.atanh(tf.clip_by_value(actions, -0.99, 0.99)))
 
     def reparameterised(self, outputs: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
         """Actions and their log-probabilities, as functions of the outputs."""
-        mean, log_std = self._gaussian.split(outputs)
+        mean, log_std = self.gaussian.split(outputs)
         raw = mean + noise * tf.exp(log_std)
         # This is log(1 - tanh^2), in a form that stays finite far out.
         log_slopes = 2 * (math.log(2) - raw - tf.nn.softplus(-2 * raw))
-        return tf.tanh(raw), self._gaussian.log_prob(outputs, raw) - tf.reduce_sum(log_slopes, -1)
+        return tf.tanh(raw), self.gaussian.log_prob(outputs, raw) - tf.reduce_sum(log_slopes, -1)

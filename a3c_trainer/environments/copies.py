@@ -58,6 +58,11 @@ class Copies(VectorEnv[Any, Any, Any]):
     def step(self, actions: Any) -> Any:
         return self._play(self.playing, spaces.rows_of(self.single_action_space, actions))
 
+    def end(self, copies: Any) -> None:
+        """The next step resets these."""
+        for row in np.flatnonzero(copies):
+            self._is_over[row] = True
+
     def entries(self) -> dict[str, Any]:
         """The `extras` of each copy's last `info`."""
         extras = self.extras.items()

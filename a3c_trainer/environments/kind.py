@@ -29,6 +29,7 @@ class Kind(NamedTuple):
     is_stacked: bool  # Its images already hold several frames.
     is_small: bool  # It sees only a few numbers.
     is_continuous: bool
+    has_sticky_actions: bool  # Its emulator sometimes repeats the last one.
     is_remote: bool
     has_several_agents: bool
     prepared_size: int  # Of the frames of a game that a wrapper has shrunk already; else 0.
@@ -51,6 +52,8 @@ class Kind(NamedTuple):
             ),
             is_small=sum(flatdim(part.space) for part in parts) <= FEW_NUMBERS,
             is_continuous=all(isinstance(s, Box) for _, s in spaces.leaves_of(env.action_space)),
+            has_sticky_actions=isinstance(emulator := env.unwrapped, AtariEnv)
+            and emulator.ale.getFloat("repeat_action_probability") > 0,
             is_remote=settings.is_remote,
             has_several_agents=isinstance(env.unwrapped, MultiAgentAdapter),
             prepared_size=height if 16 <= height == width < 160 else 0,

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from a3c_trainer.environments import infos
+from a3c_trainer.environments import ids, infos
 from a3c_trainer.environments.copies import IS_IDLE, LIVES, MASKS, OWN_INFO, WAS_RESET, Copies
 from a3c_trainer.environments.encoder import BAD_OBSERVATION, Encoder
 from a3c_trainer.environments.masks import Flags
@@ -22,6 +22,7 @@ from a3c_trainer.settings.groups import Environment
 MAX_SPOILT_EPISODES = 20  # In a row, in one copy.
 SOUND_STEPS = 200  # An episode that gets this far breaks the row: some never end.
 MAX_BAD_STEPS = 1000  # In a row, in a copy that cannot be reset alone. Then all are.
+SHORT_STEPS, LONG_STEPS = 50, 500  # Of an episode that is cut short; of those that call for that.
 
 
 class Step(NamedTuple):
@@ -51,6 +52,12 @@ class Monitor:
         self.env, self.encoder, self.settings, self._warn = env, encoder, settings, warn
         self.count = count = env.num_envs
         self.scored = np.ones(count, bool)  # The copies whose episodes are reported.
+        self.is_cutting, self._is_short = False, np.zeros(count, bool)
+        self._may_cut = (
+            isinstance(env, Copies)
+            and not settings.is_remote
+            and ((ids.time_limit(env.envs[0]) or LONG_STEPS) >= LONG_STEPS)
+        )
         self._extras: dict[str, Any] = {}
         self.must_reset = False  # Then the next step only resets every copy.
         self.scores, self.lengths = np.zeros(count), np.zeros(count, int)  # So far.
@@ -84,7 +91,15 @@ class Monitor:
         if self.must_reset:
             return self.reset()
         with self._stepping():
-            return self._take(*self.env.step(actions))
+            observations, rewards, terminated, truncated, info = self.env.step(actions)
+            if self.is_cutting:
+                truncated = truncated | self._cut(terminated | truncated, info)
+            return self._take(observations, rewards, terminated, truncated, info)
+
+    def keep_short(self, is_wanted: bool, spared: int) -> None:
+        """Cut long episodes, and do not score them. The first `spared` copies play on."""
+        self.is_cutting = is_wanted and self._may_cut
+        self._is_short = (np.arange(self.count) >= spared) & self.is_cutting
 
     def take_episodes(self) -> list[tuple[int, Episode]]:
         """Those that have ended since the last call, each with its copy."""
@@ -93,7 +108,7 @@ class Monitor:
 
     def take_census(self) -> tuple[NDArray[np.intp], Census]:
         """The episodes in progress, and their copies."""
-        rows = np.flatnonzero(self.scored & ~self.is_over & ~self._is_spoilt)
+        rows = np.flatnonzero(self.scored & ~self._is_short & ~self.is_over & ~self._is_spoilt)
         columns = (x[rows].tolist() for x in (self._numbers, self.scores, self.lengths))
         first, self._first_number = self._first_number, self._next_number
         return rows, Census(first, list(zip(*columns, strict=True)))
@@ -156,6 +171,14 @@ class Monitor:
         self.now = Step(frames, is_first, rewards, ends, cuts, streams, self._extras_in(info))
         return self.now
 
+    def _cut(self, is_over: Flags, info: dict[str, Any]) -> Flags:
+        assert isinstance(self.env, Copies)
+        self._may_cut &= not (TURN in info or (is_over & (self.lengths < LONG_STEPS)).any())
+        is_cut: Flags = self._is_short & (self.lengths + 1 >= SHORT_STEPS) & ~self.is_over
+        is_cut &= ~is_over & self._may_cut
+        self.env.end(is_cut)
+        return is_cut
+
     def _extras_in(self, info: dict[str, Any]) -> Arrays:
         extras = {}
         for name, default in self._extras.items():
@@ -191,7 +214,7 @@ class Monitor:
         if self._spoilt.any():
             self._spoilt[(is_over | (self.lengths == SOUND_STEPS)) & ~self._is_spoilt] = 0
         for row in is_over.nonzero()[0].tolist():
-            if self.scored[row] and not self._is_spoilt[row]:
+            if self.scored[row] and not (self._is_spoilt[row] or self._is_short[row]):
                 score, length = self.scores.item(row), self.lengths.item(row)
                 seconds, number = time.monotonic() - self._began.item(row), self._numbers.item(row)
                 episode = Episode(score, length, seconds, self.numbers_of(row, score), number)

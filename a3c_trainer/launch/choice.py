@@ -12,6 +12,8 @@ from a3c_trainer.settings.groups import Limits, Settings
 
 TINY_SECONDS, COSTLY_SECONDS = 5e-6, 1e-3
 PLENTY_OF_STEPS = 1_000_000  # With a smaller budget, no step is cheap.
+# Steps and seconds from which --preset long is ahead. Pong without chance is won before that.
+LONG_WITH_CHANCE, LONG = (500_000, 180), (5_000_000, 1800)
 STORED_FACTS = (
     "env_id is_vector mask_source mask_name has_time_limit statistics seeding can_be_seen"
 )
@@ -69,6 +71,16 @@ def step_cost(facts: Facts, limits: Limits) -> str:
     return "tiny" if facts.is_vector and facts.step_seconds < TINY_SECONDS else "cheap"
 
 
+def wants_long(facts: Facts, limits: Limits) -> bool:
+    """A small network is the quickest to learn a game by heart, and sticky actions prevent that."""
+    if not facts.kind.has_images or facts.kind.is_remote:
+        return False
+    steps, seconds = LONG_WITH_CHANCE if facts.kind.has_sticky_actions else LONG
+    is_long = limits.max_steps >= steps and (limits.max_seconds or seconds) >= seconds
+    has_budget = limits.target_score is None and limits != Limits()
+    return is_long and (has_budget or facts.kind.has_sticky_actions)
+
+
 def defaults_for(facts: Facts, algorithm: type[Algorithm], given: dict[str, Any]) -> dict[str, Any]:
     found: dict[str, Any] = {
         "competitive": facts.is_competitive,
@@ -76,6 +88,9 @@ def defaults_for(facts: Facts, algorithm: type[Algorithm], given: dict[str, Any]
         "hindsight": facts.has_goals and not facts.trouble_with_goals and algorithm.relabels_goals,
         "imitation_updates": min(max(500, facts.demonstrated_steps // 12), 20_000),  # 20 epochs.
     }
+    has_preset = algorithm.defaults_for(["long"]) and not given.get("model")
+    if has_preset and wants_long(facts, Limits.parse(given)):
+        found["preset"] = "long"
     found["step_cost"] = step_cost(facts, Limits.parse(given))
     asked = Settings.parse(
         found | given | ({} if algorithm.relabels_goals else {"hindsight": False})

@@ -12,6 +12,7 @@ from a3c_trainer.rl.trajectory import Floats
 from a3c_trainer.system.tensorflow_setup import Tensor, shape_of, tf
 
 CERTAIN = 0.999
+CORRELATED_UPDATES = 1000  # From then on, training samples its actions as a loaded policy does.
 FORBIDDEN = -1e9  # The logit of an action that its mask does not allow.
 NOISY_ELEMENTS = 3  # A new Gaussian has at most the variance of so many standard normals, in all.
 _HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
@@ -106,6 +107,10 @@ class Gaussian:
         self.size = 2 * dimensions
         self.correlation = 0.0  # Of each row's noise, from one `sample` to the next.
         self._noise: Floats | None = None
+
+    def correlate(self, first: float, age: float) -> None:
+        """Independent noise cancels out, and so never reaches what takes a long push one way."""
+        self.correlation = first * max(0.0, 1 - age / CORRELATED_UPDATES)
 
     def first_outputs(self) -> Floats:
         """With many elements each gets less noise, or no step would show what any of them did."""

@@ -79,6 +79,7 @@ class Client:
         self._fresh_at = time.monotonic()
         self.state: Arrays = {}  # The algorithm's own, which the server puts in checkpoints.
         self.statistics: Arrays = {}  # Of the environment's wrappers, as the server last sent them.
+        self.cooling = 1.0  # What the end of the budget leaves of the learning rate.
         self.changes = messages.Changes()
         self.task: int | None = None  # That the steps which it counts are of.
         self.is_unanswered = False  # Whether the current request has had to be tried again.
@@ -135,7 +136,7 @@ class Client:
                 arrays = prefixed("params/", in_slot(self._shared_params, reply.slot, self._params))
             self._sender["epoch"], self._params = reply.epoch, _params_in(reply, arrays)
         self.has_contributed |= reply.contributed
-        self._pace = reply.pace
+        self._pace, self.cooling = reply.pace, reply.cooling
         assert self._params
         return self._params
 

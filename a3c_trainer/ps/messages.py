@@ -197,6 +197,7 @@ class Reply(Struct):
     epoch: str = ""
     version: int = 0
     age: float = 0.0
+    cooling: float = 1.0
     contributed: bool = False  # Whether the server has taken a push of this process.
     pace: float = 0.0  # The seconds that it must leave between two pushes.
     reason: str = ""

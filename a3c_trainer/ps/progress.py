@@ -44,6 +44,11 @@ class Progress:
         return self._launch.seconds_before + (self._ended_at or self._launch.elapsed())
 
     @property
+    def spent(self) -> float:
+        """The share of the budget."""
+        return self.limits.spent(self.steps, self._launch.elapsed())
+
+    @property
     def has_news(self) -> bool:
         """Without it a flush would repeat a step, and TensorBoard would drop the earlier point."""
         return self.steps > self._logged_steps

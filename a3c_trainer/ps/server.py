@@ -243,6 +243,7 @@ class Server:
             reply.changes = self._changes
         if self._store:
             reply.version, reply.age = self._store.version, self._store.age
+            reply.cooling = self._store.cooling
         self._router.send(request.address, reply, arrays)
 
     def _take(self, push: Push, arrays: Arrays, peer: Peer, store: Store) -> None:
@@ -319,6 +320,7 @@ class Server:
             self._saver.best = self._snapshot()
 
     def _apply(self, gradient: Floats, count: int, peer: Peer, store: Store) -> None:
+        store.cooling = store.settings.schedule.cooling(self._progress.spent)
         norm = store.add_gradient(gradient, self._gradients - peer.pulled_at, count)
         self._gradients += count
         self._progress.gradients += count

@@ -37,6 +37,7 @@ class Store:
         self.shapes = shapes
         self.weights = weights
         self.version, self.age = 0, 0.0
+        self.cooling = 1.0  # By the budget, which only the server knows.
         self.normaliser = Normaliser(tuple(shapes["observation"]))
         self.rewards = Normaliser((2,))  # Of a step's reward, and of whether its return ends there.
         self.state: Arrays = {}  # The algorithm's own.
@@ -59,8 +60,8 @@ class Store:
     @property
     def learning_rate(self) -> float:
         """Of the last update."""
-        schedule = self.settings.schedule
-        return self.settings.learning_rate * schedule.warmup(self.age) * schedule.decay(self.age)
+        schedule, rate = self.settings.schedule, self.settings.learning_rate * self.cooling
+        return rate * schedule.warmup(self.age) * schedule.decay(self.age)
 
     def add_gradient(self, gradient: Floats, missed: int, count: int = 1) -> float | None:
         """The mean of `count` gradients, which has `missed` so many others.

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from a3c_trainer.rl.layout import Layout
 from a3c_trainer.rl.trajectory import Floats, Params, Trajectory
 
 BITS = 16
@@ -16,12 +17,21 @@ MEAN_RATE = 0.1
 class Novelty:
     """Counts visits to cells, whose walls are random planes (SimHash; Tang et al., 2017)."""
 
-    def __init__(self, size: int, rng: np.random.Generator) -> None:
-        """`size` is that of an unpacked observation."""
-        self._planes = rng.standard_normal((size, BITS), np.float32)
+    def __init__(self, layout: Layout, rng: np.random.Generator) -> None:
+        self._layout = layout
+        self._planes = rng.standard_normal((layout.size, BITS), np.float32)
         self._offsets = rng.standard_normal(BITS, np.float32)
         self._visits = np.zeros(2**BITS)
         self._mean: float | None = None
+
+    def added_to(self, trajectory: Trajectory, params: Params, weight: float) -> Trajectory:
+        """`weight` is in the units of the values."""
+        is_valid, rewards = trajectory.valid > 0, trajectory.rewards.copy()
+        reached = self._layout.unpack(trajectory.observations[1:][is_valid])
+        rewards[is_valid] += (
+            weight * params.value_scale * self.visit(reached.reshape(len(reached), -1), params)
+        )
+        return trajectory._replace(rewards=rewards)
 
     def visit(self, observations: NDArray[Any], params: Params) -> Floats:
         """A bonus for each of [N, size]. They average 0, so ending an episode costs none."""

@@ -160,6 +160,12 @@ class Limits(Group, frozen=True):
         target = self.target_score
         return target is not None and at_least is not None and at_least >= target
 
+    def spent(self, steps: int, seconds: float) -> float:
+        """The share of the budget. Beside a target, a limit is only a safeguard."""
+        if self.target_score is not None:
+            return 0.0
+        return max(steps / self.max_steps, seconds / self.max_seconds if self.max_seconds else 0)
+
     def met(self, steps: int, at_least: float | None) -> str | None:
         if self.target_met(at_least):
             return f"--target-score {self.target_score:g} was reached"
@@ -247,7 +253,8 @@ class Model(Group, frozen=True):
     preset: Annotated[
         Literal["fast", "long", "classic"],
         fixed(
-            "A set of defaults: long is for long runs on images, and classic is "
+            "A set of defaults: long is for long runs on images, which get it unasked, and "
+            "classic is "
             "universe-starter-agent's plain A3C"
         ),
     ] = "fast"
@@ -293,6 +300,10 @@ class Optimiser(Group, frozen=True):
         float,
         setting("Share of the learning rate and the entropy weight that never decays", 1e-6, 1),
     ] = 0.1
+    cooldown: Annotated[
+        float,
+        setting("Last share of a budget, over which learning rate and entropy weight fade", 0, 1),
+    ] = 0.0
     muon: Annotated[bool, setting("Move the hidden layers with Muon, and not Adam")] = False
     weight_decay: Annotated[
         float, setting("Weight decay as in AdamW, in units of the learning rate", 0, 10)
@@ -320,7 +331,7 @@ class Optimiser(Group, frozen=True):
 
     @property
     def schedule(self) -> Schedule:
-        return Schedule(self.warmup_updates, self.halving_updates, self.final_rate)
+        return Schedule(self.warmup_updates, self.halving_updates, self.final_rate, self.cooldown)
 
 
 class Learning(Group, frozen=True):

@@ -234,3 +234,26 @@ def test_the_archive_is_bounded_and_a_damaged_piece_costs_only_itself(tmp_path):
     damaged.write_bytes(damaged.read_bytes()[:-1] + b"x")
     assert numbers() == [28, 29, *range(32, 60)] and damaged.name in warnings[0]
     assert not numbers(length=3) and "--rollout-length" in warnings[-1]
+
+
+@pytest.mark.parametrize(("limit", "expected"), [(600, [50] * 12), (150, [150] * 4)])
+def test_the_first_long_episodes_are_cut_and_not_scored_but_in_one_copy(limit, expected):
+    options = {
+        "env_kwargs": {"max_episode_steps": limit},
+        "rollout_length": 40,
+        "envs_per_worker": 4,
+    }
+    agent = Agent("Pendulum-v1", algo="sac", **options)
+    rollouts = [agent.runner.roll_out() for _ in range(16)]
+    truncated = np.concatenate([rollout.trajectory.truncated for rollout in rollouts])
+    lengths = np.diff(np.flatnonzero(truncated[:, 1]), prepend=-2) - 1
+    assert lengths.tolist() == expected
+    assert {episode.length for rollout in rollouts for episode in rollout.episodes} == {limit}
+    assert (
+        rollouts[8].dropped_steps
+        == 40 * (limit == 600)
+        == 40 - rollouts[8].trajectory.valid[:, 0].sum()
+    )
+    agent.optimiser.params = agent.params()._replace(age=10_000)
+    agent.runner.roll_out()
+    assert not agent.envs.monitor.is_cutting

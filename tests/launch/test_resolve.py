@@ -119,18 +119,33 @@ def test_without_images_the_long_preset_changes_nothing():
 
 
 @pytest.mark.parametrize(
-    ("values", "is_new", "expected"),
+    ("is_sticky", "given", "preset"),
     [
-        ({}, True, True),
-        ({}, False, False),  # A resumed run cannot change its preset.
-        ({"preset": "long"}, True, False),
-        ({"algo": "apex"}, True, False),
-        ({"env_kwargs": {"obs_type": "ram"}}, True, False),
+        (True, {}, "long"),
+        (True, {"target_score": 9}, "long"),
+        (True, {"max_seconds": 60}, "fast"),
+        (True, {"max_steps": 10**5, "max_seconds": 3600}, "fast"),
+        (True, {"preset": "fast"}, "fast"),
+        (True, {"model": "my:model"}, "fast"),
+        (False, {}, "fast"),
+        (False, {"max_seconds": 900}, "fast"),
+        (False, {"max_seconds": 3600}, "long"),
+        (False, {"max_steps": 10**7}, "long"),
+        (False, {"max_steps": 10**7, "target_score": 18}, "fast"),
     ],
 )
-def test_a_launch_names_the_long_preset_where_it_may_pay(values, is_new, expected):
-    found = resolve(Request({"env_id": "ALE/Pong-v5", **values}, is_new))
-    assert ("--preset long" in found.description) == expected
+def test_the_network_is_sized_for_the_budget(is_sticky, given, preset):
+    facts = facts_of(game="pong", has_images=True, has_sticky_actions=is_sticky)
+    assert choose(facts, A3C, given, is_new=True).model.preset == preset
+
+
+def test_sticky_actions_are_read_from_the_emulator():
+    for values, preset in (
+        ({}, "long"),
+        ({"env_kwargs": {"repeat_action_probability": 0}}, "fast"),
+        ({"algo": "apex"}, "fast"),
+    ):
+        assert resolved(env_id="ALE/Pong-v5", **values).model.preset == preset
 
 
 def test_another_algorithm_takes_the_long_network_and_keeps_its_own_updates():

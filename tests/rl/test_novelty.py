@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from a3c_trainer.rl.layout import Layout
 from a3c_trainer.rl.novelty import ENOUGH_REWARDS, Novelty, telling_rewards
 from a3c_trainer.rl.trajectory import Params
 from tests.support.agent import Agent
@@ -15,7 +16,7 @@ from tests.support.made import trajectory_of
 def test_the_bonus_follows_the_visits_at_any_scale_and_averages_zero(left, right, scale):
     params = Params(None, np.full(3, 7 * scale), np.full(3, scale**2), None, None, 0)
     seen = scale * np.repeat([[5.0] * 3, [9.0] * 3], [left, right], axis=0)
-    bonus = Novelty(3, np.random.default_rng(0)).visit(seen, params)
+    bonus = Novelty(Layout(vector=3), np.random.default_rng(0)).visit(seen, params)
     assert bonus[0] - bonus[-1] == pytest.approx(left**-0.5 - right**-0.5, abs=1e-6)
     assert bonus.mean() == pytest.approx(0, abs=1e-6)
 

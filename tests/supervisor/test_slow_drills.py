@@ -16,7 +16,8 @@ import urllib.request
 import psutil
 import pytest
 
-from a3c_trainer.a3c import A3C, MinibatchSampler
+from a3c_trainer.a3c import A3C
+from a3c_trainer.algorithms.minibatches import MinibatchSampler
 from a3c_trainer.logdir import checkpoint
 from tests.support.harness import PATIENCE, wait_for
 from tests.support.made import context_of

@@ -15,7 +15,7 @@ class LocalServer:
     """Stands in for the client and the server: each push is an update of a real store."""
 
     def __init__(self, settings):
-        self.statistics, self.changes, self.task = {}, Changes(), None
+        self.statistics, self.changes, self.task, self.cooling = {}, Changes(), None, 1
         self._settings, self.state, self.pushed, self.epoch = settings, {}, [], "first"
 
     def join(self, initial, layout, outputs):
