@@ -68,7 +68,6 @@ class A3C(Algorithm):
         "long": {
             "frame_differences": True,
             "total_envs": 32,
-            "replay_steps": 4096,
             "gae_lambda": 0.8,
             "value_weight": 1,
             "ratio_clip": 0.3,

@@ -67,7 +67,7 @@ def test_what_cannot_be_plotted_is_refused(tmp_path, monkeypatch):
     for arguments, words in (
         ([run, "-o", "plot.doc"], "must end in"),
         ([run, "-o", "/no/such/plot.png"], "cannot write"),
-        ([str(tmp_path), "-o", "plot.png"], "holds no run"),
+        ([str(tmp_path / "none"), "-o", "plot.png"], "holds no run"),
     ):
         with pytest.raises(UsageError, match=words):
             results.plot(arguments)

@@ -59,7 +59,7 @@ def test_a_flag_with_no_effect_is_accepted_with_one_line(tmp_path, capsys, flags
 
 @pytest.mark.parametrize(("algo", "expected"), [("a3c", False), ("impala", True)])
 def test_on_atari_only_a3c_starts_without_frame_differences(algo, expected):
-    assert resolved(env_id="ALE/Pong-v5", algo=algo).model.frame_differences is expected
+    assert resolved(algo=algo).model.frame_differences is expected
 
 
 @pytest.mark.parametrize(
@@ -166,7 +166,7 @@ def facts_of(**kind):
         ({"num_workers": 2}, 4096),
         ({"num_workers": 16}, 8192),
         ({"num_workers": 16, "mode": "serial"}, 4096),
-        ({"num_workers": 16, "preset": "long"}, 4096),
+        ({"num_workers": 16, "preset": "long"}, 8192),
         ({"num_workers": 16, "replay_steps": 7}, 7),
     ],
 )
