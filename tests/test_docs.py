@@ -353,7 +353,7 @@ def faults_of(words, own_flags):
     command, *arguments = words
     if command not in subcommands():
         return [] if command in ("--help", "--version") else [f"there is no command {command}"]
-    known = flags_of(command) | own_flags
+    known = flags_of(command) | own_flags | (flags_of("train") if command == "study" else set())
     arguments = [part for word in arguments for part in re.split(r"(?<=\w)=", word, maxsplit=1)]
     faults = [f"{command} has no {w}" for w in arguments if FLAG.fullmatch(w) and w not in known]
     for flag, value in itertools.pairwise(arguments):

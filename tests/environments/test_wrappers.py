@@ -54,7 +54,7 @@ def test_a_factory_and_wrappers_train_in_order_and_the_games_own_return_is_kept(
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ({"env_id": lambda: None}, "top level of a module"),
+        ({"env_id": lambda: None}, "returned None"),
         ({"env_id": "masked:maek"}, "did you mean make"),
         ({"env_id": "os:getcwd"}, "no gymnasium.Env"),
         ({"env_id": "masked:doubled"}, "missing 1 required.*--env-kwargs"),

@@ -71,7 +71,7 @@ def test_on_atari_only_a3c_starts_without_frame_differences(algo, expected):
         ({"num_workers": 64}, 16_384),
         ({"replay_steps": 4096}, 4096),
         ({"mode": "serial"}, 4096),
-        ({"preset": "long"}, 4096),
+        ({"preset": "fast"}, 16_384),
         ({"algo": "impala"}, 4096),
         ({"env_id": "CartPole-v1"}, 4096),
     ],

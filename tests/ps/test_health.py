@@ -49,7 +49,7 @@ def test_a_run_that_learns_nothing_says_why(tmp_path, capsys, env_id, options, c
 
 def test_a_healthy_run_has_no_warning_and_logs_the_usual_diagnostics(tmp_path):
     options = {"mode": "serial", "max_steps": 15_000, "warmup_updates": 0, "halving_updates": 100}
-    run = a3c_trainer.fit(CUES, tmp_path, entropy_weight=0, **options)
+    run = a3c_trainer.fit(CUES, tmp_path, entropy_weight=0, cooldown=0, **options)
     assert run.score > 9.5 and not run.warnings
     tags, now = scalars_in(tmp_path), status.current(RunDir(tmp_path))
     assert tags["diagnostics/saturated_fraction"][0] == 0 and now.entropy < 0.1
