@@ -3,7 +3,6 @@
 import codecs
 import contextlib
 import dataclasses
-import itertools
 import json
 import locale
 import os
@@ -86,7 +85,7 @@ def fit(
     filed = flags.read_file(os.fspath(settings["config"])) if "config" in settings else {}
     mode = "child" if "format_version" in filed else filed.get("mode", "child")  # Of one launch.
     defaults = {"mode": mode, "tensorboard": filed.get("tensorboard", False)}
-    settings = _by_name({"env_id": env_id, **defaults, **settings}, run)
+    settings = _by_name({"env_id": env_id, **defaults, **settings})
     if not (on_progress is None or callable(on_progress)):
         raise UsageError(f"on_progress must be a function, not {on_progress!r:.80}")
     env_id, watcher = settings["env_id"], Watcher(run, on_progress)
@@ -145,11 +144,11 @@ def study(
     from a3c_trainer.supervisor import status
 
     folder, grid = RunDir(os.fspath(log_dir)), dict[str, list[Any]]()
-    settings = _by_name({"env_id": env_id, **settings}, folder)
+    settings = _by_name({"env_id": env_id, **settings})
     for name, values in (vary or {}).items():
         if isinstance(values, str | Mapping) or not isinstance(values, Iterable):
             raise UsageError(f"vary[{name!r}] must be a list of values, not {values!r:.80}")
-        grid[name] = [_by_name({name: plain_value(x)}, folder)[name] for x in values]
+        grid[name] = [_by_name({name: plain_value(x)})[name] for x in values]
     filed = flags.read_file(os.fspath(settings["config"])) if "config" in settings else {}
     arguments = _arguments(settings, (filed | settings).get("algo", "a3c"), folder)
     for name, values in grid.items():
@@ -276,19 +275,11 @@ def _arguments(settings: dict[str, Any], algo: str, run: RunDir) -> list[str]:
     return [f"--log-dir={run}", *words, *(f"--import-path={x}" for x in _own_import_paths())]
 
 
-def _by_name(settings: dict[str, Any], run: RunDir) -> dict[str, Any]:
+def _by_name(settings: dict[str, Any]) -> dict[str, Any]:
     """With `module:name` in place of each function or class."""
-    earlier = run.read_settings().flat() if os.path.exists(run.config) else {}
-    named = {k: inline.name_of(v, k, earlier.get(k)) for k, v in settings.items() if k in CODE}
+    named = {key: inline.name_of(value, key) for key, value in settings.items() if key in CODE}
     if isinstance(wrappers := settings.get("wrapper", ""), list | tuple | None):
-        pairs = zip(
-            wrappers or [],
-            itertools.chain(earlier.get("wrapper", []), itertools.repeat("")),
-            strict=False,
-        )
-        named["wrapper"] = [inline.name_of(wrapper, "wrapper", name) for wrapper, name in pairs]
-    elif callable(wrappers):
-        return _by_name(settings | {"wrapper": [wrappers]}, run)
+        named["wrapper"] = [inline.name_of(wrapper, "wrapper") for wrapper in wrappers or []]
     return settings | named
 
 

@@ -1,15 +1,18 @@
 """What a notebook's user hands to `fit`, and sees of it."""
 
+import functools
 import sys
 import threading
 import types
 
 import aimed
 import gymnasium as gym
+import numpy as np
 import pytest
 
 import a3c_trainer
 from a3c_trainer.supervisor import view
+from a3c_trainer.system import inline
 
 
 def test_a_lambda_and_a_local_class_reach_the_workers(run, capsys):
@@ -33,6 +36,27 @@ def test_runs_keep_their_own_lambdas_and_seeds_share_one(tmp_path, capsys):
     assert set(capsys.readouterr().out.split()) == {"mine"}
     assert [a3c_trainer.evaluate(tmp_path / name).mean for name in "ac"] == [1, 2]
     assert [group.runs for group in a3c_trainer.compare(tmp_path).groups] == [1, 2]
+    with pytest.raises(a3c_trainer.UsageError, match="cannot become"):
+        a3c_trainer.fit(make, tmp_path / "a", **options)
+
+
+def test_functions_that_differ_in_any_value_have_different_names():
+    class Config:
+        def __init__(self, n):
+            self.n = n
+
+    def functions(n):
+        config, table = Config(n), np.r_[np.zeros(5000), n, np.zeros(5000)]
+
+        class Local(aimed.Level):
+            def close(self):
+                return n
+
+        partial = functools.partial(aimed.Level, n)
+        return lambda: config.n, lambda *, m=n: m, lambda: table, Local, partial, config.__init__
+
+    one, again, two = ([inline.name_of(f, "env_id") for f in functions(n)] for n in (1, 1, 2))
+    assert one == again and len({*one, *two}) == 12
 
 
 def test_what_cannot_be_sent_gets_the_line_that_works(tmp_path):

@@ -67,6 +67,8 @@ class Scaled:
     def inverse(self, actions: Any) -> NDArray[Any]:
         """[N, size], from a batch of the environment's."""
         actions = np.asarray(actions, float).reshape(-1, *self.space.shape or ())
+        if isinstance(self.space, Box):  # A rule may leave that to its environment.
+            actions = actions.clip(self.space.low, self.space.high)
         actions = np.where(self.is_wide, np.arcsinh(actions), actions) - self.centre
         return np.asarray(actions / np.where(self.reach, self.reach, 1)).reshape(-1, self.size)
 

@@ -172,6 +172,7 @@ class Arena(contextlib.ExitStack):
             is_sound = not isinstance(space, Discrete) or all(
                 chosen[n] == actions[n] and actions[n] in space for n in np.flatnonzero(asked)
             )
+            is_sound &= bool(np.isfinite(Actions(space, Environment()).inverse(actions)).all())
         except (ValueError, TypeError):
             is_sound = False
         if not is_sound:

@@ -54,6 +54,7 @@ def read(run: RunDir, name: str, axis: str, window: int, y: str = "return") -> C
     # These come first, since other settings follow from them.
     varied = Record.read(RunDir(run.path.parent, is_read_only=True)).varied
     keys = ["env_id", *varied, "algo", "preset", *(k for k in settings if k not in INCIDENTAL)]
+    keys += ["evaluate_env_id", "evaluate_env_kwargs", "evaluate_greedy"] * (y == "evaluation")
     experiment = {key: settings[key] for key in keys if key in settings}
     return Curve(
         name, experiment, x, trailing_mean(returns, 1 if y in ("score", "evaluation") else window)

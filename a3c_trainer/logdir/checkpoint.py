@@ -43,9 +43,10 @@ def save(run: RunDir, checkpoint: Checkpoint) -> None:
         old.unlink()
 
 
-def keep(run: RunDir, checkpoint: Checkpoint, every: int) -> None:
-    """Under the multiple of `every` that it has just passed, so that its name is known ahead."""
-    write(_path_at(run, checkpoint.state["steps"] // every * every, "kept"), checkpoint)
+def keep(run: RunDir, checkpoint: Checkpoint, marks: range) -> None:
+    """Under each round step that it has just passed, so that its name is known ahead."""
+    for steps in marks:
+        write(_path_at(run, steps, "kept"), checkpoint)
 
 
 def write(path: Path, checkpoint: Checkpoint) -> None:

@@ -16,7 +16,7 @@ class Record(msgspec.Struct):
     runs: dict[str, dict[str, Any]] = {}  # By folder: the settings that it was asked for.
     latest: list[str] = []  # The folders of the last command's grid.
     varied: list[str] = []  # The settings that any command has varied.
-    step_costs: dict[str, str] = {}  # By task. A second timing might choose other defaults.
+    pinned: dict[str, str] = {}  # Defaults that a later launch might choose differently.
 
     @classmethod
     def read(cls, study: RunDir) -> "Record":

@@ -92,7 +92,9 @@ class Saver:
     def keep_if_due(self, before: int, steps: int, snapshot: Callable[[], Checkpoint]) -> None:
         """For `--keep-every`, as the count of steps moves on."""
         if (every := self._settings.run.keep_every) and steps // every > before // every:
-            job = partial(self._keep, snapshot(), every)
+            job = partial(
+                self._keep, snapshot(), range(before // every * every + every, steps + 1, every)
+            )
             if not self._disk.submit(job):  # It is better to wait for the disk than to leave a gap.
                 self._disk.drain()
                 self._disk.submit(job)
@@ -118,9 +120,9 @@ class Saver:
             self._failure = f"cannot save a checkpoint: {getattr(error, 'strerror', error)}"
         self._is_saving = False
 
-    def _keep(self, snapshot: Checkpoint, every: int) -> None:
+    def _keep(self, snapshot: Checkpoint, marks: range) -> None:
         try:
-            checkpoint.keep(self._run, snapshot, every)
+            checkpoint.keep(self._run, snapshot, marks)
         except (OSError, RunError) as error:
             self._failure = f"cannot keep a checkpoint: {getattr(error, 'strerror', error)}"
 

@@ -99,6 +99,8 @@ def compare(places: list[str], y: str | None = None, step: int | None = None) ->
     notes = [f"{x.name} has no {y} yet, and is left out." for x in every if not x.x.size]
     if not (found := [curve for curve in every if curve.x.size]):
         raise UsageError(f"no run has a {y} yet")
+    if y == "evaluation":
+        found = [_as_scheduled(curve, runs[curve.name]) for curve in found]
     ends = {curve.name: _end_of(curve, runs[curve.name], y) for curve in found}
     shortest = min(ends, key=ends.__getitem__)
     if step is None and ends[shortest] < 0.9 * max(ends.values()):
@@ -113,10 +115,22 @@ def compare(places: list[str], y: str | None = None, step: int | None = None) ->
         raise UsageError(f"no run has a {y} at step {step:,}")
     alike = curves.grouped([curve for curve in found if curve.name in scores])
     alike.sort(key=lambda group: -statistics.fmean(scores[curve.name] for curve in group))
+    for number, group in enumerate(alike, 1):
+        budgets = {runs[curve.name].read_settings().limits.max_steps for curve in group}
+        if len(budgets) > 1 and group[0].experiment["cooldown"] and min(budgets) < 2 * step:
+            notes.append(f"The runs of {number} differ in --max-steps, so some had cooled further.")
     groups = [_group_of(group, alike, scores) for group in alike]
     samples = [list(group.scores.values()) for group in groups]
     tasks = [group[0].experiment["env_id"] for group in alike]
     return Comparison(y, step, groups, pairs_of(samples, tasks), notes)
+
+
+def _as_scheduled(curve: Curve, run: RunDir) -> Curve:
+    """Each run passes the step of an evaluation by another few, which must not make it later."""
+    settings = run.read_settings()
+    every, last = settings.run.evaluate_every or 1, settings.limits.max_steps
+    due = np.maximum(curve.x // every * every, last * (curve.x >= last))
+    return curve._replace(x=np.where(np.diff(due, prepend=0) > 0, due, curve.x))
 
 
 def _end_of(curve: Curve, run: RunDir, y: str) -> int:

@@ -110,31 +110,46 @@ def _in_its_mode(setup: Setup) -> Setup:
 def jobs_of(setups: list[Setup], seeds: list[int], study: RunDir, record: Record) -> list[Job]:
     """Seed by seed, so that a part of the study can be compared. It adds them to the `record`."""
     record.varied = list(dict.fromkeys([*record.varied, *setups[0].varied]))
-    ignored = set(INCIDENTAL) - {"seed", *record.varied}
+    ignored = {n for n in INCIDENTAL if not n.startswith("evaluate_")} - {"seed", *record.varied}
     earlier: dict[int, dict[str, dict[str, Any]]] = {}  # Those that have trained, by seed.
     for name, asked in record.runs.items():
         if (run := RunDir(study.path / name)).logged.exists():
             earlier.setdefault(asked["seed"], {})[name] = run.read_settings().flat() | asked
+    shared = {n: x for n, x in setups[0].command.given.items() if n not in ignored}
+    for name, has in (run for runs in earlier.values() for run in runs.items()):
+        for setting in _differences(shared, record.runs[name], has):
+            if setting not in ("seed", "own_flags", *record.varied):
+                raise _refusal(study, setting, has)
     jobs = []
     for seed, setup in itertools.product(seeds, setups):
         asked = {n: x for n, x in setup.command.given.items() if n not in ignored} | {"seed": seed}
         asked |= {"own_flags": setup.command.own_flags} if setup.command.own_flags else {}
         differences = {
-            name: [n for n in {*asked, *record.runs[name]} if asked.get(n, ...) != has.get(n)]
+            name: _differences(asked, record.runs[name], has)
             for name, has in earlier.get(seed, {}).items()
         }
         alike = (name for name, found in differences.items() if not found)
         if (name := next(alike, folder_for(setup.varied | {"seed": seed}))) not in differences:
             record.runs[name] = asked
-        elif found := sorted(differences[name]):
-            old = as_text(earlier[seed][name].get(found[0]))
-            raise UsageError(
-                f"{study} holds runs with {flag_of(found[0])} {old}: give that again, --vary it, "
-                "or choose another --log-dir"
-            )
+        elif differences[name]:
+            raise _refusal(study, differences[name][0], earlier[seed][name])
         jobs.append(Job(setup, seed, RunDir(study.path / name)))
     record.latest = [job.run.path.name for job in jobs]
     return jobs
+
+
+def _differences(
+    asked: dict[str, Any], was_asked: dict[str, Any], has: dict[str, Any]
+) -> list[str]:
+    """From an earlier run, which `has` defaults for all that it was not asked."""
+    return sorted(name for name in {*asked, *was_asked} if asked.get(name, ...) != has.get(name))
+
+
+def _refusal(study: RunDir, setting: str, has: dict[str, Any]) -> UsageError:
+    return UsageError(
+        f"{study} holds runs with {flag_of(setting)} {as_text(has.get(setting))}: give that again, "
+        "--vary it, or choose another --log-dir"
+    )
 
 
 def folder_for(settings: dict[str, Any]) -> str:

@@ -13,7 +13,7 @@ from a3c_trainer import train
 from a3c_trainer.errors import RunError, UsageError
 from a3c_trainer.launch import flags, lifecycle
 from a3c_trainer.logdir import checkpoint
-from a3c_trainer.logdir.rundir import Mark, RunDir, write_json
+from a3c_trainer.logdir.rundir import Mark, RunDir, read_json, write_json
 from a3c_trainer.logdir.studydir import Record
 from a3c_trainer.settings.groups import Limits
 from a3c_trainer.studies import forks, grid, hparams
@@ -21,6 +21,9 @@ from a3c_trainer.studies.grid import Job, Setup
 from a3c_trainer.studies.table import Table
 from a3c_trainer.supervisor import processes, status
 
+_TASK = ("env_id", "env_kwargs", "wrapper", "init_from")
+# A launch chooses these by a timing or a limit. Runs that agree in these grounds keep the first.
+PINNED = {"step_cost": _TASK, "preset": (*_TASK, "algo", "model")}
 MOST_LOST = 0.02  # Of a killed run's steps. If its checkpoint is further behind, it starts again.
 
 
@@ -31,23 +34,24 @@ def carry_out(study: RunDir, setups: list[Setup], seeds: list[int], cpus: int) -
         raise UsageError(f"{study} holds a run, and not a study: choose another --log-dir")
     grid.jobs_of(setups, seeds, study, Record.read(study))  # To refuse before the import.
     forks.preload()
-    costs = _checked(setups, cpus)
+    choices = _checked(setups, cpus)
     with lifecycle.claim(study, study.fingerprint()) as lock:
         record = Record.read(study)
         jobs = grid.jobs_of(setups, seeds, study, record)
-        for setup, cost in zip(setups, costs, strict=True):
-            task = map(setup.command.given.get, ("env_id", "env_kwargs", "wrapper", "max_steps"))
-            if cost and "step_cost" not in setup.command.given:
-                cost = record.step_costs.setdefault(json.dumps([*task]), cost)
-                setup.command.given["step_cost"] = cost
+        for setup, chosen in zip(setups, choices, strict=True):
+            given = setup.command.given
+            for name in chosen.keys() - given.keys():
+                grounds = [*PINNED[name], *sorted(setup.varied.keys() & Limits.__struct_fields__)]
+                key = json.dumps([name, *map(given.get, grounds)])
+                given[name] = record.pinned.setdefault(key, chosen[name])
         if not study.study.exists():
             study.close_to_others()
         write_json(study.study, record, durable=True)
         return _train_all(study, record, jobs, cpus, lock)
 
 
-def _checked(setups: list[Setup], cpus: int) -> list[str]:
-    """Try each as a launch would, and return its --step-cost. One that crashes has none."""
+def _checked(setups: list[Setup], cpus: int) -> list[dict[str, str]]:
+    """Try each as a launch would, and return its `PINNED` settings. One that crashes has none."""
     with tempfile.TemporaryDirectory() as temporary:
         notes = [Path(temporary, str(number)) for number in range(len(setups))]
         tasks = [
@@ -65,11 +69,12 @@ def _checked(setups: list[Setup], cpus: int) -> list[str]:
         lines = dict.fromkeys(line for text in outputs for line in text.splitlines())
         for remark in (line for line in lines if line.startswith(("Note: ", "warning: "))):
             print(remark)
-        return [note.read_text() if note.exists() else "" for note in notes]
+        return [read_json(note) if note.exists() else {} for note in notes]
 
 
 def _check(setup: Setup, note: Path) -> int:
-    note.write_text(train.new_settings(setup.command, lambda: None)[0].env.step_cost)
+    settings = train.new_settings(setup.command, lambda: None)[0].flat()
+    write_json(note, {name: settings[name] for name in PINNED})
     return 0
 
 

@@ -14,7 +14,7 @@ import re
 import stat
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -22,29 +22,59 @@ from typing import Any
 from a3c_trainer.errors import UsageError
 
 PREFIX = "a3c-main-"
-GENERATED = re.compile(r"__main__:[a-z_]+_[0-9a-f]{8}")
+DEPTH = 6  # Of the values within values that a name depends on.
 
 
-def name_of(function: Any, role: str, earlier: Any = None) -> Any:
-    """Its `module:name`. Text stays as it is. `earlier` is what a run to resume has for it."""
+def name_of(function: Any, role: str) -> Any:
+    """Its `module:name`. Text stays as it is.
+
+    One that has none is named by its code and values. So the seeds of an experiment share the name,
+    and a run will not go on with another task under it.
+    """
     if not callable(function):
         return function
-    module, name = (getattr(function, key, "") for key in ("__module__", "__qualname__"))
-    if getattr(sys.modules.get(module), name, None) is function:
-        return f"{module}:{name}"
-    found = earlier if GENERATED.fullmatch(str(earlier)) else f"__main__:{role}_{_digest(function)}"
-    setattr(sys.modules["__main__"], found.partition(":")[2], function)
-    return found
+    if _has_a_name(function):
+        return f"{function.__module__}:{function.__qualname__}"
+    text = re.sub(r" at 0x[0-9a-f]+", "", ascii(_contents(function, DEPTH)))
+    name = f"{role}_{hashlib.sha256(text.encode()).hexdigest()[:8]}"
+    setattr(sys.modules["__main__"], name, function)
+    return f"__main__:{name}"
 
 
-def _digest(function: Any) -> str:
-    """Alike for the same code and values, so that the seeds of one experiment share a name."""
-    about: Any = function
-    if inspect.isfunction(function):
-        code, outer = function.__code__, inspect.getclosurevars(function)
-        about = code.co_code, code.co_consts, code.co_names, function.__defaults__, outer[:2]
-    text = re.sub(r" at 0x[0-9a-f]+(, file .*?, line \d+)?", "", ascii(about))
-    return hashlib.sha256(text.encode()).hexdigest()[:8]
+def _has_a_name(thing: Any) -> bool:
+    module, name = (str(getattr(thing, key, "")) for key in ("__module__", "__qualname__"))
+    return getattr(sys.modules.get(module), name, ...) is thing
+
+
+def _contents(thing: Any, depth: int) -> Any:
+    """What is the same about it in any process."""
+    if inspect.ismodule(thing) or _has_a_name(thing):
+        return thing.__name__
+    if not depth or isinstance(thing, str | bytes | int | float | None):
+        return repr(thing)
+    inner: Any
+    if inspect.isfunction(thing):
+        outer = inspect.getclosurevars(thing)[:2]
+        inner = thing.__code__, thing.__defaults__, thing.__kwdefaults__, *outer
+    elif inspect.iscode(thing):
+        inner = thing.co_code, thing.co_consts, thing.co_names
+    elif inspect.ismethod(thing):
+        inner = thing.__func__, thing.__self__
+    elif isinstance(thing, functools.partial):
+        inner = thing.func, thing.args, thing.keywords
+    elif isinstance(thing, Mapping):  # Python adds entries to a class as it is used.
+        return [
+            (repr(k), _contents(x, depth - 1)) for k, x in thing.items() if k != "__slotnames__"
+        ]
+    elif isinstance(thing, set | frozenset):
+        inner = sorted(map(repr, thing))
+    elif isinstance(thing, list | tuple):
+        inner = thing
+    elif hasattr(thing, "tobytes"):  # An array's repr leaves most of it out.
+        return hashlib.sha256(thing.tobytes()).hexdigest()
+    else:
+        return repr(thing), _contents(getattr(thing, "__dict__", None), depth)
+    return [_contents(x, depth - 1) for x in inner]
 
 
 @contextlib.contextmanager
@@ -100,5 +130,5 @@ def _unpacked(folder: str) -> ModuleType:
 def missing(name: str) -> UsageError:
     return UsageError(
         f"{name} was defined in the script or the notebook that called `fit`. Call `fit` there "
-        "again, with the same arguments, and then use the run in that process"
+        "again, or define it under that name, and then use the run in that process"
     )

@@ -124,3 +124,8 @@ def test_an_action_survives_the_way_to_a_policys_and_back(name, is_fine, seed):
     actions, decode = batch.sample(), Actions(space, Environment(fine_actions=is_fine))
     flat = (gym.spaces.flatten(batch, x) for x in (actions, decode(decode.inverse(actions))))
     np.testing.assert_allclose(*flat, rtol=1e-4, atol=1e-4)
+
+
+def test_an_action_past_its_bounds_is_learned_as_the_bound():
+    decode = Actions(gym.spaces.Box(-2, 2, (1,)), Environment())
+    assert decode.inverse([[-50], [1], [9]]).ravel().tolist() == [-1, 0.5, 1]

@@ -64,6 +64,7 @@ def test_names_stay_text_and_an_empty_run_is_skipped(tmp_path, capsys, monkeypat
 
 def test_what_cannot_be_plotted_is_refused(tmp_path, monkeypatch):
     run = str(logged(tmp_path / "run", [1]))
+    monkeypatch.chdir(tmp_path)
     for arguments, words in (
         ([run, "-o", "plot.doc"], "must end in"),
         ([run, "-o", "/no/such/plot.png"], "cannot write"),

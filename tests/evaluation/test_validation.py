@@ -19,14 +19,12 @@ def test_best_follows_the_validation_task_and_checkpoints_are_kept(tmp_path):
     def best():
         return checkpoint.load(tmp_path / "checkpoints/best.safetensors").state["evaluation"]
 
-    assert (
-        fit(tmp_path, evaluate_env_kwargs={"level": 7}, keep_every=300, max_steps=1500).score == 1
-    )
+    assert fit(tmp_path, evaluate_env_kwargs={"level": 7}, keep_every=50, max_steps=1500).score == 1
     assert best() == 7
-    fit(tmp_path, evaluate_env_kwargs={"level": 3}, max_steps=2200)
+    last = fit(tmp_path, evaluate_env_kwargs={"level": 3}, max_steps=2200).steps
     assert best() == 3  # The old figure was of another task.
     kept = sorted(tmp_path.glob("checkpoints/kept-*"))
-    assert [int(path.stem[5:]) for path in kept] == [*range(300, 2200, 300)]
+    assert [int(path.stem[5:]) for path in kept] == [*range(50, last + 1, 50)]
     assert 600 <= a3c_trainer.load(tmp_path, 600).steps < 670
 
 

@@ -74,3 +74,14 @@ def test_text_stays_text_in_a_spreadsheet(tmp_path, capsys):
     rows = list(csv.DictReader(io.StringIO(capsys.readouterr().out)))
     assert [row["env_id"] for row in rows] == [f"'{name}" for name in names]
     assert [float(row["mean"]) for row in rows] == [-3, -4.5]
+
+
+def test_evaluations_are_matched_by_when_they_were_due_and_by_their_task(tmp_path):
+    for seed, late in enumerate((82, 65, 3, 7)):
+        settings = {"evaluate_every": 4000, "max_steps": 9000, "evaluate_greedy": seed == 3}
+        run = logged(tmp_path / str(seed), [], seed=seed, **settings)
+        lines = [{"step": step + late, "mean": step} for step in (4000, 8000, 9000)]
+        run.evaluations.write_text("".join(json.dumps(line) + "\n" for line in lines))
+    for step, expected in ((None, 9000), (4000, 4000), (8500, 8000)):
+        groups = a3c_trainer.compare(tmp_path, y="evaluation", step=step).groups
+        assert [(group.runs, group.mean) for group in groups] == [(3, expected), (1, expected)]

@@ -77,6 +77,8 @@ def test_a_grid_finds_its_earlier_runs_by_their_settings(tmp_path):
     assert [job.run.path == first.run.path for job in jobs] == [True, False]
     with pytest.raises(UsageError, match=r"holds runs with --learning-rate 0\.003"):
         plan(tmp_path, record, "gamma=0.5", flags=["--learning-rate=1"])
+    with pytest.raises(UsageError, match="holds runs with --lstm false"):
+        plan(tmp_path, record, "gamma=0.7", flags=["--lstm"])
 
 
 def rows_in_tensorboard(folder):
