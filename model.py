@@ -219,7 +219,12 @@ class Network:
         # pixel that has never changed from turning one grey level into a large input.
         floor = np.where(is_pixel, 1.0, 1e-30 if "bounds" in layout.rules else 1e-8)
         floor[layout.cells] = CELL_FLOOR
-        scale = tf.math.rsqrt(tf.reshape(params.observation_variance, [-1]) + floor)
+        variance = tf.reshape(params.observation_variance, [-1])
+        if places := layout.goal_places:
+            # A relabelled goal may vary where true ones never do, and must not stand out by that.
+            is_goal = np.isin(np.arange(layout.size), np.r_[*places]).astype(np.float32)
+            variance += is_goal * tf.reduce_sum(variance * is_goal) / is_goal.sum()
+        scale = tf.math.rsqrt(variance + floor)
         centred = x - tf.reshape(params.observation_mean, [-1])
         return tf.clip_by_value(centred * scale, -INPUT_CLIP, INPUT_CLIP)
 

@@ -1,5 +1,6 @@
 """From a batch of an environment's observations to a batch of packed frames."""
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from a3c_trainer.rl.layout import Layout
 from a3c_trainer.rl.trajectory import MAX_MAGNITUDE
 from a3c_trainer.settings.groups import Environment
 
+GOAL_KEYS = ("achieved_goal", "desired_goal")
 BAD_OBSERVATION = "an observation that holds NaN, infinity or a huge number"
 
 
@@ -45,6 +47,7 @@ class Encoder:
             mask=self.masks.size if self.masks else 0,
             depth=settings.frame_stack if self.images or "history" in settings.layout.rules else 1,
             rules=settings.layout.rules,
+            goals=_goals_in(vectors) if settings.hindsight else (),
         )
         self.spaces = Spaces(self.layout, action_space)
 
@@ -84,3 +87,15 @@ class Encoder:
         """A batch of one frame, from a plain environment's observation and mask."""
         allowed = self.masks.allowed(self.masks.flat(mask)[None]) if self.masks else None
         return self.checked(self.batch_of([self.leaves_of(observation)]), allowed)
+
+
+def _goals_in(vectors: list[Part]) -> tuple[int, ...]:
+    """As the layout has them. Empty unless it has both, as plain vectors of one size."""
+    ends = itertools.accumulate(part.size for part in vectors)
+    places = {
+        x.path: (end - x.size, x.size) for x, end in zip(vectors, ends, strict=True) if not x.bits
+    }
+    found = [places[key,] for key in GOAL_KEYS if (key,) in places]
+    if len(found) < 2 or found[0][1] != found[1][1]:
+        return ()
+    return found[0][0], *found[1]

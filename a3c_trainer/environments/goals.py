@@ -6,18 +6,17 @@ import gymnasium as gym
 import numpy as np
 from numpy.typing import NDArray
 
-from a3c_trainer.environments.encoder import Encoder
-from a3c_trainer.environments.spaces import Env
+from a3c_trainer.environments.encoder import GOAL_KEYS, Encoder
+from a3c_trainer.environments.spaces import Env, leaves_of
 from a3c_trainer.errors import UsageError
 from a3c_trainer.rl.trajectory import Floats
 
-KEYS = ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
 TRIED_STEPS = 30
 
 
 def has_goals(env: Env) -> bool:
     keys = getattr(env.observation_space, "spaces", ())
-    return all(key in keys for key in KEYS) and env.has_wrapper_attr("compute_reward")
+    return all(key in keys for key in GOAL_KEYS) and env.has_wrapper_attr("compute_reward")
 
 
 class Goals:
@@ -26,31 +25,30 @@ class Goals:
     def __init__(self, env: Env, encoder: Encoder, clips_rewards: bool = False) -> None:
         """Raises UsageError if its goals cannot be relabelled."""
         if not has_goals(env):
-            raise UsageError(f"it needs {ACHIEVED} and {DESIRED}, and a method compute_reward")
+            raise UsageError(f"it needs {' and '.join(GOAL_KEYS)}, and a method compute_reward")
         self._layout, self._clips = encoder.layout, clips_rewards
         self._compute_reward = env.get_wrapper_attr("compute_reward")
-        self._places, spaces, start = {}, [], 0
-        for part in encoder.others:
-            if len(part.path) == 1 and part.path[0] in KEYS and not (part.axes or part.bits):
-                self._places[part.path[0]] = slice(start, start + part.size)
-                spaces.append(part.space)
-            start += part.size
-        if len(spaces) != 2 or spaces[0].shape != spaces[1].shape:
-            raise UsageError("the network must see both goals, as vectors of one shape")
+        if not self._layout.goals:
+            raise UsageError("the network must see both goals, as vectors of one size")
         if self._layout.depth > 1 and not self._layout.images:
             raise UsageError("--frame-stack must be 1")
-        self._space, self._takes_batches = spaces[0], False
+        self._space = dict(leaves_of(env.observation_space))[GOAL_KEYS[:1]]
+        self._takes_batches = False
+        pixels = self._layout.pixels  # The other numbers are read apart from those.
+        self._achieved, self._desired = (
+            slice(x.start - pixels, x.stop - pixels) for x in self._layout.goal_places
+        )
         self._try(env, encoder)
 
     def achieved(self, observations: NDArray[Any]) -> Floats:
-        return self._numbers(observations)[:, self._places[ACHIEVED]]
+        return self._numbers(observations)[:, self._achieved]
 
     def desired(self, observations: NDArray[Any]) -> Floats:
-        return self._numbers(observations)[:, self._places[DESIRED]]
+        return self._numbers(observations)[:, self._desired]
 
     def aim(self, observations: NDArray[Any], rows: Any, goals: Floats) -> None:
         """Give these rows other goals, in place."""
-        self._numbers(observations)[rows, self._places[DESIRED]] = goals
+        self._numbers(observations)[rows, self._desired] = goals
 
     def rewards(self, achieved: Floats, desired: Floats) -> Floats:
         rewards = self._rewards(achieved, desired)

@@ -84,7 +84,7 @@ def _try_goals(facts: Facts, settings: Settings, env: Env) -> None:
     facts.has_goals = goals.has_goals(env) and not facts.kind.has_several_agents
     if settings.run.has_learner and (facts.has_goals or settings.env.hindsight):
         try:
-            goals.Goals(env, envs.encoder_of(env, settings.env))
+            goals.Goals(env, envs.encoder_of(env, settings.replace(hindsight=True).env))
         except UsageError as error:
             facts.trouble_with_goals = str(error)
 

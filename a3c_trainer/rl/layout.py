@@ -36,6 +36,9 @@ class Layout(msgspec.Struct, frozen=True, dict=True):
     vector: int = 0
     mask: int = 0  # For each output of the policy, 1 if it is allowed. It is no input.
     depth: int = 1
+    goals: tuple[
+        int, ...
+    ] = ()  # With hindsight: where both goals begin in the vector, and their size.
     rules: tuple[Rule, ...] = get_args(Rule)  # By which a space is read. A run keeps its own.
 
     @cached_property
@@ -57,6 +60,12 @@ class Layout(msgspec.Struct, frozen=True, dict=True):
         """Where the grids are, in an unpacked observation."""
         end = sum(math.prod(shape) for shape in self.parts if len(shape) == 3)
         return slice(self.pixels, end)
+
+    @cached_property
+    def goal_places(self) -> list[slice]:
+        """Of the achieved goal and the desired one, in an unpacked observation."""
+        starts = (self.cells.stop + start for start in self.goals[:2])
+        return [slice(start, start + self.goals[2]) for start in starts]
 
     @cached_property
     def size(self) -> int:

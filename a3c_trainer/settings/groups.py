@@ -205,7 +205,7 @@ class Environment(Group, frozen=True):
     max_pool: Annotated[bool, fixed("In Atari, see the brighter of the last two frames")] = True
     noop_max: Annotated[int, declared.NOOP_MAX] = 0
     hindsight: Annotated[
-        bool, setting("Relabel goals in the replay of SAC or Ape-X. On for a goal environment")
+        bool, fixed("Relabel goals in the replay of SAC or Ape-X. On for a goal environment")
     ] = False
     competitive: Annotated[
         bool, setting("Treat a game's agents as rivals. By default, a trial decides")

@@ -15,6 +15,7 @@ from a3c_trainer.rl.layout import Layout
 from a3c_trainer.rl.replay import TransitionSampler
 from a3c_trainer.rl.returns import n_step_returns
 from a3c_trainer.settings.groups import Environment
+from tests.support.agent import Agent
 from tests.support.made import trajectory_of
 
 
@@ -67,7 +68,7 @@ def test_a_new_goal_is_any_that_the_same_episode_reached_later(lengths, length, 
 @pytest.mark.parametrize("takes_batches", [True, False])
 def test_rewards_are_right_whether_or_not_the_environment_takes_batches(takes_batches):
     env = aimed.Bits(6, takes_batches)
-    goals = Goals(env, envs.encoder_of(env, Environment(frame_stack=1)))
+    goals = Goals(env, envs.encoder_of(env, Environment(frame_stack=1, hindsight=True)))
     achieved = np.eye(6, dtype=np.float32)
     assert goals.rewards(achieved, achieved[[0, 0, 2, 2, 4, 4]]).tolist() == [0, -1] * 3
 
@@ -89,3 +90,11 @@ def test_it_learns_to_flip_ten_bits(tmp_path):
     options = {"algo": "apex", "mode": "serial", "env_kwargs": {"bits": 10}, "max_steps": 40_000}
     a3c_trainer.fit("aimed:Bits", tmp_path, **options)
     assert a3c_trainer.evaluate(tmp_path, 100).info["is_success"] > 0.9
+
+
+def test_an_element_in_which_true_goals_never_vary_is_not_magnified():
+    agent = Agent("aimed:Bits", algo="apex", hindsight=True, env_kwargs={"bits": 2})
+    variance = np.float32([1, 1, 1, 0, 1, 1e-12])  # Achieved, desired, and the rest.
+    params = agent.params()._replace(observation_variance=variance)
+    inputs = agent.network(params, np.full((1, 1, 6), 0.01, np.float32)).inputs[0, 0]
+    assert inputs[3] < 0.02 and inputs[5] == 10
