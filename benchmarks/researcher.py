@@ -21,7 +21,7 @@ CARTPOLE = ["-e", "CartPole-v1", f"--max-steps={STEPS}"]
 GOALS = {  # The flags, and the scaled seconds.
     "bits": (["-e", "tests.support.aimed:Bits", "--algo=apex"], 120),
     "fetch-reach": (["-e", "FetchReach-v4", "--algo=sac"], 120),
-    "fetch-push": (["-e", "FetchPush-v4", "--algo=sac"], 1200),
+    "fetch-push": (["-e", "FetchPush-v4", "--algo=sac"], 900),
 }
 
 

@@ -118,7 +118,15 @@ class SAC(Algorithm):
         },
         "costly": {"short_updates": 0},
         **dict.fromkeys(["image", "atari", "planes"], SEEING),
-        "goals": {"n_step": 1, "recency": 1, "reuse": 32, "short_updates": 0},
+        "goals": {
+            "n_step": 1,
+            "recency": 1,
+            "reuse": 32,
+            "short_updates": 0,
+            "target_entropy": 0,  # Until it has moved anything, the critics give it no way to go.
+            "dynamics_weight": 0.1,
+            "learning_rate": 2e-3,
+        },
         "demonstrated": {"short_updates": 0, "imitation_fade": 20_000},
     }
 

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from a3c_trainer.rl.replay import Places, Replay, Transitions
 
 RELABELLED = 0.8  # Of the steps that are drawn.
+CANDIDATES, MET_ALREADY = 6, 0.03  # For each of those; the weight of one whose goal is no news.
 HORIZON = 256  # Steps ahead, at most about.
 
 
@@ -67,15 +68,30 @@ class Hindsight:
                 trajectory.terminated[trajectory.valid > 0][is_success].sum()
             )
 
-    def relabel(self, places: "Places", drawn: "Transitions", rng: np.random.Generator) -> None:
-        """In place. They must be of one step each."""
-        goals, rows = self._goals, np.flatnonzero(rng.random(len(drawn.rewards)) < RELABELLED)
-        if not len(rows):
-            return
-        times, slots = (x[rows] for x in places)
+    def choose(self, candidates: "Places", rng: np.random.Generator) -> tuple["Places", Floats]:
+        """One in CANDIDATES, and new goals for the first of them.
+
+        While nothing moves, a later goal is met already, and shows no way to it. So those that take
+        some doing are preferred.
+        """
+        (times, slots), replay = candidates, self._replay
+        count, order = len(times) // CANDIDATES, rng.permutation(len(times))
+        as_played, others = np.split(order, [rng.binomial(count, 1 - RELABELLED)])
+        times, slots = times[others], slots[others]
         ahead = times + rng.integers(np.maximum(self._left[slots, times], 1))
-        hops, times = np.divmod(ahead, self._length)
-        new = goals.achieved(self._replay.observations(times + 1, self._later[slots, hops]))
+        hops, ahead = np.divmod(ahead, self._length)
+        new = self._goals.achieved(replay.observations(ahead + 1, self._later[slots, hops]))
+        is_met = self._is_success(self._goals.achieved(replay.observations(times, slots)), new)
+        lots = rng.exponential(size=len(new)) / np.where(is_met, MET_ALREADY, 1)
+        best = np.argsort(lots)[: count - len(as_played)]
+        chosen = np.concatenate([others[best], as_played])
+        return (candidates[0][chosen], candidates[1][chosen]), new[best]
+
+    def relabel(self, drawn: "Transitions", new: Floats) -> None:
+        """The first of them, in place. They must be of one step each."""
+        goals, rows = self._goals, slice(len(new))
+        if not len(new):
+            return
         reached = drawn.next_observations[rows]
         achieved = goals.achieved(reached)
         ends = drawn.discounts[rows] == 0

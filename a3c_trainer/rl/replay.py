@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from a3c_trainer.rl.hindsight import Goals, Hindsight
+from a3c_trainer.rl.hindsight import CANDIDATES, Goals, Hindsight
 from a3c_trainer.rl.layout import Layout
 from a3c_trainer.rl.trajectory import Arrays, Floats, Trajectory, prefixed, unprefixed
 
@@ -117,12 +117,15 @@ class TransitionSampler:
 
     def draw(self, count: int, recency: float = 1) -> tuple[Places, Transitions]:
         """The oldest share x of the summed priorities gets the share x ** `recency` of draws."""
-        replay = self.steps
+        replay, count = self.steps, count * (CANDIDATES if self._hindsight else 1)
         marks = (np.arange(count) + self._rng.random(count)) / count  # Spread over all of it.
         if recency != 1:
             oldest = replay.added % replay.slots
             marks = (self._totals[:oldest].sum() / self._totals.sum() + marks ** (1 / recency)) % 1
-        times, slots = places = self.find(marks)
+        places = self.find(marks)
+        if self._hindsight:
+            places, goals = self._hindsight.choose(places, self._rng)
+        times, slots = places
         weights = np.maximum(self._priorities[slots, times], 1e-30) ** -CORRECTION
         ends = replay["ends"][places]
         drawn = Transitions(
@@ -136,7 +139,7 @@ class TransitionSampler:
             sample_weights=(weights / weights.mean()).astype(np.float32),
         )
         if self._hindsight:
-            self._hindsight.relabel(places, drawn, self._rng)
+            self._hindsight.relabel(drawn, goals)
         return places, drawn
 
     def find(self, marks: NDArray[np.float64]) -> Places:

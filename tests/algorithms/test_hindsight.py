@@ -53,7 +53,7 @@ def test_a_new_goal_is_any_that_the_same_episode_reached_later(lengths, length, 
         last = start + length
     if len(rows) <= length or not sampler._totals.any():
         return
-    _, drawn = sampler.draw(20_000)
+    _, drawn = sampler.draw(10_000)
     now, reached = drawn.observations, drawn.next_observations
     is_new = now[:, 2] >= 0
     assert 0.78 < is_new.mean() < 0.82 and (now[:, 2:] == reached[:, 2:]).all()
@@ -98,3 +98,14 @@ def test_an_element_in_which_true_goals_never_vary_is_not_magnified():
     params = agent.params()._replace(observation_variance=variance)
     inputs = agent.network(params, np.full((1, 1, 6), 0.01, np.float32)).inputs[0, 0]
     assert inputs[3] < 0.02 and inputs[5] == 10
+
+
+def test_goals_that_were_met_already_are_seldom_drawn():
+    sampler = TransitionSampler(1000, 10, 0, Layout(vector=4), np.random.default_rng(0))
+    sampler.relabel_with(Clock(), 0.9)
+    seen = np.zeros((11, 5, 4), np.float32) - [0, 0, 1, 1]
+    seen[:, 0, 1] = np.arange(11)  # Only one copy in five moves.
+    steps = trajectory_of(seen.astype(np.float32))
+    sampler.add(steps, *n_step_returns(steps.rewards, steps.valid, steps.valid, 1), steps.valid)
+    drawn = sampler.draw(2000)[1].observations
+    assert np.mean(drawn[drawn[:, 2] >= 0, 3] > 0) > 0.7
