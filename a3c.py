@@ -133,7 +133,7 @@ class A3C(Algorithm):
         },
         "demonstrated": {"optimism": 0, "novelty": 0},  # They would draw it away from them.
         # It plays well from the start, so fewer and better used steps refine it sooner.
-        "demonstrated control": {"total_envs": 8, "reuse": 8, "batch_size": 256},
+        "demonstrated control": {"total_envs": 8, "reuse": 16, "batch_size": 256},
         "classic": {
             "cooldown": 0,
             "gae_lambda": 1,

@@ -169,7 +169,7 @@ TABLES: dict[str, Table | Callable[[], list[list[str]]]] = {
     ),
     "atari-5": Table(
         {
-            games([*cells.ATARI_5]): "The defaults",
+            games([*cells.ATARI_5]): "`--preset fast`",
             games([*cells.ATARI_5], "-timed"): "`--preset long`",
             games(peers.GAMES, "-sb3-ppo"): "Stable-Baselines3 2.9, PPO",
             games(peers.GAMES, "-sample-factory"): "Sample Factory 2.1.1",
@@ -185,7 +185,7 @@ TABLES: dict[str, Table | Callable[[], list[list[str]]]] = {
     ),
     "breakout": Table(
         {
-            ("atari-breakout-timed@9bb6d20",): "The defaults",
+            ("atari-breakout-timed@9bb6d20",): "`--preset fast`",
             ("atari-breakout-timed@33f7c0e",): "`--preset long`",
         },
         {"Breakout": cells.held_and_share} | ATARI_LENGTH,
@@ -233,6 +233,33 @@ TABLES: dict[str, Table | Callable[[], list[list[str]]]] = {
             "Greedy score of `best`": each("best.greedy"),
             "Last score": each("score"),
             "Seconds": each("seconds"),
+        },
+    ),
+    "study": Table(
+        {"study": "four learning rates"},
+        {
+            "Runs": each("runs"),
+            "Seconds": each("seconds", ".1f"),
+            "A shell loop at 04dbd42": each("loop_seconds", ".1f"),
+            "Ratio": each(lambda record: record["seconds"] / record["loop_seconds"], ".2f"),
+            "Whole after three kills": each("whole_after_kills"),
+        },
+    ),
+    "demonstrations": Table(
+        {"demonstrations": "MountainCar"},
+        {
+            "The rule": span("rule"),
+            "Lowest mean of 20 episodes": each("lowest"),
+            "100 new episodes, after 20k steps": each("after"),
+        },
+    ),
+    "goals": Table(
+        {"bits": "20 of them, with Ape-X", "fetch-reach": "with SAC", "fetch-push": "with SAC"},
+        {
+            "Steps": each("steps", "k"),
+            "Scaled seconds": span("scaled_seconds"),
+            "Held success": each("success", ".0%"),
+            "Greedy success": each("greedy_success", ".0%"),
         },
     ),
     "self-play": Table(

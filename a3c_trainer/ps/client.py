@@ -29,7 +29,7 @@ from a3c_trainer.rl.trajectory import (
     unprefixed,
 )
 
-RETRY_SECONDS = 0.5
+WAIT_SECONDS, RETRY_SECONDS = 0.05, 0.5
 NETWORK_RETRY_SECONDS = 2.0  # A repeat while the weights are on their way would fetch them twice.
 IMAGE_SECONDS = 30.0
 
@@ -249,7 +249,7 @@ class Client:
             if not self._socket.poll(100, zmq.POLLOUT):
                 continue
             self._send(request, arrays)
-            while self._socket.poll(int(self._retry_seconds * 1000)):
+            while self._await_reply():
                 header, contents = messages.decode(self._socket.recv_multipart(copy=False))
                 if header["serial"] == self._serial:  # Else it answers a repeat of an old request.
                     self._has_mailed = self.is_unanswered = False
@@ -257,6 +257,14 @@ class Client:
                     reply = messages.read(header, Reply)
                     self.changes = reply.changes or self.changes
                     return reply, contents
+
+    def _await_reply(self) -> bool:
+        """In short waits, so that a serial run soon notices that its server has ended."""
+        for _ in range(round(self._retry_seconds / WAIT_SECONDS)):
+            if self._socket.poll(int(WAIT_SECONDS * 1000)):
+                return True
+            self.on_progress()
+        return False
 
     def _send(self, request: Request, arrays: Arrays | None) -> None:
         signed = msgspec.structs.replace(
