@@ -13,13 +13,17 @@ from typing import Any
 import numpy as np
 
 from a3c_trainer.environments import hanabi, ids, seeds, wrapping
+from a3c_trainer.environments.cast import Cast
 from a3c_trainer.environments.copies import Copies
 from a3c_trainer.environments.encoder import Encoder
 from a3c_trainer.environments.frames import Warn
+from a3c_trainer.environments.games import GameCopies, GameMonitor
+from a3c_trainer.environments.hanabi_batch import Hanabi
 from a3c_trainer.environments.kind import game_in
 from a3c_trainer.environments.monitor import Monitor
 from a3c_trainer.environments.multi_agent import MultiAgentAdapter
 from a3c_trainer.environments.native import NextStep
+from a3c_trainer.environments.one_role import OneRole
 from a3c_trainer.environments.spaces import Env
 from a3c_trainer.environments.statistics import Statistics
 from a3c_trainer.rl.trajectory import Arrays
@@ -43,6 +47,17 @@ def make(settings: Environment, **more: Any) -> Env:
     return wrapping.wrapped(ids.make(spec, kwargs, **more), settings)
 
 
+def make_for_role(settings: Environment, **more: Any) -> Env:
+    """As one policy meets it: in a game of several roles, the others play at random."""
+    env = make(settings, **more)
+    return OneRole(env, settings) if (cast := cast_of(env)) and len(cast.roles) > 1 else env
+
+
+def cast_of(env: Any) -> Cast | None:
+    """None unless it is a game."""
+    return env.unwrapped.cast if isinstance(env.unwrapped, MultiAgentAdapter) else None
+
+
 def make_vector(settings: Environment, count: int) -> NextStep:
     """The native vector environment, where `settings.is_vector`."""
     vector = ids.make_vector(ids.find_spec(settings), count, settings.env_kwargs)
@@ -51,6 +66,28 @@ def make_vector(settings: Environment, count: int) -> NextStep:
 
 def encoder_of(env: Env, settings: Environment, warn: Warn | None = None) -> Encoder:
     return Encoder(env.observation_space, env.action_space, settings, game_in(env, settings), warn)
+
+
+def encoders_of(env: Env, settings: Environment, warn: Warn | None = None) -> list[Encoder]:
+    """One for each role."""
+    if not (cast := cast_of(env)):
+        return [encoder_of(env, settings, warn)]
+    each = zip(cast.spaces, settings.by_role(), strict=True)
+    return [Encoder(*spaces, own, "", warn) for spaces, own in each]
+
+
+def monitor_of(
+    copies: list[Env],
+    encoders: list[Encoder],
+    settings: Environment,
+    on_step: Callable[[], None],
+    warn: Warn | None,
+) -> Monitor:
+    """With `warn`, it outlasts bad numbers and lost remotes."""
+    if cast_of(copies[0]):
+        return GameMonitor(GameCopies(copies, encoders, on_step), encoders, settings, warn)
+    batch = Copies(copies, encoders[0], on_step, outlasts_remotes=bool(warn))
+    return Monitor(batch, encoders[0], settings, warn)
 
 
 class Environments:
@@ -78,13 +115,10 @@ class Environments:
                 vector, Encoder(*spaces, settings, "", self._warn), settings, self._warn
             )
         else:
-            self.members = copies = [self._copy(make, seed, count) for seed in own]
-            encoder = encoder_of(copies[0], settings, self._warn)
-            batch = Copies(copies, encoder, self.on_step, outlasts_remotes=True)
-            self.monitor = Monitor(batch, encoder, settings, self._warn)
+            self._fill_with_copies(own, make)
         names = settings.statistics
         self._statistics = [Statistics(env, names) for env in self.members if names]
-        self.monitor.reset(own[0] if settings.is_vector else own)
+        self.monitor.reset(own if isinstance(self.monitor.env, Copies) else own[0])
         self.monitor.must_reset = settings.is_real_time  # It runs on while the network is built.
         self.encoder, self.spaces = self.monitor.encoder, self.monitor.encoder.spaces
         return self
@@ -133,12 +167,23 @@ class Environments:
         for failure in sorted(failures)[:3]:
             warn(f"{self.settings.env_id} raised in close(): {failure}")
 
+    def _fill_with_copies(self, own_seeds: list[int], make: Callable[..., Env]) -> None:
+        settings, count = self.settings, len(own_seeds)
+        self.members = copies = [first := self._copy(make, own_seeds[0], count)]
+        encoders = encoders_of(first, settings, self._warn)
+        if (cast := cast_of(first)) and (rules := hanabi.rules_of(first, settings)):
+            games = Hanabi(rules, count, cast, settings.central_critic)
+            self.monitor = GameMonitor(games, encoders, settings, self._warn)
+        else:
+            copies += [self._copy(make, seed, count) for seed in own_seeds[1:]]
+            self.monitor = monitor_of(copies, encoders, settings, self.on_step, self._warn)
+
     def _copy(self, make: Callable[..., Env], seed: int, count: int) -> Env:
         with seeded(seed):
             env = make(self.settings)
         if self.settings.seeding == "out of reach":
             seeds.skip_episodes(env, seed, SKIPPING_SECONDS / count, self.on_step)
         if isinstance(env.unwrapped, MultiAgentAdapter):
-            hanabi.take_shortcut(env.unwrapped, self.settings)
+            env.unwrapped.shows_state = self.settings.central_critic
         self.on_step()
         return env

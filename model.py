@@ -92,6 +92,13 @@ def linear(outputs: int, column_norm: float = POLICY_NORM, bias: Any = 0.0) -> k
     )
 
 
+def seat_layer(seats: int, width: int) -> keras.Layer:
+    """It starts at 0, so seats play alike until they gain by differing."""
+    layer = layers.Dense(2 * width, use_bias=False, kernel_initializer="zeros")
+    layer.build((None, seats))
+    return layer
+
+
 def differences(pixels: tf.Tensor) -> tf.Tensor:
     """[N, frames]. The newest frame stays, and each older one becomes the change since then."""
     count, frames = shape_of(pixels)
@@ -128,11 +135,15 @@ class Network:
             inputs = [keras.Input(shape) for shape in layout.parts]
             features = custom.features(users_body, inputs) if users_body else self._bodies(inputs)
             self._body = keras.Model(inputs, features)
-            self._build_lstm_and_heads([int(x.shape[-1] or 0) for x in features])
-        parts = [part for part in (self._body, self._lstm, *self._heads.values()) if part]
+            widths = [int(x.shape[-1] or 0) for x in features]
+            self._seats = seat_layer(layout.seats, sum(widths)) if layout.seats else None
+            self._build_lstm_and_heads(widths)
+        parts = [self._body, self._lstm, *self._heads.values(), self._seats, self._critic]
+        parts = [part for part in parts if part]
         custom.refuse_unshared_state(parts)
         self.weights, self.has_value = Weights(parts), "value" in self._heads
-        self.outputs = [n for x in self._heads.values() for n in self.weights.last_matrix_of(x)]
+        last = filter(None, [*self._heads.values(), self._seats])
+        self.outputs = [n for x in last for n in self.weights.last_matrix_of(x)]
         self.state_size = 2 * self._lstm.units if self._lstm else 0
 
     def __call__(
@@ -149,6 +160,8 @@ class Network:
         inputs = self._normalised(observations, params)
         with self.weights.using(params.flat, "network"):
             features = self._features(self._parts(inputs))
+            if self._seats:
+                features = self._for_seats(features, observations)
             if self._lstm:
                 sequence = tf.reshape(features[0], [steps, batch, -1])
                 recalled, state = lstm.unroll(self._lstm, sequence, state, is_first)
@@ -157,6 +170,9 @@ class Network:
             policy, values = self._apply("policy", features[0]), tf.zeros([steps, batch])
             if self.layout.mask:
                 policy = tf.where(observations[:, -self.layout.mask :] > 0, policy, FORBIDDEN)
+            if self._critic:
+                whole = inputs[:, -self.layout.unseen :][:, : self.layout.state]
+                features.append(self._critic(tf.concat([features[-1], whole], 1)))
             if self.has_value:
                 values = self._apply("value", features[-1])
                 values = tf.reshape(params.value_offset + params.value_scale * values, [steps, -1])
@@ -179,7 +195,7 @@ class Network:
         bodies = [preset.image_body] * len(layout.images)
         bodies += [planes_body if layout.images else image_body] * len(layout.grids)
         bodies += [vector_body] * bool(layout.vector)
-        wants_two = preset.value_has_own_body and not settings.shared_body
+        wants_two = preset.value_has_own_body and not (settings.shared_body or layout.state)
         if bodies == [vector_body] and wants_two and "value" in self._heads:
             return [vector_body(inputs[0], settings) for _ in range(2)]
         features = [body(x, settings) for body, x in zip(bodies, inputs, strict=True)]
@@ -191,6 +207,11 @@ class Network:
             self._lstm = layers.LSTMCell(size, recurrent_initializer="glorot_uniform")
             self._lstm.build((None, widths[0]))
             widths = [size + width if preset.skips_lstm else size for width in widths]
+        self._critic = None
+        if self.layout.state and "value" in self._heads:  # MAPPO's (Yu et al., 2022).
+            seen = keras.Input([widths[-1] + self.layout.state])
+            self._critic = keras.Model(seen, vector_body(seen, settings))
+            widths.append(settings.hidden_size)
         for name, head in self._heads.items():
             width, norm = (
                 (widths[-1], preset.value_norm) if name == "value" else (widths[0], POLICY_NORM)
@@ -199,6 +220,14 @@ class Network:
                 self._heads[name] = head = linear(int(head), norm)
             if not head.built:
                 head(keras.Input([width]))
+
+    def _for_seats(self, features: list[tf.Tensor], observations: tf.Tensor) -> list[tf.Tensor]:
+        """Each seat scales and shifts the features in its own way (FiLM: Perez et al., 2018)."""
+        layout, widths = self.layout, [x.shape[1] for x in features]
+        assert self._seats
+        own = self._seats(observations[:, -layout.seats - layout.mask :][:, : layout.seats])
+        pieces = tf.split(own, widths * 2, 1)
+        return [x * (1 + pieces[n]) + pieces[len(widths) + n] for n, x in enumerate(features)]
 
     def _unpacked(self, observations: tf.Tensor) -> tf.Tensor:
         """As `Layout.unpack`, in float32. An export gives them so already."""
@@ -231,7 +260,7 @@ class Network:
     def _parts(self, x: tf.Tensor) -> list[tf.Tensor]:
         """Each stack of frames, each grid, and the vector."""
         shapes, parts = self.layout.parts, list[tf.Tensor]()
-        x = x[:, : -self.layout.mask] if self.layout.mask else x
+        x = x[:, : -self.layout.unseen] if self.layout.unseen else x
         for part, shape in zip(tf.split(x, list(map(math.prod, shapes)), 1), shapes, strict=True):
             if len(parts) < len(self.layout.images) and self._settings.frame_differences:
                 part = differences(tf.reshape(part, [-1, self.layout.depth]))

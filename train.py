@@ -163,7 +163,7 @@ def resumed_settings(
         raise UsageError(
             f"--init-from starts a new run, and {run} has one: choose another --log-dir"
         )
-    spent = "init_from", "import_paths", "layout"
+    spent = "init_from", "import_paths", "layout", "roles"
     given = {name: value for name, value in command.given.items() if name not in spent}
     # The command that began the run must not undo what `a3c set` has done since.
     overruled = {n: x for n, x in stored.run.overruled.items() if given.get(n, x) == x}

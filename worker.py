@@ -77,7 +77,7 @@ def work(run: RunDir, launch: Launch, name: str, heartbeat: Heartbeat) -> None:
     tensorflow_setup.load()
     heartbeat.tick()
     # Imports are local, since the same file starts keepers and servers, which must stay light.
-    from a3c_trainer.algorithms import loops, registry
+    from a3c_trainer.algorithms import loops
 
     def on_request() -> None:
         heartbeat.tick()
@@ -92,14 +92,14 @@ def work(run: RunDir, launch: Launch, name: str, heartbeat: Heartbeat) -> None:
 
     close_on_sigterm(envs.close)
     print(f"{name} (pid {os.getpid()}) has {settings.run.num_envs} x {settings.env.env_id}")
-    algorithm = registry.build(settings, envs.spaces, rng.spawn(1)[0], int(name.removeprefix("w-")))
-    worker = loops.Worker(algorithm, envs, server, rng)
+    algorithms = loops.algorithms_for(settings, envs, rng, int(name.removeprefix("w-")))
+    worker = loops.Worker(algorithms, envs, server, rng)
     worker.prepare(settings)
     # Acting ahead pays if a CPU is spare, or if the worker waits on a network. Otherwise the
     # two threads only wait for the GIL, and each wait makes a gradient later.
     has_spare_cpu = machine.usable_cpus() >= 2 * settings.run.num_workers
     waits = launch.gate or settings.run.has_learner
-    if not (settings.env.is_remote or (algorithm.acts_ahead and (has_spare_cpu or waits))):
+    if not (settings.env.is_remote or (algorithms[0].acts_ahead and (has_spare_cpu or waits))):
         worker.runner.take_turns()
     worker.runner.start()
     while True:
@@ -119,13 +119,12 @@ def learn(run: RunDir, launch: Launch, heartbeat: Heartbeat) -> None:
     server = Client(launch.server_address, launch.run_id, "learner", heartbeat.tick)
     rng = np.random.default_rng([launch.number, MAX_WORKERS, start, settings.run.seed])
     with envs.make(settings.env) as env:  # Only for its spaces.
-        encoder = envs.encoder_of(env, settings.env)
-    learner = loops.Learner(settings, encoder, server, run, rng)
+        encoders = envs.encoders_of(env, settings.env)
+    learner = loops.Learner(settings, encoders, server, run, rng)
     close_on_sigterm(learner.close)
     print(f"the learner (pid {os.getpid()}) runs on {tensorflow_setup.device()}")
     while True:
-        learner.take_trajectory()
-        if server.has_contributed:
+        if learner.take_trajectory().has_contributed:
             heartbeat.worked()
 
 

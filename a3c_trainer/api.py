@@ -177,13 +177,21 @@ def compare(*dirs: Place, y: str | None = None, step: int | None = None) -> "Com
     return comparison.compare([os.fspath(place) for place in dirs], y, step)
 
 
-def load(log_dir: Place, checkpoint: Place | int = "latest", *, trust: bool = False) -> "Policy":
+def load(
+    log_dir: Place,
+    checkpoint: Place | int = "latest",
+    *,
+    trust: bool = False,
+    role: str | None = None,
+) -> "Policy":
     """The policy of a live or an ended run. `checkpoint` is latest, best, a step, or a file.
 
-    Another user's run needs `trust` if it names modules, since those are imported.
+    Another user's run needs `trust` if it names modules, since those are imported. In a game it
+    plays every role, unless it is given one.
     """
     tensorflow_setup.be_a_guest()
-    return policy_of(RunDir(os.fspath(log_dir), is_read_only=True), str(checkpoint), trust)
+    run = RunDir(os.fspath(log_dir), is_read_only=True)
+    return policy_of(run, str(checkpoint), trust, role=role)
 
 
 def evaluate(
@@ -198,6 +206,7 @@ def evaluate(
     env_kwargs: dict[str, Any] | None = None,
     noop_max: int | None = None,
     opponent: "Policy | Place | None" = None,
+    role: str | None = None,
     baseline: str | Callable[[Any], Any] | None = None,
     record: Place | None = None,
 ) -> "Evaluation":
@@ -211,7 +220,7 @@ def evaluate(
     counts = {"episodes": episodes, "seed": seed, "max_episode_steps": max_episode_steps}
     conditions = {"env_id": env_id, "env_kwargs": env_kwargs or {}, "noop_max": noop_max}
     more = {"video": video, "record": record, "baseline": None if callable(baseline) else baseline}
-    how = Playing.parse({**counts, **conditions, **more, "greedy": bool(greedy)})
+    how = Playing.parse({**counts, **conditions, **more, "greedy": bool(greedy), "role": role})
     if opponent is not None:
         how = msgspec.structs.replace(how, opponent=str(opponent))
     screens.require(how)
@@ -238,7 +247,11 @@ def connect(
 
 
 def policy_of(
-    run: RunDir, checkpoint: str, trust: bool, working_dir: str | None = None
+    run: RunDir,
+    checkpoint: str,
+    trust: bool,
+    working_dir: str | None = None,
+    role: str | None = None,
 ) -> "Policy":
     from a3c_trainer.logdir import tasks
     from a3c_trainer.logdir.checkpoint import load_named
@@ -260,7 +273,7 @@ def policy_of(
     tensorflow_setup.load(quietly=True, uses_gpu=False)
     from a3c_trainer.evaluation.policy import Policy
 
-    return Policy(settings, saved)
+    return Policy(settings, saved, role)
 
 
 def _outcome(run: RunDir, end: "Status") -> dict[str, Any]:

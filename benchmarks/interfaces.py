@@ -146,7 +146,10 @@ def of_a_run(size: str, env_id: str, log_dir: Path) -> Iterator[Timing]:
     steps, bare = sum(evaluate().lengths), bare_step(RunDir(log_dir).read_settings().env)
     yield Timing(f"evaluate: {size}", 1e6 * seconds_of(evaluate) / steps, "µs", bare, "a bare step")
 
-    observation, shapes = policy.make_env().reset()[0], policy._algorithm.network.weights.shapes
+    observation, shapes = (
+        policy.make_env().reset()[0],
+        policy._players[0].algorithm.network.weights.shapes,
+    )
     for what, rows in (("act", 1), ("act_batch of 1,024", 1024)):
         batch = np.stack([observation] * rows)
         act = functools.partial(

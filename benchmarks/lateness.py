@@ -92,7 +92,7 @@ def rollouts(settings: Settings, late: int) -> Iterator[Rollout]:
     shared = registry.build(settings, vector.spaces, rng)
     learning, acting = loops.Optimiser(shared, server), loops.Optimiser(shared, server)
     shared.scored = np.ones(vector.monitor.count, bool)
-    runner = loops.Runner(vector, shared, acting, rng)
+    runner = loops.Runner(vector, [acting], rng)
     while True:
         server.count(rollout := runner.roll_out())
         each = rollout.trajectory.columns()

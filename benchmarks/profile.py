@@ -48,7 +48,7 @@ def _one_core(settings: Settings) -> dict[str, float]:
         join=lambda *_: held, pull=lambda: held, push=lambda *push: pushed.append(push), state={}
     )
     optimiser, replay = loops.Optimiser(a3c, server), a3c.replay
-    runner = loops.Runner(vector, a3c, optimiser, rng)
+    runner = loops.Runner(vector, [optimiser], rng)
     fresh = runner.roll_out().trajectory
     batch = replay.minibatch(replay.add(fresh)[0]), a3c.scheduled(0)
     optimiser.step(*batch)

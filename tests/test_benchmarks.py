@@ -13,7 +13,7 @@ import pytest
 from a3c_trainer.commands import control
 from a3c_trainer.logdir.rundir import RunDir
 from a3c_trainer.supervisor import status
-from benchmarks import atari, cells, emulator, factorial, peers, referee, runs, suite, tables, tasks
+from benchmarks import atari, cells, emulator, factorial, games, peers, referee, runs, suite, tables
 from tests.support.harness import wait_for
 
 
@@ -94,8 +94,8 @@ def test_a_held_score_is_of_the_last_tenth():
 
 def test_perfect_tictactoe_is_a_draw_that_only_the_centre_saves_after_a_corner():
     none, corner = frozenset(), frozenset([0])
-    assert tasks.worth(none, none) == 0
-    assert [cell for cell in range(1, 9) if not tasks.worth(corner, frozenset([cell]))] == [4]
+    assert games.worth(none, none) == 0
+    assert [cell for cell in range(1, 9) if not games.worth(corner, frozenset([cell]))] == [4]
 
 
 @pytest.mark.parametrize("page", tables.PAGES, ids=lambda page: page.name)

@@ -31,7 +31,7 @@ class Optimiser:
     """An algorithm's side of the parameter server. This is public: see docs/extending.md."""
 
     def __init__(self, algorithm: "Algorithm", server: Client) -> None:
-        self._algorithm, self._server = algorithm, server
+        self.algorithm, self.server = algorithm, server
         self._gradient, self._has_pulled = Compiled(self._differentiate), False
         self._threaded = self._gradient  # What the threads call.
         self._threads = ThreadPoolExecutor(LATE + 1)  # It starts none until they are needed.
@@ -47,7 +47,7 @@ class Optimiser:
 
     def pull(self) -> Params:
         """The current global parameters. The next step's gradient is taken at these."""
-        self.params, self._has_pulled = self._server.pull(), True
+        self.params, self._has_pulled = self.server.pull(), True
         return self.params
 
     def step(self, *batch: Any) -> Arrays:
@@ -61,8 +61,8 @@ class Optimiser:
         compiles the loss, to fuse its many small operations. Do not change `batch` afterwards.
         """
         params = self._take_params()
-        if self._server.epoch != self._epoch:  # A new server has gone back to its checkpoint.
-            self._epoch = self._server.epoch
+        if self.server.epoch != self._epoch:  # A new server has gone back to its checkpoint.
+            self._epoch = self.server.epoch
             self._started.clear()
         if next(self._counter) == BEFORE_XLA and not self._has_convolutions:  # XLA's are slow.
             self._fuse(params, batch)
@@ -74,18 +74,18 @@ class Optimiser:
 
     def keep_up(self, *batch: Any, then: Then = lambda _: None) -> None:
         """A learner's step. If many workers would wait for it, it is only started."""
-        if self._algorithm.context.num_workers > FEW_WORKERS:
+        if self.algorithm.context.num_workers > FEW_WORKERS:
             self.start_step(*batch, then=then)
         else:
             then(self.step(*batch))
 
     def keep(self, **arrays: Any) -> None:
         """Put arrays in `state`. They go to the server with the next step, for its checkpoints."""
-        self._server.keep({name: np.array(array) for name, array in arrays.items()})
+        self.server.keep({name: np.array(array) for name, array in arrays.items()})
 
     def follow_changes(self) -> bool:
         """For the loops, between trajectories. Returns whether `a3c set` may have made any."""
-        changes, algorithm = self._server.changes, self._algorithm
+        changes, algorithm = self.server.changes, self.algorithm
         if changes.revision == self._revision:
             return False
         self._revision, weight = changes.revision, changes.values.get("entropy_weight")
@@ -103,10 +103,6 @@ class Optimiser:
             fused(params, batch)
             self._threaded = fused
 
-    @property
-    def server(self) -> Client:
-        return self._server
-
     def _take_params(self) -> Params:
         if not self._has_pulled:  # As late as can be: a gradient is worth less with each update.
             self.pull()
@@ -117,20 +113,20 @@ class Optimiser:
         scalars = {_tag(name): float(x) for name, x in outputs.items() if not x.ndim}
         if guided := self.guide(self.params):
             gradient, scalars["model/imitation_loss"] = gradient + guided[0], float(guided[1])
-        self._server.push(gradient, scalars)
+        self.server.push(gradient, scalars)
         return dict(outputs)
 
     def _differentiate(self, params: Params, batch: Any) -> tuple[Tensor, dict[str, Tensor]]:
         with tf.GradientTape() as tape:
             tape.watch(flat := cast(Tensor, params.flat))
-            match self._algorithm.loss(params, *batch):
+            match self.algorithm.loss(params, *batch):
                 case (loss, dict(outputs)) if tf.is_tensor(loss) and not loss.shape.rank:
-                    penalty = self._algorithm.network.weights.penalty(flat)
+                    penalty = self.algorithm.network.weights.penalty(flat)
                 case _:
                     raise UsageError("`loss` must return one number and a dict: (loss, outputs)")
             if penalty is not None:  # From a user's own Keras layers.
                 loss, outputs = loss + penalty, {**outputs, "regularization_loss": penalty}
-            loss *= self._algorithm.settings.rollout_length  # The paper sums over one.
+            loss *= self.algorithm.settings.rollout_length  # The paper sums over one.
         if (gradient := tape.gradient(loss, flat)) is None:
             raise UsageError("the loss does not depend on `params`, so it has no gradient")
         outputs = {name: tf.convert_to_tensor(x) for name, x in outputs.items()}

@@ -68,5 +68,6 @@ def build(
 
     algorithm, model = create(settings, spaces, rng, worker), settings.model
     body = imports.named("--model", model.model, settings.env.import_paths) if model.model else None
-    algorithm.network = Network(spaces.layout, model, algorithm.heads, settings.run.seed, body)
+    seed = settings.run.seed + 2**20 * settings.env.role
+    algorithm.network = Network(spaces.layout, model, algorithm.heads, seed, body)
     return algorithm

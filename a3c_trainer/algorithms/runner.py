@@ -3,12 +3,12 @@
 import contextlib
 import queue
 import threading
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from a3c_trainer.algorithms.actor import Actor, Decision, View
-from a3c_trainer.algorithms.base import Algorithm
 from a3c_trainer.algorithms.optimiser import Optimiser
 from a3c_trainer.environments.monitor import SHORT_STEPS, Step
 from a3c_trainer.envs import Environments
@@ -18,32 +18,74 @@ from a3c_trainer.rl.trajectory import Arrays, Census, Episode, Rollout, Trajecto
 from a3c_trainer.settings.groups import Environment
 
 
+class Player:
+    """One policy at play: a worker has one for each role."""
+
+    streams: Streams
+
+    def __init__(self, optimiser: Optimiser) -> None:
+        self.optimiser, self.algorithm = optimiser, optimiser.algorithm
+        self.actor = Actor(self.algorithm)
+        self.length: int = self.algorithm.settings.rollout_length
+
+    def look(self, now: Step) -> tuple[View, Decision]:
+        view = self.actor.look(now.frames, now.is_first, now.streams)
+        return view, self.actor.decide(self.optimiser.params, view)
+
+    def act(self, now: Step, view: View, decision: Decision, rng: np.random.Generator) -> Arrays:
+        """The step's row, with its actions."""
+        row = self.row(now, view, decision)
+        row["actions"], row["log_probs"] = self.actor.sample(decision, rng)
+        self.actor.remember(view, decision)
+        return row
+
+    def row(self, now: Step, view: View, decision: Decision) -> Arrays:
+        return {
+            "observations": view.observations,
+            "state": view.state,
+            "is_first": now.is_first,
+            "rewards": now.rewards,
+            "terminated": now.terminated,
+            "truncated": now.truncated,
+            "policy": decision.policy,
+            "values": decision.values,
+            "version": np.array(self.optimiser.params.version),
+            **prefixed("extras/", now.extras),
+        }
+
+    def keep(self, owners: NDArray[np.intp], row: Arrays) -> None:
+        """Each part of the row goes to the stream that learns from it, unless that is -1."""
+        is_kept, row["version"] = owners >= 0, np.full(len(owners), row["version"])
+        if not is_kept.all():
+            owners, row = owners[is_kept], {name: x[is_kept] for name, x in row.items()}
+        self.streams.add(owners, row)
+
+
 class Runner(threading.Thread):
     """Acts with the parameters that were pulled last, and takes up new ones between steps."""
 
     def __init__(
-        self,
-        envs: Environments,
-        algorithm: Algorithm,
-        optimiser: Optimiser,
-        rng: np.random.Generator,
+        self, envs: Environments, optimisers: Sequence[Optimiser], rng: np.random.Generator
     ) -> None:
+        """There is an optimiser for each role."""
         super().__init__(name="runner", daemon=True)
         self.rollouts = queue.Queue[Rollout](maxsize=1)  # Longer would only make them staler.
         self._asked: threading.Semaphore | None = None
-        self._envs, self._algorithm, self._optimiser, self._rng = envs, algorithm, optimiser, rng
-        self._actor = Actor(algorithm)
-        self._length: int = algorithm.settings.rollout_length
+        self._envs, self._players, self._rng = envs, [*map(Player, optimisers)], rng
+        self._algorithm = optimisers[0].algorithm
         self.task = 0
         self.wanted: tuple[int, Environment] | None = None  # The run's task, by the main thread.
         self._take_envs()
-        self._look()  # So that the graph is traced on this thread.
+        for role, now, _ in self._monitor.shown():  # So that the graph is traced on this thread.
+            self._players[role].look(now)
 
     def _take_envs(self) -> None:
         self._monitor = self._envs.monitor
         self._monitor.scored = self._algorithm.scored
         self._monitor.pass_on(self._algorithm.extras)
-        self._streams = None if self._monitor.now.streams is None else Streams(self._length)
+        self._has_streams = self._monitor.now.streams is not None
+        for player in self._players:
+            player.streams = Streams(player.length)
 
     def between_rollouts(self, server: Client) -> None:
         """On the worker's main thread, which alone may use `server`."""
@@ -74,18 +116,20 @@ class Runner(threading.Thread):
             self.task = wanted[0]
             self._envs.change(wanted[1])
             self._take_envs()
-        self._algorithm.before_rollout(self._optimiser.params)
+        for player in self._players:
+            player.algorithm.before_rollout(player.optimiser.params)
         self._monitor.keep_short(
             self._algorithm.wants_openings, spared=not self._algorithm.context.worker
         )
-        rows = self._in_streams(self._streams) if self._streams else self._in_step()
+        role, rows = self._in_streams() if self._has_streams else (0, self._in_step())
+        player = self._players[role]
         # The next piece in a column may be of another stream, so no return may run on into it.
-        trajectory = Trajectory.from_rows(rows, after_gap=is_new or bool(self._streams))
+        trajectory = Trajectory.from_rows(rows, after_gap=is_new or self._has_streams)
         steps = int(trajectory.valid.sum())
         if self._monitor.is_cutting:  # One copy plays on, but only for the score.
-            trajectory.valid[:, self._monitor.lengths > SHORT_STEPS + self._length] = 0
-        measure = getattr(self._algorithm.distribution, "saturation", None)
-        policies = rows["policy"][: self._length][trajectory.valid > 0]
+            trajectory.valid[:, self._monitor.lengths > SHORT_STEPS + player.length] = 0
+        measure = getattr(player.algorithm.distribution, "saturation", None)
+        policies = rows["policy"][: player.length][trajectory.valid > 0]
         episodes, census = self._take_episodes()
         return Rollout(
             trajectory,
@@ -96,54 +140,37 @@ class Runner(threading.Thread):
             census=census,
             statistics=self._envs.statistics(),
             task=self.task,
+            role=role,
+            targets=rows["targets"][: player.length] if "targets" in rows else None,
         )
 
     def _in_step(self) -> Arrays:
         """Each copy fills a column."""
-        rows = [self._act()[1] for _ in range(self._length)]
-        rows.append(self._row(self._monitor.now, *self._look()))  # Only to bootstrap from.
+        [player], monitor = self._players, self._monitor
+        rows = [self._act() for _ in range(player.length)]
+        rows.append(player.row(monitor.now, *player.look(monitor.now)))  # Only to bootstrap from.
         return {name: np.array([row[name] for row in rows if name in row]) for name in rows[0]}
 
-    def _in_streams(self, streams: Streams) -> Arrays:
-        """The streams that fill a column first make the trajectory."""
-        while streams.ready < self._monitor.count:
-            owners, row = self._act()
-            assert owners is not None
-            is_kept, row["version"] = owners >= 0, np.full(len(owners), row["version"])
-            streams.add(owners[is_kept], {name: x[is_kept] for name, x in row.items()})
-        return streams.take(self._monitor.count)
+    def _in_streams(self) -> tuple[int, Arrays]:
+        """The streams that fill a column first make the trajectory. All are of one role."""
+        while True:
+            ready = [player.streams.ready for player in self._players]
+            if max(ready) >= (count := self._monitor.count):
+                return (role := ready.index(max(ready))), self._players[role].streams.take(count)
+            self._act_for_streams()
 
-    def _look(self) -> tuple[View, Decision]:
-        now = self._monitor.now
-        view = self._actor.look(now.frames, now.is_first, now.streams)
-        return view, self._actor.decide(self._optimiser.params, view)
+    def _act_for_streams(self) -> None:
+        owners = self._monitor.now.streams
+        assert owners is not None
+        self._players[0].keep(owners, self._act())
 
-    def _act(self) -> tuple[NDArray[np.intp] | None, Arrays]:
-        """One step of every copy. Returns the stream that learns from each row, and the rows."""
-        now, (view, decision) = self._monitor.now, self._look()
-        row = self._row(now, view, decision)
-        row["actions"], row["log_probs"] = self._actor.sample(decision, self._rng)
-        self._actor.remember(view, decision)
-        self._step(row["actions"])
-        return now.streams, row
-
-    def _step(self, actions: NDArray[np.generic]) -> None:
-        self._monitor.step(self._monitor.encoder.decode(actions))
+    def _act(self) -> Arrays:
+        """One step of every copy."""
+        [player], monitor = self._players, self._monitor
+        row = player.act(monitor.now, *player.look(monitor.now), self._rng)
+        monitor.step(monitor.encoder.decode(row["actions"]))
         self._envs.on_step()
-
-    def _row(self, now: Step, view: View, decision: Decision) -> Arrays:
-        return {
-            "observations": view.observations,
-            "state": view.state,
-            "is_first": now.is_first,
-            "rewards": now.rewards,
-            "terminated": now.terminated,
-            "truncated": now.truncated,
-            "policy": decision.policy,
-            "values": decision.values,
-            "version": np.array(self._optimiser.params.version),
-            **prefixed("extras/", now.extras),
-        }
+        return row
 
     def _take_episodes(self) -> tuple[list[Episode], Census]:
         ended = [episode for _, episode in self._monitor.take_episodes()]

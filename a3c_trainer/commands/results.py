@@ -106,6 +106,8 @@ def _in_words(result: "Evaluation", env_id: str) -> str:
         )
     if result.wins is not None:
         lines.append(f"{result.wins} wins, {result.draws} draws, {result.losses} losses")
+    if len(roles := result.roles or {}) > 1:
+        lines += [f"mean as {role} {mean:.6g}" for role, mean in roles.items()]
     lines += [f"mean {key} {mean:.6g}" for key, mean in result.info.items()]
     if any(result.cut):
         lines.append(f"{sum(result.cut)} cut before their end: --max-episode-steps sets the cap")
@@ -122,10 +124,11 @@ def export(arguments: list[str]) -> int:
         metavar="PATH",
         help="Where to write: FILE.onnx, or a directory",
     )
+    parser.add_argument("--role", metavar="NAME", help="The role to export, if a game has several")
     given = parser.parse_args(arguments)
     if given.output.suffix.lower() == ".onnx":
         imports.require_extra("tf2onnx", "ONNX")
-    policy = _load(given.run, given.checkpoint, given.trust)
+    policy = _load(given.run, given.checkpoint, given.trust, given.role)
     takes = policy.export(given.output)
     print(f"The policy of step {policy.steps:,} is in {given.output}\n{takes}")
     return 0
@@ -179,7 +182,7 @@ def _path(text: str) -> Path:
     return Path(os.path.expanduser(text)).absolute()
 
 
-def _load(run: RunDir, name: str, trust: bool) -> "Policy":
+def _load(run: RunDir, name: str, trust: bool, role: str | None = None) -> "Policy":
     # The environment may open files by relative paths.
     launch = run.read_launch() if trust or not run.is_foreign() else None
-    return api.policy_of(run, name, trust, launch.working_dir if launch else None)
+    return api.policy_of(run, name, trust, launch.working_dir if launch else None, role)

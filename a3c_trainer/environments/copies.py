@@ -1,4 +1,4 @@
-"""Plain environments, games and remotes as one vector environment: the only loop over copies."""
+"""Plain environments and remotes as one vector environment: the only loop over copies."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -8,12 +8,11 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 
 from a3c_trainer.environments import spaces
 from a3c_trainer.environments.encoder import Encoder
-from a3c_trainer.environments.multi_agent import TURN, turn_in
 from a3c_trainer.environments.rewards import as_number
 from a3c_trainer.environments.spaces import Env
 from a3c_trainer.errors import RemoteError
 
-# Keys of a vector environment's `info`, beside TURN. Each has an entry for each copy.
+# Keys of a vector environment's `info`. Each has an entry for each copy.
 MASKS = "a3c_trainer.masks"  # Flat ones.
 OWN_INFO = "a3c_trainer.info"  # As the copy gave it.
 LIVES = "a3c_trainer.lives"
@@ -82,14 +81,19 @@ class Copies(VectorEnv[Any, Any, Any]):
         info = {OWN_INFO: self._infos, WAS_RESET: was_reset}
         if len(self.playing) < self.num_envs:
             info[IS_IDLE] = ~np.isin(np.arange(self.num_envs), self.playing)
-        if self._encoder.masks:
-            info[MASKS] = np.array(self._masks)
         if self._emulators:
             info[LIVES] = np.array([emulator.lives() for emulator in self._emulators])
-        if turn_in(self._infos[0]):
-            info[TURN] = np.array([own[TURN] for own in self._infos])
-        observations = self._encoder.batch_of(self._leaves)
-        return observations, rewards, terminated, truncated, info | self.entries()
+        observations, more = self._batch()
+        return observations, rewards, terminated, truncated, info | more | self.entries()
+
+    def _batch(self) -> tuple[Any, dict[str, Any]]:
+        """The observations, and more for `info`."""
+        masks = {MASKS: np.array(self._masks)} if self._encoder.masks else {}
+        return self._encoder.batch_of(self._leaves), masks
+
+    def _encoder_for(self, info: Any) -> tuple[Encoder, bool]:
+        """That of the agent who is shown this `info`, and whether it has left the episode."""
+        return self._encoder, False
 
     def _advance(self, row: int, action: Any, seed: int | None) -> tuple[float, bool, bool, bool]:
         """Act, or reset the copy if its episode is over."""
@@ -109,12 +113,13 @@ class Copies(VectorEnv[Any, Any, Any]):
                 was_over, seed = True, None  # It has been reported, and `reset` connects again.
         self._is_over[row] = is_over = bool(terminated or truncated)
         self.observations[row], self._infos[row] = observation, info
-        self._leaves[row] = self._encoder.leaves_of(observation)
-        if masks := self._encoder.masks:
+        encoder, has_left = self._encoder_for(info)
+        self._leaves[row] = encoder.leaves_of(observation)
+        if masks := encoder.masks:
             try:
                 self._masks[row] = np.array(masks.flat(masks.read(env, observation, info)))
             except Exception:
-                if not (is_over or ((turn := turn_in(info)) and turn.has_ended)):
+                if not (is_over or has_left):
                     raise
                 self._masks[row] = masks.flat(None)  # There need be none any more.
         return as_number(reward), bool(terminated), bool(truncated), was_over

@@ -8,10 +8,11 @@ from numpy.typing import NDArray
 
 from a3c_trainer.environments import spaces
 from a3c_trainer.environments.actions import Actions
+from a3c_trainer.environments.cast import NO_SEAT
 from a3c_trainer.environments.frames import Frames, Warn
 from a3c_trainer.environments.masks import Flags, Masks
 from a3c_trainer.environments.spaces import Part, Space, Spaces
-from a3c_trainer.errors import BadNumber
+from a3c_trainer.errors import BadNumber, EnvError
 from a3c_trainer.rl.layout import Layout
 from a3c_trainer.rl.trajectory import MAX_MAGNITUDE
 from a3c_trainer.settings.groups import Environment
@@ -44,6 +45,8 @@ class Encoder:
             images=tuple(frames.shape for frames in self.images),
             grids=tuple(part.picture_shape for part in grids),
             vector=sum(part.size for part in vectors),
+            state=settings.state_size * settings.central_critic,
+            seats=settings.seats,
             mask=self.masks.size if self.masks else 0,
             depth=settings.frame_stack if self.images or "history" in settings.layout.rules else 1,
             rules=settings.layout.rules,
@@ -51,12 +54,20 @@ class Encoder:
         )
         self.spaces = Spaces(self.layout, action_space)
 
-    def __call__(self, observations: Any, allowed: Flags | None) -> tuple[NDArray[Any], Any]:
+    def __call__(
+        self, observations: Any, allowed: Flags | None, seats: Any = NO_SEAT, states: Any = None
+    ) -> tuple[NDArray[Any], Any]:
         """The frames, and which of them hold a bad number. That is None if none does."""
         shrunk = [frames(observations) for frames in self.images]
         flaws = [is_bad for _, is_bad in shrunk if is_bad is not None and is_bad.any()]
         columns = [part.flat(observations) for part in self.others]
         count = len((columns or [shrunk[0][0]])[0])
+        if size := self.layout.state:
+            if states is not None and states.shape[1] != size:
+                raise EnvError(f"state() has {states.shape[1]} numbers, and had {size} before")
+            columns.append(np.zeros((count, size), np.float32) if states is None else states)
+        if self.layout.seats:
+            columns.append(np.broadcast_to(seats, count)[:, None] == np.arange(self.layout.seats))
         if self.masks:  # With the observation, it reaches every loss and replay.
             if allowed is None:
                 allowed = np.ones((count, self.masks.length), bool)
@@ -68,8 +79,8 @@ class Encoder:
         packed = self.layout.pack([pixels for pixels, _ in shrunk], numbers)
         return packed, np.any(flaws, axis=0) if flaws else None
 
-    def checked(self, observations: Any, allowed: Flags | None = None) -> NDArray[Any]:
-        frames, is_bad = self(observations, allowed)
+    def checked(self, observations: Any, allowed: Flags | None, *more: Any) -> NDArray[Any]:
+        frames, is_bad = self(observations, allowed, *more)
         if is_bad is not None:
             raise BadNumber(BAD_OBSERVATION)
         return frames
@@ -83,10 +94,10 @@ class Encoder:
     def leaves_of(self, observation: Any) -> list[Any]:
         return [part.copy_of(observation) for part in self.parts]
 
-    def one(self, observation: Any, mask: Any = None) -> NDArray[Any]:
+    def one(self, observation: Any, mask: Any = None, *more: Any) -> NDArray[Any]:
         """A batch of one frame, from a plain environment's observation and mask."""
         allowed = self.masks.allowed(self.masks.flat(mask)[None]) if self.masks else None
-        return self.checked(self.batch_of([self.leaves_of(observation)]), allowed)
+        return self.checked(self.batch_of([self.leaves_of(observation)]), allowed, *more)
 
 
 def _goals_in(vectors: list[Part]) -> tuple[int, ...]:

@@ -297,7 +297,7 @@ def time_limit(env: Any) -> int | None:
         limits.append(math.ceil(frames / np.min(inner._frameskip)))
     elif isinstance(inner, MultiAgentAdapter):
         cycles = getattr(inner.game.unwrapped, "max_cycles", None)
-        limits.append(isinstance(cycles, int) and cycles * inner.seats)
+        limits.append(isinstance(cycles, int) and cycles * len(inner.cast.agents))
     elif not limits:  # These are the names in MiniGrid and other suites.
         inner = inner.vector.unwrapped if isinstance(inner, Single) else inner
         if isinstance(inner, gym.vector.SyncVectorEnv):

@@ -13,7 +13,6 @@ from a3c_trainer.environments import ids, infos
 from a3c_trainer.environments.copies import IS_IDLE, LIVES, MASKS, OWN_INFO, WAS_RESET, Copies
 from a3c_trainer.environments.encoder import BAD_OBSERVATION, Encoder
 from a3c_trainer.environments.masks import Flags
-from a3c_trainer.environments.multi_agent import TURN
 from a3c_trainer.environments.native import Vector
 from a3c_trainer.errors import BadNumber, EnvError, RunError
 from a3c_trainer.rl.trajectory import MAX_MAGNITUDE, Arrays, Census, Episode, Floats
@@ -37,6 +36,14 @@ class Step(NamedTuple):
     extras: Arrays
 
 
+class Shown(NamedTuple):
+    """What one policy must act on. The rows that are not its own have the stream -1."""
+
+    role: int
+    step: Step
+    allowed: Flags | None
+
+
 class Monitor:
     now: Step
     info: dict[str, Any]
@@ -50,6 +57,7 @@ class Monitor:
     ) -> None:
         """An episode that has a bad number is dropped with a warning. With no `warn`, it raises."""
         self.env, self.encoder, self.settings, self._warn = env, encoder, settings, warn
+        self.encoders = [encoder]  # Of each role.
         self.count = count = env.num_envs
         self.scored = np.ones(count, bool)  # The copies whose episodes are reported.
         self.is_cutting, self._is_short = False, np.zeros(count, bool)
@@ -93,8 +101,11 @@ class Monitor:
         with self._stepping():
             observations, rewards, terminated, truncated, info = self.env.step(actions)
             if self.is_cutting:
-                truncated = truncated | self._cut(terminated | truncated, info)
+                truncated = truncated | self._cut(terminated | truncated)
             return self._take(observations, rewards, terminated, truncated, info)
+
+    def shown(self) -> Iterator[Shown]:
+        yield Shown(0, self.now, self.allowed)
 
     def keep_short(self, is_wanted: bool, spared: int) -> None:
         """Cut long episodes, and do not score them. The first `spared` copies play on."""
@@ -134,13 +145,8 @@ class Monitor:
     ) -> Step:
         is_first = info.get(WAS_RESET, self.is_over)
         is_over = terminated | truncated
-        turns = info.get(TURN)  # A seat, and whether its episode begins, terminates or is cut.
-        ends, cuts = (terminated, truncated) if turns is None else turns.T[2:] > 0
         self.observations, self.info = observations, info
-        self.allowed = self._allowed(ends, cuts) if self.encoder.masks else None
-        frames, is_bad = self.encoder(observations, self.allowed)
-        if len(frames) != self.count:
-            raise EnvError(f"it gave {len(frames)} observations for {self.count} copies")
+        frames, is_bad = self._encode(terminated, truncated)
         rewards = np.where(is_first, 0.0, rewards)
         if is_bad is not None or not np.abs(rewards).max() <= MAX_MAGNITUDE:
             is_bad = self._drop(is_bad, rewards)
@@ -154,26 +160,38 @@ class Monitor:
             if self._next_number:
                 frames[is_bad] = self.now.frames[is_bad]
 
-        is_idle, streams = info.get(IS_IDLE), None
+        is_idle = info.get(IS_IDLE)
         self.outcome = rewards, terminated  # As the environment gave them.
         self._count(rewards, is_first, is_over, is_idle, is_bad)
         if is_bad is not None or self._bad_steps is not None:
             is_first = is_first | self._around_bad_numbers(is_bad, is_idle)
-        if turns is not None:
-            streams, is_first = turns[:, 0] * self.count + np.arange(self.count), turns[:, 1] > 0
-        if is_idle is not None:
-            streams = np.where(is_idle, -1, np.arange(self.count) if streams is None else streams)
         if LIVES in info and self.settings.life_ends_return:
-            ends, self._lives = ends | (info[LIVES] < self._lives), info[LIVES]
+            terminated, self._lives = terminated | (info[LIVES] < self._lives), info[LIVES]
         if self.settings.clip_rewards:
             rewards = np.minimum(np.maximum(rewards, -1), 1)
-        rewards = rewards.astype(np.float32)
-        self.now = Step(frames, is_first, rewards, ends, cuts, streams, self._extras_in(info))
+        rewards, extras = rewards.astype(np.float32), self._extras_in(info)
+        now = Step(frames, is_first, rewards, terminated, truncated, None, extras)
+        self.now = now = self._as_the_agent_has_it(now)
+        if is_idle is not None:
+            streams = np.arange(self.count) if now.streams is None else now.streams
+            self.now = now._replace(streams=np.where(is_idle, -1, streams))
         return self.now
 
-    def _cut(self, is_over: Flags, info: dict[str, Any]) -> Flags:
+    def _encode(self, terminated: Flags, truncated: Flags) -> tuple[NDArray[Any], Any]:
+        """The frames, and which of them hold a bad number."""
+        self.allowed = self._allowed(terminated, truncated) if self.encoder.masks else None
+        frames, is_bad = self.encoder(self.observations, self.allowed)
+        if len(frames) != self.count:
+            raise EnvError(f"it gave {len(frames)} observations for {self.count} copies")
+        return frames, is_bad
+
+    def _as_the_agent_has_it(self, step: Step) -> Step:
+        """In a game, an agent's episode need not begin and end with the environment's."""
+        return step
+
+    def _cut(self, is_over: Flags) -> Flags:
         assert isinstance(self.env, Copies)
-        self._may_cut &= not (TURN in info or (is_over & (self.lengths < LONG_STEPS)).any())
+        self._may_cut &= not (is_over & (self.lengths < LONG_STEPS)).any()
         is_cut: Flags = self._is_short & (self.lengths + 1 >= SHORT_STEPS) & ~self.is_over
         is_cut &= ~is_over & self._may_cut
         self.env.end(is_cut)

@@ -1,5 +1,6 @@
 """A PettingZoo game as one Gymnasium environment, in which each step is one agent's turn."""
 
+import copy
 import functools
 import inspect
 import itertools
@@ -10,11 +11,13 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
+from a3c_trainer.environments.cast import Cast
 from a3c_trainer.environments.parallel import InTurns
 from a3c_trainer.environments.rewards import as_number
-from a3c_trainer.errors import EnvError, UsageError
+from a3c_trainer.errors import EnvError
+from a3c_trainer.settings.groups import Environment
 
-TURN = "a3c_trainer.turn"  # Its key in `info`.
+TURN, STATE = "a3c_trainer.turn", "a3c_trainer.state"  # Keys of `info`.
 
 
 class Turn(NamedTuple):
@@ -23,14 +26,17 @@ class Turn(NamedTuple):
     it has any reward that came late.
     """
 
-    seat: int
-    is_first: bool  # Of this agent's episode.
-    terminated: bool
-    truncated: bool
+    agent: Any  # Its number in this episode.
+    role: Any
+    seat: Any  # In its role.
+    side: Any
+    is_first: Any  # Of this agent's episode.
+    terminated: Any
+    truncated: Any
 
     @property
-    def has_ended(self) -> bool:
-        return self.terminated or self.truncated
+    def has_ended(self) -> Any:
+        return self.terminated | self.truncated
 
 
 def turn_in(info: Any) -> Turn | None:
@@ -49,67 +55,65 @@ class MultiAgentAdapter(gym.Env[Any, Any]):
     `_cumulative_rewards` wrong.
     """
 
-    _turn: Turn
+    turn: Turn
+    shows_state = False  # In the `info` of each turn.
 
     def __init__(self, game: Any) -> None:
         self.game = game  # As the user knows it.
 
-    def lay(self, game: Any) -> None:
-        """With the game as it is after any wrappers, which may have made its spaces alike."""
-        from pettingzoo import ParallelEnv
-
-        self.game = game
+    def lay(self, game: Any, settings: Environment) -> None:
+        """With the game as it is after any wrappers. Its spaces are those of `settings.role`."""
         self.metadata = dict(getattr(game, "metadata", {}))
         self.render_mode = getattr(game, "render_mode", None)
-        self.rules = InTurns(game) if isinstance(game, ParallelEnv) else game
+        self._take(game)
         if not hasattr(game, "possible_agents"):
             game.reset()
         self._agents = list(getattr(game, "possible_agents", None) or game.agents)
-        self.seats = len(self._agents)
-        for holder, name in itertools.product(
-            (game, game.unwrapped), ("action_masks", "action_mask")
-        ):
-            if callable(method := getattr(holder, name, None)):
-                self.action_masks = functools.partial(self._mask_from, method)
-                break
-        for name in ("observation_space", "action_space"):
-            first, *others = map(getattr(game, name), self._agents)
-            setattr(self, name, first)
-            for agent, space in zip(self._agents[1:], others, strict=True):
-                if space != first:
-                    raise UsageError(
-                        f"one policy plays every agent, but the {name.replace('_', ' ')} of "
-                        f"{self._agents[0]} is {first!r:.150}, and that of {agent} is "
-                        f"{space!r:.150}. A --wrapper can pad them to be alike"
-                    )
+        spaces = {x: (game.observation_space(x), game.action_space(x)) for x in self._agents}
+        self.cast = Cast(spaces, settings)
+        self.observation_space, self.action_space = self.cast.spaces[settings.role]
+        self._moves_in_rounds = self.rules is not game or self.metadata.get("is_parallelizable")
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         self.rules.reset(seed=seed)
         if not self.rules.agents:
             raise EnvError("`agents` is empty after reset(), so nobody can play")
-        self._seats: dict[Hashable, int] = {agent: n for n, agent in enumerate(self._agents)}
+        self._numbers: dict[Hashable, int] = {agent: n for n, agent in enumerate(self._agents)}
         self._playing: dict[Hashable, Any] = {}  # Each agent that has had a turn, and what it saw.
         self._left: dict[Hashable, tuple[Any, bool, bool, Any]] = {}  # What its last turn shows.
         self.is_over = False  # Apart from last turns.
         self._owed: dict[Hashable, float] = {}
-        self.returns: dict[int, float] = {}  # Of each seat that has taken part.
+        self.returns: dict[str, float] = {}  # Of each agent that has taken part.
+        self._state: Any = None
         self.length = 0  # Actions.
         observation, *_, info = self._next_turn()
         return observation, info
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
-        if not self._turn.has_ended:
+        if not self.turn.has_ended:
             self.length += 1
             self.rules.step(action)
             self._add_rewards()
         return self._next_turn()
 
-    def score(self, seat: int | None = None) -> float:
-        """One seat's return so far, or the mean of all."""
-        return self.returns.get(seat, 0.0) if seat is not None else self._mean(None)
+    def state(self) -> Any:
+        """The game's, flat. It is None if it has none."""
+        try:
+            return np.ravel(np.array(self.game.state(), np.float32))
+        except (NotImplementedError, AttributeError, TypeError, ValueError):
+            return None
 
-    def lead_of(self, seat: int) -> float:
-        return self.score(seat) - self._mean(without=seat)
+    def resampled(self, rng: np.random.Generator) -> "MultiAgentAdapter":
+        """A copy, in which all that the mover cannot see is drawn again."""
+        other, game = copy.copy(self), self.game.resample(self.mover, rng)
+        if not is_game(game) or game.unwrapped is self.game.unwrapped:
+            raise EnvError(f"resample() returned {game!r:.80}, and not a new copy of the game")
+        other._take(game)
+        if isinstance(other.rules, InTurns):
+            other.rules.take_over(first=self.mover)
+        for name in ("_numbers", "_playing", "_left", "_owed", "returns"):
+            setattr(other, name, dict(getattr(self, name)))
+        return other
 
     def render(self) -> Any:
         return self.game.render()
@@ -117,41 +121,59 @@ class MultiAgentAdapter(gym.Env[Any, Any]):
     def close(self) -> None:
         self.game.close()
 
+    def _take(self, game: Any) -> None:
+        from pettingzoo import ParallelEnv
+
+        self.game, self.rules = game, InTurns(game) if isinstance(game, ParallelEnv) else game
+        holders, names = (game, game.unwrapped), ("action_masks", "action_mask")
+        for holder, name in itertools.product(holders, names):
+            if callable(method := getattr(holder, name, None)):
+                self.action_masks = functools.partial(self._mask_from, method)
+                break
+
     def _mask_from(self, method: Callable[..., Any]) -> Any:
         """It may take the agent, or give the mask of whoever is to move, or one for each agent."""
         if inspect.signature(method).parameters:
-            return method(self._mover)
+            return method(self.mover)
         mask = method()
-        return mask.get(self._mover, mask) if isinstance(mask, dict) else mask
-
-    def _mean(self, without: int | None) -> float:
-        return float(np.mean([x for seat, x in self.returns.items() if seat != without] or 0))
+        return mask.get(self.mover, mask) if isinstance(mask, dict) else mask
 
     def _add_rewards(self) -> None:
         for agent, reward in self.rules.rewards.items():
-            if agent in self._seats or agent in self.rules.agents:
+            if agent in self._numbers or agent in self.rules.agents:
                 number = as_number(reward)
                 self._owed[agent] = self._owed.get(agent, 0.0) + number
                 if number:  # It counts even if the agent has left, or never gets a turn.
-                    seat = self._seats.setdefault(agent, len(self._seats))
-                    self.returns[seat] = self.returns.get(seat, 0.0) + number
+                    self._numbers.setdefault(agent, len(self._numbers))
+                    self.returns[str(agent)] = self.returns.get(str(agent), 0.0) + number
 
     def _next_turn(self) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         rules = self.rules
         if not self.is_over:
             self._retire()
-        self._mover = agent = next(iter(self._left)) if self.is_over else rules.agent_selection
-        seat, is_first = self._seats.setdefault(agent, len(self._seats)), agent not in self._playing
-        self.returns.setdefault(seat, 0.0)
+        self.mover = agent = next(iter(self._left)) if self.is_over else rules.agent_selection
+        number = self._numbers.setdefault(agent, len(self._numbers))
+        place, is_first = self.cast.place_of(str(agent)), agent not in self._playing
+        self.returns.setdefault(str(agent), 0.0)
         if agent in self._left:
             observation, terminated, truncated, info = self._left.pop(agent)
             self._playing.pop(agent, None)
         else:
             self._playing[agent] = observation = rules.observe(agent)
             terminated, truncated, info = False, False, rules.infos.get(agent)
-        self._turn = Turn(seat, is_first, terminated, truncated)
+        info = {**(info or {}), TURN: Turn(number, *place, is_first, terminated, truncated)}
+        if self.shows_state:
+            goes_on = self._state is not None and self._moves_in_rounds and number > self.turn.agent
+            info[STATE] = self._state = self._state if goes_on else self._checked_state()
+        self.turn = info[TURN]
         reward, is_last = self._owed.pop(agent, 0.0), self.is_over and not self._left
-        return observation, reward, is_last, False, {**(info or {}), TURN: self._turn}
+        return observation, reward, is_last, False, info
+
+    def _checked_state(self) -> Any:
+        """A game need have none once it is over."""
+        if (state := self.state()) is None and not self.is_over:
+            raise EnvError("state() gave no array of numbers: train with --no-central-critic")
+        return self._state if state is None else state
 
     def _retire(self) -> None:
         """Note the agents that have ended, or that the game has simply taken out."""
@@ -175,8 +197,9 @@ class MultiAgentAdapter(gym.Env[Any, Any]):
 
     def _last_turn_of(self, agent: Hashable, can_observe: bool) -> tuple[Any, bool, bool, Any]:
         observation = self.rules.observe(agent) if can_observe else None
-        if observation is None:  # One that never had a turn may borrow any.
-            observation = self._playing.get(agent, next(iter(self._playing.values()), None))
+        observation = self._playing.get(agent) if observation is None else observation
+        if observation is None:  # It never had a turn, so nothing is learned from this.
+            observation = self.cast.spaces[self.cast.place_of(str(agent)).role][0].sample()
         truncated = bool(self.rules.truncations.get(agent))
         terminated = bool(self.rules.terminations.get(agent)) or not truncated
         return observation, terminated, truncated, self.rules.infos.get(agent)

@@ -7,6 +7,8 @@ trips over entries that belong to no agent, such as "common".
 from collections.abc import Hashable
 from typing import Any
 
+from a3c_trainer.errors import EnvError
+
 
 class InTurns:
     """As much of PettingZoo's turn-based interface as a `MultiAgentAdapter` uses."""
@@ -20,8 +22,21 @@ class InTurns:
         return self.agents[len(self._actions)]
 
     def reset(self, seed: int | None = None) -> None:
-        self._observations, infos = self._game.reset(seed=seed, options=None)
-        self.agents, self.infos = list(self._game.agents), infos or {}
+        observations, infos = self._game.reset(seed=seed, options=None)
+        self._begin(list(self._game.agents), observations, infos or {})
+
+    def take_over(self, first: Hashable) -> None:
+        """Of a game that is under way. Every agent is yet to act, beginning with the `first`."""
+        if not hasattr(self._game, "observe"):
+            raise EnvError(
+                "a parallel game with resample() also needs observe(agent), which returns what "
+                "that agent sees now"
+            )
+        agents = list(dict.fromkeys([first, *self._game.agents]))
+        self._begin(agents, {agent: self._game.observe(agent) for agent in agents}, {})
+
+    def _begin(self, agents: list[Hashable], observations: Any, infos: Any) -> None:
+        self.agents, self._observations, self.infos = agents, observations, infos
         self.rewards: dict[Hashable, Any] = {}
         self.terminations: dict[Hashable, Any] = {}
         self.truncations: dict[Hashable, Any] = {}

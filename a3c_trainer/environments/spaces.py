@@ -34,6 +34,13 @@ class Spaces(NamedTuple):
     goals: Goals | None = None
 
 
+class Viewed(NamedTuple):
+    """An environment's spaces, as one agent of a game has them."""
+
+    observation_space: Space
+    action_space: Space
+
+
 class Part(NamedTuple):
     """One space inside any nesting of Tuple and Dict."""
 

@@ -5,7 +5,7 @@ import copy
 import itertools
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -13,13 +13,16 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from a3c_trainer.environments.actions import WIDE_ACTIONS, Actions
+from a3c_trainer.environments.cast import mean_of
 from a3c_trainer.environments.multi_agent import MultiAgentAdapter
 from a3c_trainer.environments.rewards import as_number
 from a3c_trainer.environments.seeds import Reseeded
 from a3c_trainer.environments.spaces import Env, leaves_of, parts_of, rows_of
 from a3c_trainer.environments.statistics import Statistics
 from a3c_trainer.envs import encoder_of, make_vector
+from a3c_trainer.errors import EnvError
 from a3c_trainer.rl.score import is_higher
+from a3c_trainer.rl.sides import is_settled, sides_of
 from a3c_trainer.settings.groups import Environment
 from a3c_trainer.system.seeding import seeded
 
@@ -28,7 +31,8 @@ ROUNDS = 6  # Chance alone may spoil one trial, but not all of these.
 SEED_SECONDS = 1.0  # After these, a trial of the seed makes do with the rounds that it has had.
 TIMED_COPIES, TIMED_SECONDS = 128, 0.1
 MAX_BATCHED_SECONDS = 5e-4  # Where one copy takes longer, a batch of them is not worth making.
-GAMES, GAME_STEPS = 20, 5000
+FEW_GAMES, GAMES, GAME_STEPS, GAME_SECONDS = 25, 400, 40_000, 8.0  # To find the sides.
+MAX_STATE = 4096  # Numbers. More are likely a picture.
 BASELINE_EPISODES, BASELINE_STEPS, BASELINE_SECONDS = 100, 20_000, 5.0
 
 
@@ -141,13 +145,44 @@ class Trials:
                 return _timed(self._play_all(vector)) / TIMED_COPIES
         return None
 
-    def is_competitive(self) -> bool:
-        """Whether the agents' returns differ while their sum stays the same."""
+    def teams(self) -> list[list[str]]:
+        """The agents of each side of a game."""
         game: Any = self.env.unwrapped
-        ends = itertools.islice(self._returns(self._actions, GAME_STEPS), GAMES)
-        games = [list(game.returns.values()) for _ in ends]
-        sums, spread = list(map(sum, games)), max(map(np.ptp, games), default=0)
-        return bool(spread and np.ptp(sums if len(sums) > 1 else [0, *sums]) < 1e-3 * spread)
+        agents, games = game.cast.agents, list[list[float]]()
+        for _ in itertools.islice(self._returns(self._actions, GAME_STEPS, GAME_SECONDS), GAMES):
+            outcome = [*(game.returns.get(agent, 0.0) for agent in agents), game.length]
+            games += [outcome] * all(map(math.isfinite, outcome))
+            table = np.array(games)
+            if games and len(games) % FEW_GAMES == 0 and is_settled(table[:, :-1], table[:, -1]):
+                break
+        if not games:
+            return [agents]
+        roles = [game.cast.place_of(agent).role for agent in agents]
+        return [[agents[n] for n in team] for team in sides_of(table[:, :-1], table[:, -1], roles)]
+
+    def state_size(self) -> int:
+        """Of a game's `state()`. It is 0 if there is none that a critic can take."""
+        game: Any = self.env.unwrapped
+        states = [game.state() for _ in itertools.islice(self._play(self.env, 0), 2)]
+        sizes = {0 if x is None or not np.isfinite(x).all() else x.size for x in states}
+        return min(sizes) if len(sizes) == 1 and min(sizes) <= MAX_STATE else 0
+
+    def trouble_with_resample(self) -> str:
+        game: Any = self.env.unwrapped
+        if not callable(getattr(game.game, "resample", None)):
+            return "the game has no method resample"
+        rng, encode = np.random.default_rng(0), self._encoder.one
+        for seed in range(ROUNDS):
+            for seen, _, is_over in itertools.islice(self._play(self.env, seed), STEPS):
+                if is_over or game.turn.has_ended:
+                    break
+                try:
+                    again = game.resampled(rng).rules.observe(game.mover)
+                except EnvError as error:
+                    return str(error)
+                if not np.array_equal(encode(seen), encode(again)):
+                    return f"resample() changes what {game.mover} sees"
+        return ""
 
     def prefers_small_actions(self) -> bool:
         """Whether random play scores more if it keeps near 0, in spite of wide bounds."""
@@ -164,7 +199,7 @@ class Trials:
         return bool(near and anywhere) and is_higher(near, anywhere)
 
     def random_returns(
-        self, is_competitive: bool = False, actions: Actions | None = None
+        self, teams: Sequence[list[str]] = (), actions: Actions | None = None
     ) -> list[float]:
         """As the score counts them. There are none if episodes take too long."""
         game, returns = self.env.unwrapped, []
@@ -172,7 +207,8 @@ class Trials:
         with contextlib.suppress(Exception):  # Workers will report the error.
             for number, total in enumerate(itertools.islice(played, BASELINE_EPISODES)):
                 if isinstance(game, MultiAgentAdapter):
-                    total = game.score(number % game.seats if is_competitive else None)
+                    team = teams[number % len(teams)] if teams else game.returns
+                    total = mean_of(game.returns, team.__contains__)
                 returns += [total] * math.isfinite(total)
         return returns if len(returns) > 2 else []
 

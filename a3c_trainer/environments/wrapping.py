@@ -32,7 +32,7 @@ def layers_of(env: Any) -> list[Any]:
 def _wrapped(env: gym.Env[Any, Any], settings: Environment) -> gym.Env[Any, Any]:
     if isinstance(adapter := env.unwrapped, MultiAgentAdapter):
         hanabi.mend(adapter.game)
-        adapter.lay(_with_users_wrappers(adapter.game, settings))
+        adapter.lay(_with_users_wrappers(adapter.game, settings), settings)
         return env
     *wrappers, inner = layers_of(_with_users_wrappers(env, settings))
     if isinstance(inner, ale_py.AtariEnv) and (settings.max_pool or settings.noop_max):

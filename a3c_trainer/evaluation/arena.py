@@ -1,4 +1,4 @@
-"""Playing a policy in many copies of an environment at once, perhaps against an opponent."""
+"""Playing a policy in many copies of an environment at once."""
 
 import contextlib
 import dataclasses
@@ -12,8 +12,7 @@ from a3c_trainer import envs
 from a3c_trainer.environments import ids, spaces
 from a3c_trainer.environments.actions import Actions
 from a3c_trainer.environments.copies import IS_IDLE, Copies
-from a3c_trainer.environments.monitor import Monitor
-from a3c_trainer.environments.multi_agent import MultiAgentAdapter
+from a3c_trainer.environments.monitor import Monitor, Shown
 from a3c_trainer.environments.native import Single
 from a3c_trainer.environments.statistics import Statistics
 from a3c_trainer.errors import UsageError
@@ -39,6 +38,7 @@ class Episode:
     has_ended: bool = False
     is_cut: bool = False
     lead: float = 0.0  # Over the opponent.
+    roles: dict[str, float] = dataclasses.field(default_factory=dict)  # Their mean returns.
     info: dict[str, float] = dataclasses.field(default_factory=dict)
 
 
@@ -54,16 +54,19 @@ class Arena(contextlib.ExitStack):
     ) -> None:
         """A `baseline` plays in the policy's place."""
         super().__init__()
-        self._baseline = baseline
+        self._baseline, self._spare = baseline, np.random.default_rng(0)
         self.recorder: Recorder | None = None
         self._policy, self._how, self._opponent = policy, how, opponent
-        self._actors = [player._actor.another() for player in (policy, opponent) if player]
+        self._actors = [
+            [player.actor.another() for player in side._players]
+            for side in (policy, opponent or policy)
+        ]
 
     def fill(self, count: int, on_step: Callable[[], None], **kwargs: Any) -> None:
         """With up to `count` copies. `kwargs` may have a render mode."""
         policy, how = self._policy, self._how
         settings, count = how.conditions(policy._settings), min(count, how.episodes)
-        is_native = settings.is_vector and isinstance(policy._env.unwrapped, Single)
+        is_native = settings.is_vector and isinstance(policy._players[0].env.unwrapped, Single)
         may_repeat = settings.env_id != policy.env_id or settings.seeding in NOT_BY_SEED
         if may_repeat or (is_native and (how.video or how.visualise)):
             count, is_native = 1, False
@@ -80,18 +83,23 @@ class Arena(contextlib.ExitStack):
             Statistics.restored(env, policy._statistics).freeze()
             self.envs.append(env)
             on_step()
-        policy._require_fit(env, settings.env_id)
-        self._games = [x.unwrapped for x in self.envs if isinstance(x.unwrapped, MultiAgentAdapter)]
-        if how.opponent and not self._games:
-            raise UsageError(
-                f"an opponent needs a game of several agents, and {policy.env_id} has one"
-            )
-        if self._opponent:
-            self._opponent._require_fit(env, policy.env_id)
+        self._require_fit(policy, env, settings.env_id)
         self._cap = how.max_episode_steps or max(CAP, ids.time_limit(env) or 2 * policy._longest)
-        self.batch: Any = env if is_native else Copies(self.envs, policy._encoder, on_step)
-        self._monitor = Monitor(self.batch, policy._encoder, settings, warn=None)
+        encoders = [player.encoder for player in policy._players]
+        if is_native:
+            self._monitor = Monitor(env, encoders[0], settings, warn=None)
+        else:
+            self._monitor = envs.monitor_of(self.envs, encoders, settings, on_step, warn=None)
+        self.batch: Any = self._monitor.env
         self._monitor.scored[:] = False
+
+    def _require_fit(self, policy: Policy, env: Any, env_id: str) -> None:
+        if self._how.opponent or self._how.role:
+            flag = "an opponent" if self._how.opponent else "a role"
+            raise UsageError(f"{flag} needs a game of several agents, and {env_id} has one")
+        if envs.cast_of(env):
+            raise UsageError(f"{env_id} is a game of several agents, and the policy is for one")
+        spaces.require_fit(policy._players[0].env, env, env_id)
 
     def play(self, numbers: range) -> Iterator[list[Episode]]:
         """These episodes, side by side. After each step, it yields some: the first of those that go
@@ -100,10 +108,9 @@ class Arena(contextlib.ExitStack):
         monitor, count = self._monitor, self._monitor.count
         playing = {number % count: number for number in numbers}
         # A copy that has no episode yet must show something too, so the first round resets all.
-        every = [playing.get(row, row) for row in range(count)]
-        seeds = [_seed_of(self._how.seed, number) for number in every]
+        self._numbers = [playing.get(row, row) for row in range(count)]
+        seeds = [_seed_of(self._how.seed, number) for number in self._numbers]
         self._rngs = [[np.random.default_rng([seed, side]) for seed in seeds] for side in (1, 2)]
-        self._seats = np.array(every) % (self._games[0].seats if self._games else 1)
         is_plain = isinstance(self.batch, Copies)
         self.batch.playing = list(playing) if numbers.start else range(count)
         monitor.reset(seeds if is_plain else seeds[0])
@@ -147,22 +154,24 @@ class Arena(contextlib.ExitStack):
             return self.batch.observations
         return spaces.rows_of(self.batch.single_observation_space, self._monitor.observations)
 
-    def _random(self, side: int) -> Any:
-        decode, allowed = (
-            Actions(self.batch.single_action_space, Environment()),
-            self._monitor.allowed,
-        )
-        masks = [None] * self._monitor.count if allowed is None else allowed[:, None]
-        rows = zip(masks, self._rngs[side], strict=True)
+    def _random(self, side: int, shown: Shown) -> Any:
+        decode = Actions(self._monitor.encoders[shown.role].decode.space, Environment())
+        masks = [None] * self._monitor.count if shown.allowed is None else shown.allowed[:, None]
+        rows = zip(masks, self._generators(side, shown), strict=True)
         return decode(np.concatenate([decode.random(1, *row) for row in rows]))
 
-    def _baselines_actions(self, rows: Iterable[int]) -> Any:
-        space, actions, monitor = self.batch.single_action_space, self._random(0), self._monitor
+    def _generators(self, side: int, shown: Shown) -> list[np.random.Generator]:
+        """A row that is another role's must not use up its own luck."""
+        rngs, streams = self._rngs[side], shown.step.streams
+        if streams is None or len(self._monitor.encoders) == 1:
+            return rngs
+        return [x if n >= 0 else self._spare for x, n in zip(rngs, streams, strict=True)]
+
+    def _baselines_actions(self, shown: Shown, rows: Iterable[int]) -> Any:
+        space, actions = self._monitor.encoders[shown.role].decode.space, self._random(0, shown)
         if not callable(self._baseline):
             return actions
-        asked = np.isin(np.arange(monitor.count), list(rows))
-        if self._games:  # An agent that has ended takes no action.
-            asked &= ~(monitor.now.terminated | monitor.now.truncated)
+        asked = np.isin(np.arange(self._monitor.count), list(rows))
         chosen = [
             self._baseline(x) if is_asked else None
             for x, is_asked in zip(self._observations(), asked, strict=True)
@@ -183,50 +192,37 @@ class Arena(contextlib.ExitStack):
         return actions
 
     def _actions(self, rows: Iterable[int]) -> Any:
-        monitor, rival = self._monitor, self._opponent
+        [shown] = self._monitor.shown()
         if self._baseline:
-            ours = self._baselines_actions(rows)
-        else:
-            ours = self._actions_of(self._policy, 0, monitor.now.frames)
-        if not self._how.opponent:
-            return ours
-        space, allowed = self.batch.single_action_space, monitor.allowed
-        if rival:  # It may see the game in another way.
-            encoder = rival._encoder
-            seen = encoder.batch_of([*map(encoder.leaves_of, self.batch.observations)])
-            theirs = self._actions_of(rival, 1, encoder.checked(seen, allowed))
-        else:
-            theirs = self._random(1)
-        assert monitor.now.streams is not None
-        return spaces.with_rows(
-            space, theirs, monitor.now.streams // monitor.count == self._seats, ours
-        )
+            return self._baselines_actions(shown, rows)
+        return self._actions_of(self._policy, 0, shown)
 
-    def _actions_of(self, player: Policy, side: int, frames: Any) -> Any:
-        actor, now = self._actors[side], self._monitor.now
-        streams = np.arange(len(frames)) if now.streams is None else now.streams
-        view = actor.look(frames, now.is_first, streams)
+    def _actions_of(self, policy: Policy, side: int, shown: Shown) -> Any:
+        player, actor, now = policy._players[shown.role], self._actors[side][shown.role], shown.step
+        streams = np.arange(len(now.frames)) if now.streams is None else now.streams
+        view = actor.look(now.frames, now.is_first, streams)
         actor.remember(view, decision := actor.decide(player.params, view))
         if self._how.greedy:
-            return player._encoder.decode(actor.likeliest(decision))
+            return player.encoder.decode(actor.likeliest(decision))
         if isinstance(self.batch, Copies):
-            return player._encoder.decode(actor.sample_apart(decision, self._rngs[side]))
-        return player._encoder.decode(actor.sample(decision, self._rngs[side][0])[0])
+            return player.encoder.decode(
+                actor.sample_apart(decision, self._generators(side, shown))
+            )
+        return player.encoder.decode(actor.sample(decision, self._rngs[side][0])[0])
 
     def _so_far(self, row: int, number: int) -> Episode:
-        monitor = self._monitor
-        episode = Episode(number, monitor.scores.item(row), monitor.lengths.item(row))
-        may_be_cut = not (is_over := monitor.is_over.item(row))
-        if self._games:
-            game, seat = self._games[row], self._seats.item(row) if self._how.opponent else None
-            episode.score = game.score(seat if self._policy._settings.competitive else None)
-            episode.length, episode.lead = game.length, game.lead_of(seat or 0)
-            may_be_cut = not game.is_over  # Last turns may be left.
-        episode.is_cut = may_be_cut and episode.length >= self._cap
+        episode, is_over = Episode(number), self._monitor.is_over.item(row)
+        episode.is_cut = self._measure(row, episode) and episode.length >= self._cap
         episode.has_ended = is_over or episode.is_cut
         if episode.has_ended:
-            episode.info = monitor.numbers_of(row, episode.score)
+            episode.info = self._monitor.numbers_of(row, episode.score)
         return episode
+
+    def _measure(self, row: int, episode: Episode) -> bool:
+        """Fill in its score and its length. Returns whether it goes on."""
+        monitor = self._monitor
+        episode.score, episode.length = monitor.scores.item(row), monitor.lengths.item(row)
+        return not monitor.is_over.item(row)
 
 
 def _seed_of(seed: int, episode: int) -> int:

@@ -12,11 +12,11 @@ import msgspec
 import numpy as np
 
 from a3c_trainer.environments.copies import Copies
-from a3c_trainer.environments.multi_agent import MultiAgentAdapter
 from a3c_trainer.environments.statistics import Statistics
 from a3c_trainer.errors import EnvError, RunError, UsageError
 from a3c_trainer.evaluation import recording, screens
 from a3c_trainer.evaluation.arena import Arena, Baseline, Episode
+from a3c_trainer.evaluation.game_arena import GameArena
 from a3c_trainer.evaluation.policy import Policy
 from a3c_trainer.rl.score import interval_of
 from a3c_trainer.rl.trajectory import MAX_INFO_KEYS
@@ -37,6 +37,7 @@ class Evaluation:
     wins: int | None = None  # These three are counted against an opponent.
     draws: int | None = None
     losses: int | None = None
+    roles: dict[str, float] | None = None  # Of a game: the policy's mean return in each.
     baseline: "Evaluation | None" = None  # On the same seeds.
     difference: float | None = None  # The mean return, less the baseline's.
     difference_interval: tuple[float, float] | None = None  # At 95%, from the pairs of episodes.
@@ -57,7 +58,7 @@ def play(
     if shows_itself or (can_render and (video or visualise)):
         kwargs["render_mode"] = "human" if shows_itself else "rgb_array"
 
-    with Arena(policy, how, opponent, baseline) as arena:
+    with (GameArena if policy._cast else Arena)(policy, how, opponent, baseline) as arena:
         arena.fill(1 if shows_itself else policy._copies, on_progress, **kwargs)
         count, shown_on = arena.batch.num_envs, []
         fps = screens.frames_per_second(arena.envs[0]) if video or visualise else 0
@@ -88,7 +89,7 @@ def play(
 
 def _recorder(arena: Arena, policy: Policy, how: Playing) -> Any:
     settings, spec = how.conditions(policy._settings), arena.envs[0].spec
-    if isinstance(arena.envs[0].unwrapped, MultiAgentAdapter):
+    if policy._cast:
         raise UsageError("--record needs an environment of one agent, as Minari does")
     # A dataset is for sharing, and arguments may hold a secret.
     is_public = spec and isinstance(spec.entry_point, str) and not settings.env_kwargs
@@ -152,7 +153,6 @@ def _evaluate(
         raise RunError(f"{policy.env_id}, in episode {len(played) + 1}: {error}") from None
     played.sort(key=lambda episode: episode.number)
     returns = [episode.score for episode in played]
-    keys = list(dict.fromkeys(key for episode in played for key in episode.info))[:MAX_INFO_KEYS]
     signs = [int(np.sign(episode.lead)) for episode in played]
     wins, draws, losses = (signs.count(sign) if how.opponent else None for sign in (1, 0, -1))
     return Evaluation(
@@ -165,5 +165,11 @@ def _evaluate(
         wins=wins,
         draws=draws,
         losses=losses,
-        info={k: statistics.fmean(e.info[k] for e in played if k in e.info) for k in keys},
+        info=_means([episode.info for episode in played]),
+        roles=_means([episode.roles for episode in played]) or None,
     )
+
+
+def _means(each: list[dict[str, float]]) -> dict[str, float]:
+    keys = list(dict.fromkeys(key for numbers in each for key in numbers))[:MAX_INFO_KEYS]
+    return {key: statistics.fmean(own[key] for own in each if key in own) for key in keys}

@@ -32,8 +32,8 @@ class Evaluator:
         while due := self.server.examine(played):
             if played:
                 on_played()
-            policy.steps, policy.params, policy._longest = due
-            policy._statistics = self.server.statistics
+            policy.steps, params, policy._longest = due
+            policy._take(params, self.server.statistics)
             settings = self._settings.replace(**self.server.changes.values)
             policy._settings, how = (
                 settings.beside_the_workers().env,

@@ -31,6 +31,7 @@ class Decision(NamedTuple):
     is_first: bool
     observation: Any
     mask: Any
+    seat: int
     action: Any
     value: float
 
@@ -162,6 +163,8 @@ def _check(exported: ExportedPolicy, play: Player, decisions: Iterable[Decision]
     theirs, ours, state = [], [], None
     for step in decisions:
         state = np.zeros(exported.state_spec.shape, np.float32) if step.is_first else state
+        if exported.has_seats:
+            state = np.append(np.asarray(state)[:-1], np.float32(step.seat + 1))
         masks = exported.masks
         mask = masks.flat(step.mask).astype(bool) if masks else None
         *results, state = play(_fitted(step.observation, exported.observation_spec), state, mask)

@@ -22,7 +22,10 @@ from a3c_trainer.system.tensorflow_setup import shape_of
 
 
 class ExportedPolicy:
-    """Its state is one vector: 0 until an episode has begun, then the memory, then the frames."""
+    """Its state is one vector: 0 until an episode has begun, then the memory, then the frames.
+
+    In a role of several agents, it ends with the agent's seat. That counts from 1, and 0 is none.
+    """
 
     def __init__(
         self, encoder: Encoder, inputs: Inputs, algorithm: Algorithm, params: Params
@@ -36,6 +39,8 @@ class ExportedPolicy:
         layout, self.masks = encoder.layout, encoder.masks
         self._is_stacked = bool(layout.images) or layout.depth > 1
         self._sizes = [1, algorithm.network.state_size, layout.stacked * self._is_stacked]
+        self.has_seats = bool(layout.seats)
+        self._sizes.append(int(self.has_seats))
         masks = self.masks
         self.takes_mask = bool(masks and masks.source != "observation")  # As an input of its own.
         self.state_spec = tf.TensorSpec([sum(self._sizes)], name="state")
@@ -56,13 +61,17 @@ class ExportedPolicy:
             running = normaliser.obs_rms
             centred = tf.cast(observation, tf.float64) - np.float64(running.mean)
             observation = centred / np.sqrt(np.float64(running.var) + normaliser.epsilon)
-        has_begun, memory, stack = tf.split(state, self._sizes)
+        has_begun, memory, stack, seat = tf.split(state, self._sizes)
         pixels = [_shrunk(frames, observation) for frames in encoder.images]
         seen = [_flat(part, observation) for part in encoder.others]
         stacks = []
         if self._is_stacked:
             stacks = [_stacked(tf.concat(pixels or seen, 0), stack, has_begun)]
             seen = stacks + seen * bool(pixels)
+        if size := encoder.layout.state:
+            seen.append(tf.zeros(size))
+        if self.has_seats:
+            seen.append(tf.cast(tf.equal(seat, 1.0 + np.arange(encoder.layout.seats)), tf.float32))
         if self.masks:
             seen.append(
                 _allowed(self.masks, mask if self.takes_mask else observation[self.masks.name])
@@ -70,7 +79,7 @@ class ExportedPolicy:
         constants = tf.nest.map_structure(tf.constant, self._params)
         outputs = self._algorithm.network(constants, tf.concat(seen, 0)[None, None], memory[None])
         drawn = [distribution.draw(outputs.policy[0, 0], is_greedy) for is_greedy in greedy]
-        state = tf.concat([[1.0], outputs.state[0], *stacks], 0)
+        state = tf.concat([[1.0], outputs.state[0], *stacks, *[seat] * self.has_seats], 0)
         return [*(_decoded(x, encoder.decode) for x in drawn), outputs.values[0, 0], state]
 
 

@@ -30,19 +30,23 @@ class Inputs:
         self.normaliser: Any = last if is_ours else None
         self.space = (self.normaliser.env if self.normaliser else env).observation_space
         self._wrappers = [type(x).__name__ for x in reversed(seen) if x is not self.normaliser]
+        self._seats: list[str] = []
         if isinstance(inner, MultiAgentAdapter):
             self._wrappers = list(settings.wrapper)
+            self._seats = settings.roles[settings.role].agents if settings.seats else []
         self._pools = any(isinstance(x, atari.Console) and x.pools for x in layers)
 
     @property
     def sentence(self) -> str:
         names = ", ".join(self._wrappers)
+        seats = ", ".join(f"{n} for {agent}" for n, agent in enumerate(self._seats, 1))
         form = f"after the wrappers {names}, which also take its actions" if names else "unwrapped"
         return (
             f"It takes the observation of {self._env_id}, {form}: {self.space!s:.300}."
             + " That is the brighter of a step's last two frames." * self._pools
             + " It does NormalizeObservation's job itself, so leave that out."
             * bool(self.normaliser)
+            + f" Set the last number of each agent's state to its seat: {seats:.300}." * bool(seats)
         )
 
     def record(self) -> dict[str, Any]:
@@ -51,6 +55,7 @@ class Inputs:
             "takes": self.sentence,
             "env_id": self._env_id,
             "wrappers": self._wrappers,
+            "seats": self._seats,
             "observation_space": str(self.space),
             "action_space": str(self._actions),
             "statistics": {name: array.tolist() for name, array in self._statistics.items()},

@@ -27,12 +27,12 @@ def serve(run: RunDir, launch: Launch, heartbeat: Heartbeat) -> None:
     server = Client(launch.server_address, launch.run_id, "view", heartbeat.tick)
     while not (params := server.peek()):
         time.sleep(REFRESH_SECONDS)
-    policy.params, policy._statistics = params, server.statistics
+    policy._take(params, server.statistics)
     try:
         for _ in play(policy, Playing(episodes=HUGE, visualise=True)):
             heartbeat.worked()
             if time.monotonic() - refreshed > REFRESH_SECONDS:
-                policy.params, refreshed = server.peek() or policy.params, time.monotonic()
-                policy._statistics = server.statistics
+                params, refreshed = server.peek() or params, time.monotonic()
+                policy._take(params, server.statistics)
     except KeyboardInterrupt:  # The window was closed, so it must stay stopped.
         signal.raise_signal(signal.SIGINT)

@@ -5,37 +5,38 @@ from collections.abc import Iterator
 from a3c_trainer.algorithms.base import Algorithm
 from a3c_trainer.environments import spaces
 from a3c_trainer.environments.actions import Actions
+from a3c_trainer.environments.cast import name_of
 from a3c_trainer.errors import UsageError
 from a3c_trainer.launch.facts import Facts
 from a3c_trainer.ps.messages import MAX_FRAME_BYTES
 from a3c_trainer.rl.layout import Layout
 from a3c_trainer.settings.fields import fields_of
-from a3c_trainer.settings.groups import Settings
+from a3c_trainer.settings.groups import Environment, Settings
 
 MASK_SOURCES = {
     "observation": "observation[{!r}]",
     "info": "info[{!r}]",
     "method": "action_masks()",
 }
-SCORES = {
-    True: "Its agents compete, so the score is the return against random moves.",
-    False: "The score is the mean of its agents' returns; if they are rivals, add --competitive.",
-}
+RESAMPLE_EXAMPLE = """It needs a method that draws again all that an agent cannot see, such as:
+
+    def resample(self, agent, rng):
+        game = copy.deepcopy(self)
+        if agent == "guesser" and not self.card_is_shown:
+            game.card = rng.integers(10)
+        return game"""
 
 
 def describe(facts: Facts, settings: Settings, advice: list[str]) -> str:
     if facts.kind.is_remote:
         return facts.description
     env, count, sentences = settings.env, settings.as_run().run.num_envs, [facts.description]
-    if not facts.kind.game:
+    if not (facts.kind.game or env.roles):
         sentences.append(f"It has {env.spaces}.")
-    if env.mask_source:
-        source = MASK_SOURCES[env.mask_source].format(env.mask_name)
-        sentences.append(f"Its action masks come from {source}.")
+    if env.mask_source and not env.roles:
+        sentences.append(f"Its {_masks_of(env)}.")
     if names := [name.partition("/")[0] for name in env.statistics]:
         sentences.append(f"Checkpoints keep its running statistics: {', '.join(names)}.")
-    if facts.kind.has_several_agents:
-        sentences.append(SCORES[env.competitive])
     if env.hindsight:
         sentences.append("Its goals are relabelled in hindsight.")
     if facts.demonstrated_steps:
@@ -49,8 +50,30 @@ def describe(facts: Facts, settings: Settings, advice: list[str]) -> str:
             f"A step takes {took}, so the defaults are for --step-cost {env.step_cost}."
         )
     copies = "one copy" if count == 1 else f"{count} copies"
-    copies += ", as one vector environment" * env.is_vector
+    copies += ", as one vector environment" * (env.is_vector or facts.is_batched_game)
     return " ".join([*sentences, *advice, f"Each worker's process plays {copies}."])
+
+
+def describe_game(settings: Settings) -> str:
+    env, sentences = settings.env, []
+    for role, own in zip(env.roles, env.by_role(), strict=True):
+        agents = "1 agent" if len(role.agents) == 1 else f"{len(role.agents)} agents"
+        masks = f", and its {_masks_of(own)}" if own.mask_source else ""
+        sentences.append(f"The role {role.name} has {agents}, with {own.spaces}{masks}.")
+    if env.competitive:
+        sides = " against ".join(name_of(team, env.roles) for team in env.teams)
+        sentences.append(
+            f"It is a contest of {sides:.500}, so each side is scored against random moves."
+        )
+    else:
+        sentences.append("Its agents are on one side, so the score is the mean of their returns.")
+    sentences += ["If that is wrong, give --sides."] * (not env.sides)
+    sentences += ["The critic sees its state()."] * env.central_critic
+    return " ".join(sentences)
+
+
+def _masks_of(env: Environment) -> str:
+    return f"action masks come from {MASK_SOURCES[env.mask_source].format(env.mask_name)}"
 
 
 def remarks(facts: Facts, settings: Settings) -> list[str]:
@@ -131,6 +154,25 @@ def require_aids_fit(facts: Facts, settings: Settings, algorithm: Algorithm) -> 
         )
 
 
+def require_game_fits(facts: Facts, settings: Settings, algorithm: Algorithm) -> None:
+    env = settings.env
+    if env.central_critic and not env.state_size:
+        raise UsageError("--central-critic needs a game whose state() returns an array of numbers")
+    if not env.off_belief:
+        return
+    if trouble := facts.trouble_with_beliefs or ("" if env.roles else "it has only one agent"):
+        raise UsageError(f"--off-belief cannot work here: {trouble}. {RESAMPLE_EXAMPLE}")
+    has_memory = algorithm.context.is_recurrent or algorithm.context.frame_stack > 1
+    rules = [
+        (env.competitive, "is for partners, and this is a contest: add --no-competitive"),
+        (env.central_critic, "draws the hidden state anew, so it has no --central-critic"),
+        (has_memory, "cannot draw a partner's memory anew: use --no-lstm and --frame-stack 1"),
+        (algorithm.saved_steps, "needs a policy's own values, as in --algo a3c and impala"),
+    ]
+    for why in (why for holds, why in rules if holds):
+        raise UsageError(f"--off-belief {why}")
+
+
 def unused(
     facts: Facts, settings: Settings, layout: Layout, algorithm: Algorithm
 ) -> dict[str, str]:
@@ -153,7 +195,9 @@ def unused(
         (not facts.has_emulator, "noop_max max_pool", "it has no emulator here"),
         (not facts.skips_frames, "max_pool", "it skips no frames"),
         (settings.env.action_masks and not layout.mask, "action_masks", "it has no masks"),
-        (not facts.kind.has_several_agents, "competitive", "it has one agent"),
+        (not facts.kind.has_several_agents, "competitive sides", "it has one agent"),
+        (not facts.kind.has_several_agents, "shared_policy central_critic", "it has one agent"),
+        (settings.env.sides, "competitive", "--sides decides"),
         (not algorithm.relabels_goals, "hindsight", f"--algo {run.algo} does not relabel goals"),
         (
             not facts.demonstrations,

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import msgspec
+
 from a3c_trainer.algorithms import registry
 from a3c_trainer.algorithms.base import Algorithm
 from a3c_trainer.errors import UsageError, suggest
@@ -30,8 +32,13 @@ def choose(
         values["demonstrations"] = facts.demonstrations
     if not algorithm.relabels_goals:
         values["hindsight"] = False
+    values["roles"] = msgspec.to_builtins(facts.roles)
+    if facts.teams:
+        values |= {"competitive": len(facts.teams) > 1, "teams": facts.teams}
     if not facts.kind.has_several_agents:
-        values["competitive"] = False
+        values |= {"competitive": False, "central_critic": False}
+    if not values.get("competitive"):
+        values["teams"] = []
     if facts.random_returns is not None:
         values["random_returns"] = facts.random_returns
     if facts.env_id:  # It has been checked.
@@ -51,6 +58,8 @@ def rows_for(facts: Facts, settings: Settings) -> list[str]:
     rows = facts.kind.rows(settings.model.preset)
     if "several agents" in rows:
         rows.append("competitive" if settings.env.competitive else "cooperative")
+        rows += ["batched game"] * facts.is_batched_game
+        rows += ["off belief"] if settings.env.off_belief else ["state"] * bool(facts.state_size)
     elif "control" in rows:
         cost = settings.env.step_cost
         rows += [cost, *["cheap and small"] * (cost in ("tiny", "cheap") and facts.kind.is_small)]
@@ -83,7 +92,7 @@ def wants_long(facts: Facts, limits: Limits) -> bool:
 
 def defaults_for(facts: Facts, algorithm: type[Algorithm], given: dict[str, Any]) -> dict[str, Any]:
     found: dict[str, Any] = {
-        "competitive": facts.is_competitive,
+        "state_size": facts.state_size,
         "fine_actions": facts.prefers_small_actions,
         "hindsight": facts.has_goals and not facts.trouble_with_goals and algorithm.relabels_goals,
         "imitation_updates": min(max(500, facts.demonstrated_steps // 12), 20_000),  # 20 epochs.
@@ -92,9 +101,9 @@ def defaults_for(facts: Facts, algorithm: type[Algorithm], given: dict[str, Any]
     if has_preset and wants_long(facts, Limits.parse(given)):
         found["preset"] = "long"
     found["step_cost"] = step_cost(facts, Limits.parse(given))
-    asked = Settings.parse(
-        found | given | ({} if algorithm.relabels_goals else {"hindsight": False})
-    ).as_run()
+    sure = {} if algorithm.relabels_goals else {"hindsight": False}
+    sure |= {"competitive": len(facts.teams) > 1} if facts.teams else {}
+    asked = Settings.parse(found | given | sure).as_run()
     algo, rows = asked.run.algo, rows_for(facts, asked)
     for row in algorithm.defaults.keys() - defaults.ROWS:
         raise UsageError(f"--algo {algo}: `defaults` has {row!r}{suggest(row, defaults.ROWS)}")

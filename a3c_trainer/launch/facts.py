@@ -4,6 +4,7 @@ import dataclasses
 
 from a3c_trainer.environments.kind import Kind
 from a3c_trainer.environments.spaces import Space
+from a3c_trainer.settings.roles import Role
 
 
 @dataclasses.dataclass
@@ -13,6 +14,8 @@ class Facts:
     action_space: Space
     env_id: str = ""  # With its version.
     description: str = ""
+    roles: list[Role] = dataclasses.field(default_factory=list)
+    is_batched_game: bool = False
     mask_source: str = ""
     mask_name: str = ""
     is_vector: bool = False
@@ -25,7 +28,9 @@ class Facts:
 
     # Each of these comes from a trial, which is left out where the settings do not need it.
     step_seconds: float | None = None
-    is_competitive: bool = False
+    teams: list[list[str]] | None = None  # The agents of each side.
+    state_size: int = 0
+    trouble_with_beliefs: str = ""
     prefers_small_actions: bool = False
     random_returns: list[float] | None = None
     statistics: list[str] = dataclasses.field(default_factory=list)

@@ -8,11 +8,14 @@ import os
 import tomllib
 from typing import Any, NamedTuple
 
+import msgspec
+
 from a3c_trainer.algorithms import registry
 from a3c_trainer.algorithms.base import Algorithm
 from a3c_trainer.errors import UsageError, suggest
 from a3c_trainer.logdir import formats, passwords
 from a3c_trainer.logdir.rundir import DEFAULT_LOG_DIR, RunDir
+from a3c_trainer.settings import roles
 from a3c_trainer.settings.fields import as_text, flag_of, plain_value
 from a3c_trainer.settings.groups import FIELDS, GROUPS, OF_ONE_LAUNCH
 from a3c_trainer.settings.parser import Parser
@@ -73,7 +76,7 @@ def overridden(earlier: dict[str, Any], later: dict[str, Any]) -> dict[str, Any]
     if "env_id" in earlier and later.get("env_id", earlier["env_id"]) != earlier["env_id"]:
         # They were for the earlier environment.
         earlier = {name: value for name, value in earlier.items() if name != "env_kwargs"}
-    return earlier | later
+    return roles.changed(earlier, later)
 
 
 def algo_of(given: dict[str, Any]) -> str:
@@ -169,7 +172,7 @@ def checked(values: dict[str, Any], algo: str, source: str = "") -> dict[str, An
     fields = {name: field for name, field in FIELDS.items() if field.has_flag} | own
     try:
         if "format_version" in values:  # Leave out what describes that run, or one launch of it.
-            fields |= {name: FIELDS[name] for name in ("import_paths", "layout")}
+            fields |= {name: FIELDS[name] for name in ("import_paths", "layout", "roles")}
             skipped = {*FIELDS.keys() - fields.keys(), *OF_ONE_LAUNCH}
             values = {n: v for n, v in formats.upgraded(values).items() if n not in skipped}
         if not isinstance(values.get("log_dir", ""), str):
@@ -181,6 +184,8 @@ def checked(values: dict[str, Any], algo: str, source: str = "") -> dict[str, An
         values = {n: fields[n].parse(v) if n in fields else v for n, v in values.items()}
         if "layout" in values:
             values["layout"] = {"rules": values["layout"].rules}  # The sizes are that run's.
+        if "roles" in values:
+            values["roles"] = msgspec.to_builtins(values["roles"])
         json.dumps(values)
     except UsageError as error:
         raise UsageError(f"{source}{error}") from None

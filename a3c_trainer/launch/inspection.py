@@ -10,7 +10,8 @@ from ale_py.env import AtariEnv
 from gymnasium.envs.registration import EnvSpec
 
 from a3c_trainer import envs
-from a3c_trainer.environments import atari, checker, goals, ids
+from a3c_trainer.environments import atari, checker, goals, hanabi, ids
+from a3c_trainer.environments.cast import Cast
 from a3c_trainer.environments.demonstrations import Demonstrations
 from a3c_trainer.environments.native import Single
 from a3c_trainer.environments.spaces import Env, require_fit
@@ -39,13 +40,16 @@ def inspect(
 
         def make(settings: Environment) -> Env:
             on_stage("its constructor")
-            env = envs.make(msgspec.structs.replace(settings, seeding=""))  # As the user wrote it.
+            as_written = msgspec.structs.replace(settings, seeding="")
+            env = envs.make_for_role(as_written)
             closing.callback(checker.close, env)
             return env
 
         spec = None if given.is_remote else ids.find_spec(given)  # It imports.
         env = make(given)
         facts = Facts(checker.kind_of(env, given), env.observation_space, env.action_space)
+        if cast := envs.cast_of(env):
+            facts.roles, facts.is_batched_game = cast.roles, bool(hanabi.rules_of(env, given))
         settings = settings_for(facts)
         if facts.kind.game and spec and settings.env != given:
             closing.close()  # The settings decide what the emulator gives.
@@ -121,6 +125,29 @@ def _is_vector(spec: EnvSpec, settings: Environment, trials: Trials, facts: Fact
     return False
 
 
+def _try_game(
+    facts: Facts, request: Request, settings: Environment, trials: Trials, cast: Cast
+) -> None:
+    if settings.off_belief and not facts.is_batched_game:
+        facts.trouble_with_beliefs = trials.trouble_with_resample()
+    if settings.role:  # The rest is the same for every role.
+        return
+    if request.is_new:
+        facts.state_size = trials.state_size()
+        if rules := hanabi.rules_of(trials.env, settings):
+            facts.state_size = rules.hand_size * rules.colors * rules.ranks
+    must_compete = request.values.get("competitive")  # None leaves it to the trial.
+    if settings.sides:
+        facts.teams = cast.teams_in(settings.sides)
+    elif must_compete is not False and (request.is_new or request.wants_baseline):
+        facts.teams = trials.teams()
+        if must_compete and len(facts.teams) == 1:
+            each = [role.agents for role in cast.roles], [[agent] for agent in cast.agents]
+            facts.teams = each[len(cast.roles) == 1]
+    elif must_compete:
+        facts.teams = cast.teams
+
+
 def _try(
     facts: Facts,
     request: Request,
@@ -128,15 +155,15 @@ def _try(
     trials: Trials,
     make: Make,
 ) -> None:
-    if request.is_new and facts.kind.has_several_agents and "competitive" not in request.values:
-        facts.is_competitive = trials.is_competitive()
+    if cast := envs.cast_of(trials.env):
+        _try_game(facts, request, settings_for(facts).env, trials, cast)
     settings, env = settings_for(facts), trials.env
     if request.is_new and "fine_actions" not in request.values and not settings.env.fine_actions:
         facts.prefers_small_actions = trials.prefers_small_actions()
     if request.is_new and facts.kind.is_control and "step_cost" not in request.values:
         facts.step_seconds = trials.step_seconds(facts.is_vector)
     if request.donor or request.wants_baseline or (request.is_new and settings.began_trained):
-        facts.random_returns = trials.random_returns(settings.env.competitive)
+        facts.random_returns = trials.random_returns(settings.env.teams)
     if env.spec and ids.is_built_in(env.spec) and not settings.env.wrapper:
         facts.can_be_seen = True
         return  # It is known to be sound.

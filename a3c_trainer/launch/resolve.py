@@ -21,15 +21,34 @@ from a3c_trainer.launch.inspection import inspect
 from a3c_trainer.launch.probe import Request, Resolution
 from a3c_trainer.ps.messages import MAX_WEIGHTS
 from a3c_trainer.settings.fields import fields_of
-from a3c_trainer.settings.groups import FIELDS, SMALLER_NETWORK, Model, Settings
+from a3c_trainer.settings.groups import FIELDS, OF_EVERY_ROLE, SMALLER_NETWORK, Model, Settings
 from a3c_trainer.system import tensorflow_setup
 from a3c_trainer.system.tensorflow_setup import tf
+
+OF_THE_GAME = "roles", "competitive", "teams", "state_size", "central_critic"
 
 
 def resolve(request: Request, on_stage: Callable[[str], None] = lambda _: None) -> Resolution:
     """`on_stage` is told what comes next, so that a hang can be named."""
     if request.is_new:
         request.values["layout"] = {"rules": choice.rules_for(Settings.parse(request.values))}
+    first = _resolve_for_role(request, on_stage)
+    values, roles = first.values, first.values["roles"]
+    for number, role in enumerate(roles[1:], 1):
+        known = {name: values[name] for name in OF_THE_GAME} | {"role": number}
+        own = {name: x for name, x in role["settings"].items() if name not in OF_EVERY_ROLE}
+        asked = msgspec.structs.replace(request, values=request.values | own | known)
+        found = _resolve_for_role(asked, on_stage)
+        names = (name for name in found.values if name not in OF_EVERY_ROLE)
+        role["settings"] = {n: found.values[n] for n in names if found.values[n] != values[n]}
+        first.remarks += [remark for remark in found.remarks if remark not in first.remarks]
+        first.unused = {name: why for name, why in first.unused.items() if name in found.unused}
+    if roles:
+        first.description += "\n" + checks.describe_game(Settings.parse(values))
+    return first
+
+
+def _resolve_for_role(request: Request, on_stage: Callable[[str], None]) -> Resolution:
     asked = Settings.parse(request.values)
     algo, paths = asked.run.algo, asked.env.import_paths
     own_flags = flags.parse_own(request.own_flags, algo, paths)
@@ -49,6 +68,7 @@ def resolve(request: Request, on_stage: Callable[[str], None] = lambda _: None) 
     on_stage("the building of the network")
     own = registry.create(settings.as_run(), _spaces_of(facts, settings), np.random.default_rng(0))
     checks.require_aids_fit(facts, settings, own)
+    checks.require_game_fits(facts, settings, own)
     if not getattr(own.distribution, "obeys_masks", False):
         settings = settings.replace(mask_source="")
     spaces = _spaces_of(facts, settings)

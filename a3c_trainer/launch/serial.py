@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NoReturn
 
 from a3c_trainer import worker
-from a3c_trainer.algorithms import loops, registry
+from a3c_trainer.algorithms import loops
 from a3c_trainer.errors import RunError
 from a3c_trainer.evaluation.evaluator import Evaluator
 from a3c_trainer.launch.serial_supervisor import SerialSupervisor
@@ -95,16 +95,15 @@ class Serial:
             line = Client(launch.server_address, launch.run_id, "learner", self._on_progress)
             closing.callback(line.close)
             self._lines.append(line)
-            learner = loops.Learner(settings, envs.encoder, line, self._run, rng.spawn(1)[0])
+            encoders = envs.monitor.encoders
+            learner = loops.Learner(settings, encoders, line, self._run, rng.spawn(1)[0])
             closing.callback(learner.close)
-        algorithm = registry.build(settings, envs.spaces, rng.spawn(1)[0], worker=0)
-        acting = loops.Worker(algorithm, envs, client, rng)
+        acting = loops.Worker(loops.algorithms_for(settings, envs, rng, 0), envs, client, rng)
         acting.prepare(settings)
         while True:
             acting.take(acting.runner.roll_out)  # On this thread: the runner's is never started.
             if learner:
-                learner.take_trajectory()
-                line.pull()  # Its push must land before the worker's next pull.
+                learner.take_trajectory().pull()  # Its push must land before the worker's pull.
 
     def _on_progress(self) -> None:
         """The worker's. With no other process, an evaluation must interrupt it."""

@@ -32,7 +32,7 @@ class WarmStart:
     def under(self, given: dict[str, Any]) -> dict[str, Any]:
         """The user's flags, over the donor's network and, unless they name one, its environment."""
         names = [name for name, field in FIELDS.items() if field.about.get("fixed")]
-        names += ["layout", "mask_name", "env_kwargs", "wrapper", "noop_max"]
+        names += ["layout", "mask_name", "env_kwargs", "wrapper", "noop_max", "roles", "state_size"]
         inherited = {name: self.values[name] for name in names}
         paths = self._settings.env.import_paths
         return flags.overridden(inherited, given) | {
@@ -51,14 +51,16 @@ class WarmStart:
                 f"{subject} another network, that of --algo {self._settings.run.algo} as it was "
                 "then: the algorithm's heads, the --model or model.py differ"
             )
-        arrays = {
-            name: np.zeros_like(array) if name.startswith("adam/") else array
-            for name, array in self._saved.arrays.items()
-            if not name.startswith(("algorithm/", "opponents/"))
-        }
-        state = {
-            name: self._saved.state.get(name, 0) for name in ("shapes", "observed", "rewarded")
-        }
-        if tasks.differ(self._settings, settings, ("env_id", "env_kwargs", "wrapper")):
-            state["rewarded"] = 0  # Another environment's rewards may have any scale.
-        return Checkpoint(arrays, {**state, "steps": 0, "updates": 0})
+        first = Checkpoint.of_roles([*map(_afresh, self._saved.by_role())])
+        is_another = tasks.differ(self._settings, settings, ("env_id", "env_kwargs", "wrapper"))
+        return first.without_reward_scales() if is_another else first
+
+
+def _afresh(saved: Checkpoint) -> Checkpoint:
+    arrays = {
+        name: np.zeros_like(array) if name.startswith("adam/") else array
+        for name, array in saved.arrays.items()
+        if not name.startswith(("algorithm/", "opponents/"))
+    }
+    state = {name: saved.state.get(name, 0) for name in ("shapes", "observed", "rewarded")}
+    return Checkpoint(arrays, {**state, "steps": 0, "updates": 0})

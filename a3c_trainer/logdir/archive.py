@@ -80,6 +80,7 @@ class Archive:
         piece = Trajectory.concatenate(trajectories)
         path = self._directory / f"{number:012d}-{piece.valid.size}-steps.safetensors"
         try:
+            self._directory.parent.mkdir(exist_ok=True)  # A later role's lies in the first one's.
             checkpoint.write(path, checkpoint.Checkpoint(piece.arrays(), {"task": task}))
             newer = 0
             for _, steps, old in reversed(self._pieces()):

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from a3c_trainer.errors import RunError, UsageError
 from a3c_trainer.logdir.rundir import RunDir, replace_file
+from a3c_trainer.rl.trajectory import prefixed, unprefixed
 
 KEEP = 3
 _NAME = re.compile(r"step-(\d+)\.safetensors")
@@ -32,6 +33,26 @@ class Checkpoint(NamedTuple):
     def longest_episode(self) -> int:
         """In steps, of the recent ones. It is 0 if none is on record."""
         return int(max(self.state.get("lengths", []), default=0))
+
+    @classmethod
+    def of_roles(cls, parts: list["Checkpoint"]) -> "Checkpoint":
+        """The first role's is as that of a run of one policy, and the others' go beside it."""
+        (arrays, state), *others = parts
+        for number, other in enumerate(others, 1):
+            arrays = arrays | prefixed(f"roles/{number}/", other.arrays)
+        return cls(arrays, state | ({"roles": [other.state for other in others]} if others else {}))
+
+    def by_role(self) -> list["Checkpoint"]:
+        first = {name: x for name, x in self.arrays.items() if not name.startswith("roles/")}
+        others = enumerate(self.state.get("roles", []), 1)
+        return [
+            Checkpoint(first, self.state),
+            *(Checkpoint(unprefixed(f"roles/{n}/", self.arrays), state) for n, state in others),
+        ]
+
+    def without_reward_scales(self) -> "Checkpoint":
+        """For a task whose rewards may have any."""
+        return self.of_roles([x._replace(state=x.state | {"rewarded": 0}) for x in self.by_role()])
 
 
 def save(run: RunDir, checkpoint: Checkpoint) -> None:

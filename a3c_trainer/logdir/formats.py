@@ -16,6 +16,7 @@ _UNSAID = {
     **dict.fromkeys(["action_masks", "fine_actions", "max_pool", "is_vector"], False),
     **dict.fromkeys(["layer_norm", "shared_body", "muon", "critic_features"], False),
     "mask_name": "action_mask",
+    "shared_policy": True,
     "activation": "tanh",
     "hidden_layers": 2,
     "optimism": 5.0,

@@ -13,6 +13,7 @@ import msgspec
 
 from a3c_trainer.errors import RunError, UsageError
 from a3c_trainer.logdir import formats
+from a3c_trainer.settings import roles
 from a3c_trainer.settings.groups import FIELDS, LIVE, OF_ONE_LAUNCH, Settings
 
 DEFAULT_LOG_DIR = "/tmp/pong"
@@ -163,7 +164,9 @@ class RunDir:
         before = {
             name: value for name, value in old.flat().items() if name in values and name in LIVE
         }
-        new = old.replace(**values, overruled=before | old.run.overruled)
+        new = old.replace(
+            **roles.changed(old.flat(), values) | {"overruled": before | old.run.overruled}
+        )
         try:
             self.write_settings(new)
             self.record_changes(old, new, step)

@@ -19,7 +19,7 @@ def after(old: Settings, new: Settings) -> Settings:
     """`new`, with the old task on record if it has another."""
     if not differ(old, new):
         return new
-    task = {name: getattr(old.env, name) for name in OF_THE_TASK}
+    task = {name: getattr(old.env, name) for name in (*OF_THE_TASK, "teams")}
     return new.replace(earlier_tasks=[*old.run.earlier_tasks, task])
 
 
@@ -32,7 +32,7 @@ def to_go_on_from(run: RunDir, saved: Checkpoint, settings: Settings) -> Checkpo
     if number_of(saved) == settings.run.task:
         return saved._replace(state=formats.upgraded_state(saved.state, run.episodes))
     state = {name: value for name, value in saved.state.items() if name not in _OF_A_HISTORY}
-    return saved._replace(state=state | {"rewarded": 0})  # The new rewards may have any scale.
+    return saved._replace(state=state).without_reward_scales()
 
 
 def set_aside(run: RunDir, old: Settings, new: Settings) -> None:

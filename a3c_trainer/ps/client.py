@@ -1,6 +1,8 @@
 """A worker's end of the connection to the parameter server."""
 
 import contextlib
+import functools
+import itertools
 import time
 import uuid
 from collections.abc import Callable, Sequence
@@ -52,8 +54,12 @@ class Client:
         name: str,
         on_progress: Callable[[], None] = lambda: None,
         guest: Guest | None = None,
+        role: int = 0,
     ) -> None:
-        self._sender = {"run": run_id, "name": name, "token": uuid.uuid4().hex}
+        token = uuid.uuid4().hex
+        self._sender: dict[str, Any] = {"run": run_id, "name": name, "token": token, "role": role}
+        self._another = functools.partial(Client, address, run_id, name, on_progress, guest)
+        self._lines = {role: self}
         self._host = (guest.host, guest.cpus) if guest else (None, 0)
         self._retry_seconds = RETRY_SECONDS
         self.on_progress = on_progress
@@ -82,13 +88,24 @@ class Client:
         self.cooling = 1.0  # What the end of the budget leaves of the learning rate.
         self.changes = messages.Changes()
         self.task: int | None = None  # That the steps which it counts are of.
-        self.is_unanswered = False  # Whether the current request has had to be tried again.
+        self._is_asking = False
         self.has_contributed = False  # Whether the server has taken a push of ours.
 
     @property
     def epoch(self) -> str:
         """It names the life of the server that the parameters are from."""
-        return self._sender.get("epoch", "")
+        return str(self._sender.get("epoch", ""))
+
+    @property
+    def is_unanswered(self) -> bool:
+        """Whether it waits for the server, on any of its lines."""
+        return any(line._is_asking for line in self._lines.values())
+
+    def for_role(self, role: int) -> "Client":
+        """Each policy has a line of its own. Closing this one closes all."""
+        if role not in self._lines:
+            self._lines[role] = self._another(role)
+        return self._lines[role]
 
     @property
     def is_summing(self) -> bool:
@@ -182,6 +199,7 @@ class Client:
             demonstrated=unsent.demonstrated,
             task=self.task,
             episodes=[*map(messages.Ended._make, unsent.episodes)],
+            matches=unsent.matches,
             census=unsent.census and messages.Census(*unsent.census),
             scalars={t: float(x) for t, x in scalars.items() if abs(x) <= messages.MAX_NUMBER},
             warnings=[ascii(self._warnings.pop(0))[1:-1] for _ in range(len(self._warnings))],
@@ -199,17 +217,16 @@ class Client:
             self.pull()  # A new server, which we must join first.
         return arrays
 
-    def peek(self, opponent: int | None = None) -> Params | None:
-        """The global parameters, if there are any yet. Any number picks an earlier `opponent`."""
-        reply, arrays = self._request(messages.Peek(opponent))
-        return _params_in(reply, arrays) if arrays else None
+    def peek(self, opponent: int | None = None) -> list[Params]:
+        """Each role's parameters, if there are any yet. Any number picks an earlier `opponent`."""
+        return _of_roles(*self._request(messages.Peek(opponent)))
 
-    def examine(self, played: messages.Played | None) -> tuple[int, Params, int] | None:
+    def examine(self, played: messages.Played | None) -> tuple[int, list[Params], int] | None:
         """Hand in an evaluation. If another is due: its step, parameters and longest episode."""
         reply, arrays = self._request(messages.Examine(played))
         if reply.kind == "refused":
             raise RunError(f"the parameter server refused an evaluation: {reply.reason}")
-        return (reply.steps, _params_in(reply, arrays), reply.longest) if arrays else None
+        return (reply.steps, _of_roles(reply, arrays), reply.longest) if arrays else None
 
     def say_still_playing(self) -> None:
         self._send(messages.StillPlaying(), None)
@@ -224,8 +241,9 @@ class Client:
         self._logged = scalars
 
     def close(self) -> None:
-        self._socket.close()
-        self._share_memory(None)
+        for line in self._lines.values():
+            line._socket.close()
+            line._share_memory(None)
 
     def _share_memory(self, welcome: Reply | None) -> None:
         for memory in filter(None, (self._mailbox, self._shared_params)):
@@ -245,14 +263,14 @@ class Client:
         self._serial += 1
         while True:
             self.on_progress()  # Waiting for the server is no hang of ours.
-            self.is_unanswered = True
+            self._is_asking = True
             if not self._socket.poll(100, zmq.POLLOUT):
                 continue
             self._send(request, arrays)
             while self._await_reply():
                 header, contents = messages.decode(self._socket.recv_multipart(copy=False))
                 if header["serial"] == self._serial:  # Else it answers a repeat of an old request.
-                    self._has_mailed = self.is_unanswered = False
+                    self._has_mailed = self._is_asking = False
                     self.statistics = unprefixed(STATISTICS, contents) or self.statistics
                     reply = messages.read(header, Reply)
                     self.changes = reply.changes or self.changes
@@ -279,6 +297,11 @@ def _params_in(reply: Reply, arrays: Arrays) -> Params:
     return Params(**copies, version=reply.version, age=reply.age)
 
 
+def _of_roles(reply: Reply, arrays: Arrays) -> list[Params]:
+    each = (unprefixed(f"{role}/", arrays) for role in itertools.count())
+    return [_params_in(reply, own) for own in itertools.takewhile(len, each)]
+
+
 def aligned(array: Floats) -> Floats:
     """A copy. TensorFlow would copy it at every call if it did not start on a cache line."""
     spare = np.empty(array.size + 16, np.float32)
@@ -298,6 +321,7 @@ class GradientAccumulator:
         self._sum: Any = None
         self.scalars: dict[str, float] = {}
         self.episodes: list[Episode] = []
+        self.matches: list[tuple[int, float]] = []
         self.census: Census | None = None
         self._statistics: Arrays = {}
         self._moments: dict[str, Normaliser] = {}
@@ -313,6 +337,7 @@ class GradientAccumulator:
         self.steps += fresh.steps
         self.dropped_steps += fresh.dropped_steps
         self.episodes += fresh.episodes
+        self.matches += fresh.matches
         self.census = fresh.census.after(self.census or fresh.census)
         self._statistics = fresh.statistics
         if fresh.saturation is not None:

@@ -57,18 +57,19 @@ class Health:
         self._surprise = StepsSince(step * bool(rewards and rewards.variance.any()))
         self._change = StepsSince(step * bool(store and store.normaliser.variance.any()))
         self._episode = StepsSince(step * bool(progress.episodes))
-        self._last: dict[str, tuple[Doubles, Doubles]] = {}  # Of each worker: two means.
+        self._last: dict[tuple[str, int], tuple[Doubles, Doubles]] = {}  # Two means of each line.
+        self._unseen = [env.layout.unseen for env in settings.env.by_role()]
 
     def shown(self) -> dict[str, float | None]:
         return {name: self._recent.get(tag) for name, tag in SHOWN.items()}
 
-    def take_steps(self, worker: str, observed: Doubles, rewarded: Doubles) -> None:
+    def take_steps(self, worker: str, observed: Doubles, rewarded: Doubles, role: int = 0) -> None:
         """The moments of new steps."""
         step = self._progress.steps
-        if mask := self.settings.env.layout.mask:  # The network does not see that.
-            observed = observed[:, :-mask]
-        observation, outcome = self._last.get(worker, (observed[0], rewarded[0]))
-        self._last[worker] = observed[0].copy(), rewarded[0].copy()
+        if unseen := self._unseen[role]:
+            observed = observed[:, :-unseen]
+        observation, outcome = self._last.get((worker, role), (observed[0], rewarded[0]))
+        self._last[worker, role] = observed[0].copy(), rewarded[0].copy()
         if rewarded[:, 0].any():
             self._reward.end(step)
         if _differ(rewarded, outcome):

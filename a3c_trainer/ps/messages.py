@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from a3c_trainer.rl.normaliser import Doubles
 from a3c_trainer.rl.trajectory import MAX_INFO_KEY, MAX_INFO_KEYS, Arrays, Floats
+from a3c_trainer.settings.roles import MAX_ROLES
 
 MAX_FRAME_BYTES = 2**29  # ZeroMQ drops the connection of whoever sends more.
 MAX_WEIGHTS = MAX_FRAME_BYTES // 4
@@ -98,6 +99,9 @@ class Ended(NamedTuple):
     seconds: Number
     info: Info = {}
     number: Count = 0
+    returns: dict[str, Number] = {}
+    roles: dict[str, Number] = {}
+    side: str = ""
 
 
 class Census(NamedTuple):
@@ -119,7 +123,8 @@ class Request(Struct, tag_field="kind", tag=str.lower, kw_only=True):
 
     run: str = ""
     name: Annotated[str, Meta(pattern=r"\A(w-[0-9]{1,4}|learner|view|eval)\Z")] = "view"
-    token: str = ""  # Names one process.
+    token: str = ""  # Names one process's line.
+    role: Annotated[int, Meta(ge=0, lt=MAX_ROLES)] = 0  # Whose policy that line is for.
     epoch: str = ""  # Names one life of the server.
     serial: int = 0
     revision: int = 0  # Of the `Changes` that it knows.
@@ -174,6 +179,7 @@ class Push(Request):
     census: Census | None = None  # If it has steps.
     demonstrated: Steps = 0  # Steps behind its moments, where it has played none.
     task: Count | None = None  # That its steps are of, if it may not be the run's.
+    matches: list[tuple[Count, Annotated[float, Meta(ge=0, le=1)]]] = []  # As a `Rollout`'s.
     in_mailbox: bool = False  # The gradient.
 
 

@@ -7,6 +7,7 @@ import msgspec
 from a3c_trainer.ps.messages import STATE, STATISTICS, Join, Pull, Reply
 from a3c_trainer.ps.shared import Shared, SharedParams, arrays_of
 from a3c_trainer.ps.store import Store
+from a3c_trainer.ps.stores import Stores
 from a3c_trainer.rl.trajectory import Arrays, Params, prefixed
 
 ACTIVE_SECONDS = 30.0  # A worker that has not pulled for longer gives up its share of the pushes.
@@ -23,13 +24,16 @@ class Peer(msgspec.Struct):
     heard_at: float = 0.0  # Its last pull.
     supplied_at: float = 0.0  # The last that brought it weights.
     serial: int = 0  # Of its last push.
-    pulled_at: int = 0  # The server's count of gradients at its last pull.
+    pulled_at: int = 0  # Its role's count of gradients at its last pull.
     contributed: bool = False
 
 
 class Peers(dict[str, Peer]):
+    """Those of one role."""
+
     def __init__(self, epoch: str) -> None:
         self._epoch = epoch
+        self.gradients = 0  # That they have pushed.
         self._shared_params: SharedParams | None = None
 
     def admit(self, join: Join, store: Store) -> None:
@@ -81,5 +85,10 @@ def as_sent(params: Params) -> Arrays:
     return prefixed("params/", arrays_of(params))
 
 
-def for_playing(store: Store, params: Params | None) -> Arrays:
-    return as_sent(params) | prefixed(STATISTICS, store.statistics) if params else {}
+def for_playing(stores: Stores, opponent: int | None = None) -> Arrays:
+    """Empty if there is nothing to play yet."""
+    arrays: Arrays = {}
+    for role, params in enumerate(stores.shown(opponent)):
+        arrays |= prefixed(f"{role}/", as_sent(params))
+        arrays |= prefixed(STATISTICS, stores[role].statistics)
+    return arrays

@@ -9,6 +9,7 @@ import numpy as np
 from a3c_trainer.logdir.metrics import Metrics
 from a3c_trainer.logdir.rundir import Launch, Mark
 from a3c_trainer.ps.scoreboard import Scoreboard
+from a3c_trainer.rl.rating import Rating
 from a3c_trainer.rl.score import CHEAP_STEPS, FEWEST
 from a3c_trainer.rl.trajectory import Census, Episode
 from a3c_trainer.settings.groups import Limits
@@ -33,6 +34,7 @@ class Progress:
         self.gradients: int = saved.get("gradients", 0)
         self.workers: dict[str, dict[str, int]] = saved.get("workers", {})
         self.board = Scoreboard(saved, has_time_limit)
+        self.rating = Rating(saved)
         self._history = collections.deque[tuple[float, int]]()  # Of time and steps.
         self._logged_steps = self.steps
         self.follows_a_server = self.steps > launch.steps_before  # Of this launch, which died.
@@ -116,6 +118,8 @@ class Progress:
             self._metrics.scalar("global/global_step/sec", rate)
         if (score := self.board.score) is not None:
             self._metrics.scalar("global/score", score)
+        if (rating := self.rating.now) is not None:
+            self._metrics.scalar("global/rating", rating)
         dropped = sum(counts.get("dropped_gradients", 0) for counts in self.workers.values())
         self._metrics.scalar("diagnostics/dropped_gradients", dropped)
         self._metrics.flush(Mark(self.steps, self.episodes, self.seconds))
@@ -127,11 +131,13 @@ class Progress:
             "episodes": self.episodes,
             "seconds": self.seconds,
             "score": self.board.score,
+            "rating": self.rating.now,
             "workers": {name: dict(counts) for name, counts in self.workers.items()},
         }
 
     def state(self) -> dict[str, Any]:
-        return {**self.counts(), "gradients": self.gradients, **self.board.state()}
+        scores = self.board.state() | self.rating.state()
+        return {**self.counts(), "gradients": self.gradients, **scores}
 
     def _end_if(self, limit_met: str | None) -> None:
         if limit_met and not self.limit_met:
@@ -146,6 +152,14 @@ class Progress:
             records.append(
                 {**when, "return": episode.score, "length": episode.length, "score": score}
             )
+            if episode.returns:
+                records[-1] |= {"returns": episode.returns} | (
+                    {"side": episode.side} if episode.side else {}
+                )
+            for role, mean in episode.roles.items():
+                metrics.scalar(f"roles/{role}/episode_reward", mean)
+            if episode.side:
+                metrics.scalar(f"sides/{episode.side}/episode_reward", episode.score)
             if episode.info and (info := metrics.admitted(episode.info)):
                 records[-1]["info"] = info
                 for key, value in info.items():

@@ -1,5 +1,6 @@
 """The parameter server: one message at a time, so no update is ever half applied."""
 
+import collections
 import time
 import uuid
 import zlib
@@ -22,7 +23,8 @@ from a3c_trainer.ps.progress import Progress
 from a3c_trainer.ps.router import Router
 from a3c_trainer.ps.saver import Saver
 from a3c_trainer.ps.scoreboard import Scoreboard
-from a3c_trainer.ps.store import MISFIT, Store
+from a3c_trainer.ps.store import Store
+from a3c_trainer.ps.stores import Stores
 from a3c_trainer.ps.waiting import Inbox, Pace, Turns
 from a3c_trainer.rl.trajectory import MAX_INFO_KEYS, Arrays, Census, Episode, Floats, unprefixed
 from a3c_trainer.settings.groups import OF_A_NEW_TASK, Settings
@@ -52,12 +54,12 @@ class Server:
         self._launch, self._heartbeat, self._tell = launch, heartbeat, tell
         self._settings = settings = run.read_settings()
         self.next_settings: Settings | None = None  # From `a3c set`.
-        self._changes = _changes_in(settings)
+        self._changes = _changes_in(settings)  # For each role.
         self._epoch = uuid.uuid4().hex  # Gradients of an earlier server's weights are refused.
         self._warned: dict[str, dict[str, float]] = {}  # When, of each subject and its details.
         self._saver = Saver(run, settings, self._warn)
         saved = self._saver.restore()
-        self._store = Store.restore(saved, settings.optimiser, settings.learning) if saved else None
+        self._stores = Stores(settings, saved)
         self._metrics = Metrics(run)
         counts = saved.state if saved else {}
         self._progress = Progress(
@@ -71,11 +73,16 @@ class Server:
         self._health = Health(settings, self._progress, self._store)
         steps = self._progress.steps
         self.evaluations = Evaluations(settings.run, steps, self._metrics, self._saver)
-        self._peers = Peers(self._epoch)
+        self._peers = collections.defaultdict[int, Peers](lambda: Peers(self._epoch))  # By role.
         self._contributors: set[str] = set()  # To the update that is being summed.
         self._has_updated = False
-        self._gradients = self._non_finite = 0
+        self._non_finite = 0
         self._router = Router(launch.server_address)
+
+    @property
+    def _store(self) -> Store | None:
+        """The first role's, which speaks for the run."""
+        return self._stores[0] if self._stores.are_complete else None
 
     def serve(self, until: Callable[[], bool]) -> None:
         """Until a limit is met, or `until()` holds. Either way, the last step is saved."""
@@ -105,7 +112,8 @@ class Server:
                 flushed = now
                 self._flush()
         self._router.close()
-        self._peers.close()
+        for peers in self._peers.values():
+            peers.close()
         self._progress.board.finish()
         self._flush()
         self._report(is_last=True)
@@ -133,20 +141,19 @@ class Server:
         old, progress, store = self._settings, self._progress, self._store
         self._settings, self._changes, self.next_settings = new, _changes_in(new), None
         progress.limits = new.limits
-        if store:
-            store.settings = new.optimiser
+        self._stores.follow(new)
         if new.run.task != old.run.task:
             progress.board = Scoreboard({}, new.env.has_time_limit)
             self._saver.begin_task(new)
             self.evaluations = Evaluations(new.run, progress.steps, self._metrics, self._saver)
-            if store:  # The new rewards may have any scale, so the next push outweighs the past.
-                store.rewards.count = min(store.rewards.count, 1)
+            # The new rewards may have any scale, so the next push outweighs the past.
+            for own in self._stores.values():
+                own.rewards.count = min(own.rewards.count, 1)
             self._health = Health(new, progress, store)
         self._health.settings = new
 
     def _snapshot(self) -> Checkpoint:
-        assert self._store
-        return self._store.checkpoint({**self._progress.state(), "task": self._settings.run.task})
+        return self._stores.checkpoint({**self._progress.state(), "task": self._settings.run.task})
 
     def _answer_waiting(self) -> None:
         if delivery := self._inbox.deliver():
@@ -167,15 +174,14 @@ class Server:
             self._reply(Request(address, Peek(serial=serial)), Reply("refused", reason=str(error)))
 
     def _handle(self, request: Request, arrays: Arrays) -> None:
-        message, store = request.message, self._store
+        message, store = request.message, self._stores.get(request.message.role)
         if message.run != self._launch.run_id:
             raise BadMessage("it comes from another run")
-        peer = self._peers.get(message.name)
+        peer = self._peers[message.role].get(message.name)
         if peer and peer.token == message.token and message.serial > peer.answered:
             peer.slot = None
         if isinstance(message, Peek):
-            params = store.shown(message.opponent) if store else None
-            self._reply(request, Reply("params"), for_playing(store, params) if store else {})
+            self._peek(request)
         elif isinstance(message, messages.StillPlaying):
             self.evaluations.note_progress()
         elif isinstance(message, Examine):
@@ -190,6 +196,8 @@ class Server:
                 self._reply(request, Reply("unknown"))
         elif isinstance(message, Push):
             self._turns[peer.host].finish(message.name)
+            if not self._stores.are_complete:
+                return  # No checkpoint could hold what it brings.
             before = self._progress.steps
             self._take(message, arrays, peer, store)
             self._saver.keep_if_due(before, self._progress.steps, self._snapshot)
@@ -202,48 +210,51 @@ class Server:
         else:
             self._turns[peer.host].ask(message.name, request)
 
+    def _peek(self, request: Request) -> None:
+        reply, opponent = Reply("params"), request.message.opponent
+        if shown := self._stores.shown(opponent):
+            reply.version, reply.age = shown[0].version, shown[0].age
+        self._reply(request, reply, for_playing(self._stores, opponent), is_current=False)
+
     def _examine(self, request: Request) -> None:
-        reply, arrays, settings = Reply("unchanged"), {}, self._settings
+        reply, arrays = Reply("unchanged"), {}
         if saved := self.evaluations.exchange(request.message.played):
-            store = Store.restore(saved, settings.optimiser, settings.learning)
-            reply.steps, arrays = saved.state["steps"], for_playing(store, store.published)
+            reply.steps, arrays = saved.state["steps"], for_playing(Stores(self._settings, saved))
             reply.longest = saved.longest_episode
         self._reply(request, reply, arrays)
 
     def _join(self, join: Join, flat: Floats) -> None:
-        shapes, settings = msgspec.to_builtins(join.shapes), self._settings
-        if self._store is None:
-            self._store = Store(shapes, flat.copy(), settings.optimiser, settings.learning)
-        elif shapes != self._store.shapes:
-            raise BadMessage(f"{MISFIT}, or choose another --log-dir")
-        self._store.mark_outputs(join.outputs)
-        self._peers.admit(join, self._store)
+        store = self._stores.join(join.role, msgspec.to_builtins(join.shapes), flat)
+        store.mark_outputs(join.outputs)
+        self._peers[join.role].admit(join, store)
         self._progress.board.forget(join.name)
         self._turns.setdefault(join.host, Turns(max(1, join.cpus)))
 
-    def _pace_of(self, peer: Peer) -> float:
+    def _pace_of(self, peer: Peer, store: Store) -> float:
         """The seconds between its pushes that the server and the network can bear."""
         run = self._settings.run
         if peer.host is None:
             # Only where the server would average the pushes anyway.
-            may_sum = self._store and self._store.gradients_per_update > 2 and not run.has_learner
+            may_sum = store.gradients_per_update > 2 and not run.has_learner
             return self._pace.seconds if may_sum else 0.0
-        return self._peers.count_active_guests() / run.max_push_rate
+        return self._peers[0].count_active_guests() / run.max_push_rate
 
     def _send_params(self, request: Request) -> None:
-        assert self._store
-        peer, only_acts = self._peers[request.message.name], self._settings.run.has_learner
-        peer.pulled_at, peer.heard_at = self._gradients, time.monotonic()
-        pace = self._pace_of(peer)
-        self._reply(request, *self._peers.supply(request.message, self._store, pace, only_acts))
+        asked = request.message
+        peers, store = self._peers[asked.role], self._stores[asked.role]
+        peer, only_acts = peers[asked.name], self._settings.run.has_learner
+        peer.pulled_at, peer.heard_at = peers.gradients, time.monotonic()
+        self._reply(request, *peers.supply(asked, store, self._pace_of(peer, store), only_acts))
 
-    def _reply(self, request: Request, reply: Reply, arrays: Arrays | None = None) -> None:
-        reply.serial = request.message.serial
-        if request.message.revision != self._changes.revision:
-            reply.changes = self._changes
-        if self._store:
-            reply.version, reply.age = self._store.version, self._store.age
-            reply.cooling = self._store.cooling
+    def _reply(
+        self, request: Request, reply: Reply, arrays: Arrays | None = None, is_current: bool = True
+    ) -> None:
+        asked = request.message
+        reply.serial, changes = asked.serial, self._changes[asked.role % len(self._changes)]
+        if asked.revision != changes.revision:
+            reply.changes = changes
+        if is_current and (store := self._stores.get(asked.role)):
+            reply.version, reply.age, reply.cooling = store.version, store.age, store.cooling
         self._router.send(request.address, reply, arrays)
 
     def _take(self, push: Push, arrays: Arrays, peer: Peer, store: Store) -> None:
@@ -261,14 +272,14 @@ class Server:
             return  # A duplicate.
         peer.serial = push.serial  # All of it has been checked, so all of it will be used.
 
-        if push.task not in (None, self._changes.task):  # Its steps count, but not its scores.
-            push.episodes, push.census, rewarded = [], None, None
+        if push.task not in (None, self._settings.run.task):  # Its steps count, but not its scores.
+            push.episodes, push.matches, push.census, rewarded = [], [], None, None
         if (
             observed is not None
             and rewarded is not None
             and (seen := push.steps or push.demonstrated)
         ):
-            self._health.take_steps(name, observed, rewarded)
+            self._health.take_steps(name, observed, rewarded, push.role)
             store.normaliser.add(observed, seen)
             store.rewards.add(rewarded, seen)
         statistics = unprefixed(messages.STATISTICS, arrays)
@@ -288,12 +299,11 @@ class Server:
                 return
             store.state |= state
         peer.contributed = True
-        for tag, value in push.scalars.items():
-            self._metrics.scalar(tag, value)
+        self._log(push)
         self._health.take_scalars(push.scalars)
         if trajectory := unprefixed(messages.FOR_LEARNER, arrays):
             self._contributors.add(name)
-            self._inbox.put(trajectory)
+            self._inbox.put(trajectory | {"role": np.array([push.role])})
         elif gradient is not None:
             is_late = staleness > self._settings.optimiser.max_staleness
             self._health.take_gradient(name, staleness, is_dropped=is_late)
@@ -301,7 +311,14 @@ class Server:
                 self._progress.count_dropped_gradient(name)
             else:
                 self._contributors.add(name)
-                self._apply(gradient, push.gradients, peer, store)
+                self._apply(gradient, push, peer, store)
+
+    def _log(self, push: Push) -> None:
+        roles = self._settings.env.roles
+        for tag, value in push.scalars.items():
+            self._metrics.scalar(tag, value)
+            if len(roles) > 1 and tag.startswith("model/"):
+                self._metrics.scalar(f"roles/{roles[push.role].name}/{tag[6:]}", value)
 
     def _count(self, push: Push) -> None:
         name, progress = push.name, self._progress
@@ -313,16 +330,19 @@ class Server:
         progress.count(name, push.steps + push.dropped_steps, episodes, census)
         if self._settings.env.is_real_time and push.steps:
             progress.count_dropped(name, push.dropped_steps)
+        for match in push.matches:
+            progress.rating.take(*match)
         if episodes:
             self._health.take_episodes()
         has_news = episodes or progress.board.total > scored
         if has_news and self._saver.is_best(progress.board.merit):
             self._saver.best = self._snapshot()
 
-    def _apply(self, gradient: Floats, count: int, peer: Peer, store: Store) -> None:
+    def _apply(self, gradient: Floats, push: Push, peer: Peer, store: Store) -> None:
+        peers, count = self._peers[push.role], push.gradients
         store.cooling = store.settings.schedule.cooling(self._progress.spent)
-        norm = store.add_gradient(gradient, self._gradients - peer.pulled_at, count)
-        self._gradients += count
+        norm = store.add_gradient(gradient, peers.gradients - peer.pulled_at, count)
+        peers.gradients += count
         self._progress.gradients += count
         if norm is not None:
             self._metrics.scalar("diagnostics/pushes_per_update", store.gradients_per_update)
@@ -331,8 +351,9 @@ class Server:
             for contributor in self._contributors:
                 self._progress.of_worker(contributor)["updates"] += 1
             self._contributors.clear()
-            if self._settings.env.competitive:
-                store.keep_opponent()
+            if self._settings.env.competitive and not push.role:
+                self._stores.keep_opponent()
+                self._progress.rating.follow(store.opponents)
             if not self._has_updated:  # At once: from now on, a crash does not fail the launch.
                 self._has_updated = True
                 self._report()
@@ -381,8 +402,10 @@ class Server:
             self._tell("notice", text=text)
 
 
-def _changes_in(settings: Settings) -> messages.Changes:
+def _changes_in(settings: Settings) -> list[messages.Changes]:
     """Their revision is a checksum, so that it holds from one server to the next."""
-    values = {n: x for n, x in settings.flat().items() if n in ("entropy_weight", *OF_A_NEW_TASK)}
-    revision = zlib.crc32(ascii([values, settings.run.task]).encode())
-    return messages.Changes(values, settings.run.task, revision + 1)
+    each, task = [], settings.run.task
+    for own in settings.by_role():
+        values = {n: x for n, x in own.flat().items() if n in ("entropy_weight", *OF_A_NEW_TASK)}
+        each.append(messages.Changes(values, task, zlib.crc32(ascii([values, task]).encode()) + 1))
+    return each

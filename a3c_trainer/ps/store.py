@@ -16,7 +16,6 @@ from a3c_trainer.settings.groups import Learning, Optimiser
 
 Shapes = dict[str, Any]  # "weights": a list of shapes; "observation": one shape.
 LATENESS_RATE = 0.02
-OPPONENTS, FIRST_OPPONENT = 8, 50  # At most so many, and at least so many updates apart.
 MISFIT = (
     "the model does not fit the run's weights: if model.py, the --model, the algorithm's heads or "
     "the environment has changed, change it back"
@@ -96,21 +95,6 @@ class Store:
         """The indices of the heads' last matrices."""
         if isinstance(self._adam, Muon):
             self._adam.leave_to_adam(outputs)
-
-    def keep_opponent(self) -> None:
-        """Evenly over the whole run: when the pool is full, every other one goes."""
-        gap = FIRST_OPPONENT
-        while self.version > OPPONENTS * gap:
-            gap *= 2
-        if self.version % gap == 0:
-            kept = {version: x for version, x in self.opponents.items() if version % gap == 0}
-            self.opponents = kept | {self.version: self.published}
-
-    def shown(self, opponent: int | None) -> Params | None:
-        if opponent is None:
-            return self.published
-        pool = [self.opponents[version] for version in sorted(self.opponents)]
-        return pool[opponent % len(pool)] if pool else None
 
     def checkpoint(self, counts: dict[str, Any]) -> Checkpoint:
         arrays: Arrays = {

@@ -23,7 +23,7 @@ Rule = Literal[
 
 
 class Layout(msgspec.Struct, frozen=True, dict=True):
-    """A packed observation has the pixels of its images, then its grids, its vector and its mask.
+    """A packed observation has its images' pixels, its grids, its vector, and what is `unseen`.
 
     The last `depth` steps are stacked in the images or, if there are none, in the grids and the
     vector. An element's values lie side by side, oldest first. The sizes here are of one step.
@@ -34,6 +34,8 @@ class Layout(msgspec.Struct, frozen=True, dict=True):
     images: tuple[Shape, ...] = ()
     grids: tuple[Shape, ...] = ()
     vector: int = 0
+    state: int = 0  # Of a game. Only the critic takes it.
+    seats: int = 0  # Of the agent's role: 1 for its own.
     mask: int = 0  # For each output of the policy, 1 if it is allowed. It is no input.
     depth: int = 1
     goals: tuple[
@@ -68,9 +70,14 @@ class Layout(msgspec.Struct, frozen=True, dict=True):
         return [slice(start, start + self.goals[2]) for start in starts]
 
     @cached_property
+    def unseen(self) -> int:
+        """How many of its last numbers the network's body does not take."""
+        return self.state + self.seats + self.mask
+
+    @cached_property
     def size(self) -> int:
         """Of an unpacked observation."""
-        return sum(map(math.prod, self.parts)) + self.mask
+        return sum(map(math.prod, self.parts)) + self.unseen
 
     @cached_property
     def is_bytes(self) -> bool:
@@ -145,7 +152,7 @@ class Layout(msgspec.Struct, frozen=True, dict=True):
     @cached_property
     def stacked(self) -> int:
         """How many of its first elements are."""
-        return self.pixels or self.size - self.mask
+        return self.pixels or self.size - self.unseen
 
     @cached_property
     def _item_bytes(self) -> int:

@@ -88,6 +88,9 @@ class Episode(NamedTuple):
     seconds: float
     info: dict[str, float] = {}  # The numbers and booleans in its last one.
     number: int = 0  # A process numbers its episodes as they begin.
+    returns: dict[str, float] = {}  # Of each agent of a game.
+    roles: dict[str, float] = {}  # The mean return of each role that the policy played.
+    side: str = ""  # That it played, in a contest.
 
 
 class Census(NamedTuple):
@@ -111,6 +114,18 @@ class Rollout(NamedTuple):
     census: Census = Census()
     statistics: Arrays = {}  # The running ones of the environment's wrappers.
     task: int = 0  # Its number among the run's.
+    role: int = 0  # Whose steps these are.
+    matches: list[tuple[int, float]] = []  # An earlier opponent's version, and the outcome.
+    targets: Floats | None = None  # [T, B], to learn in place of the returns.
+
+    def to_learn_from(self) -> Trajectory:
+        """A target is the reward of a step that ends its return."""
+        if self.targets is None:
+            return self.trajectory
+        valid = self.trajectory.valid
+        return self.trajectory._replace(
+            rewards=self.targets * valid, terminated=valid, truncated=0 * valid
+        )
 
     @property
     def steps(self) -> int:

@@ -37,6 +37,11 @@ ALGO = fixed(
     wanted="a3c, impala, apex, sac, or module:Name such as myalgo:Reinforce",
     instead=_SIMILAR,
 )
+SIDES = setting(
+    "The sides of a game, as in north+south,east+west. By default, a trial decides",
+    metavar="NAMES",
+    pattern=r"[\s\S]",
+)
 EVALUATE_ENV_ID = setting(
     "Play this environment in evaluations during training", metavar="ID", pattern=r"[\s\S]"
 )

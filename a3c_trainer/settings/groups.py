@@ -16,12 +16,13 @@ from a3c_trainer.settings import addresses
 from a3c_trainer.settings import declarations as declared
 from a3c_trainer.settings.declarations import HangTimeout, Named, derived, fixed
 from a3c_trainer.settings.fields import HUGE, Group, fields_of, flag_of, setting
+from a3c_trainer.settings.roles import Role
 from a3c_trainer.system import machine
 
 MAX_WORKERS, MAX_ENVS = 1024, 4096
 OF_ONE_LAUNCH = ("mode", "visualise", "listen", "ray_address")  # A resume does not inherit them.
 # A resume that changes one of these has another task, whose scores cannot be compared.
-OF_THE_TASK = ("env_kwargs", "wrapper", "noop_max", "competitive")
+OF_THE_TASK = ("env_kwargs", "wrapper", "noop_max", "competitive", "sides")
 OF_THE_REWARDS = (*OF_THE_TASK, "clip_rewards", "life_ends_return")  # That are learned from.
 LIVE = ("learning_rate", "entropy_weight", "max_steps", "max_seconds", "target_score", "env_kwargs")
 # What a worker must know in order to take up other --env-kwargs.
@@ -210,6 +211,16 @@ class Environment(Group, frozen=True):
     competitive: Annotated[
         bool, setting("Treat a game's agents as rivals. By default, a trial decides")
     ] = False
+    sides: Annotated[str, declared.SIDES] | None = None
+    shared_policy: Annotated[
+        bool, fixed("Let one policy play every agent of a game, with no roles and no seats")
+    ] = False
+    central_critic: Annotated[
+        bool, fixed("Let the critic see a game's state(). The policy never does")
+    ] = False
+    off_belief: Annotated[
+        bool, setting("Off-belief learning, level 1, for a game that has resample()")
+    ] = False
     random_share: Annotated[
         float, setting("Share of competitive games that are against random moves", 0.01, 1)
     ] = 0.25
@@ -236,6 +247,20 @@ class Environment(Group, frozen=True):
     import_owners: Annotated[list[int], derived("of the import paths that the user chose")] = []
     seeding: declared.Seeding = ""
     has_time_limit: Annotated[bool, derived("so its episodes are sure to end")] = True
+    roles: Annotated[list[Role], derived("of a game")] = []
+    role: Annotated[int, derived("the number of the one that these settings are for", low=0)] = 0
+    teams: Annotated[list[list[str]], derived("the agents of each side, in a contest")] = []
+    state_size: Annotated[int, derived("of a game's state()")] = 0
+
+    @property
+    def seats(self) -> int:
+        """That its role's policy tells apart."""
+        count = len(self.roles[self.role].agents) if self.roles else 0
+        return count if count > 1 and not self.shared_policy else 0
+
+    def by_role(self) -> list["Environment"]:
+        values = msgspec.to_builtins(self)
+        return [self, *(self.parse(values | own) for own in _of_later_roles(self.roles))]
 
     @property
     def is_remote(self) -> bool:
@@ -376,6 +401,21 @@ INCIDENTAL = (
 )
 
 
+# Each role has the defaults for its own spaces, but these are the run's.
+OF_EVERY_ROLE = {
+    *(name for group in (Run, Limits, Imitation) for name in fields_of(group)),
+    *(*OF_THE_TASK, *OF_A_NEW_TASK, "env_id", "model", "remotes", "import_paths", "import_owners"),
+    *("roles", "role", "teams", "state_size", "central_critic"),
+}
+
+
+def _of_later_roles(roles: list[Role]) -> list[dict[str, Any]]:
+    return [
+        {name: x for name, x in role.settings.items() if name not in OF_EVERY_ROLE} | {"role": n}
+        for n, role in enumerate(roles[1:], 1)
+    ]
+
+
 def require_same(
     old: dict[str, Any], new: dict[str, Any], names: list[str], subject: str, advice: str = ""
 ) -> None:
@@ -412,6 +452,10 @@ class Settings(msgspec.Struct, frozen=True):
     def replace(self, **changes: Any) -> "Settings":
         return self.parse(self.flat() | changes)
 
+    def by_role(self) -> list["Settings"]:
+        """Those of each policy: one, unless it is a game of several roles."""
+        return [self, *(self.replace(**own) for own in _of_later_roles(self.env.roles))]
+
     @property
     def began_trained(self) -> bool:
         return bool(self.run.init_from or self.run.task or self.imitation.demonstrations)
@@ -431,7 +475,7 @@ class Settings(msgspec.Struct, frozen=True):
         """As they were while the run trained on that task."""
         earlier = self.run.earlier_tasks
         task = earlier[number] if number < len(earlier) else {}
-        return self.replace(**{name: task[name] for name in OF_THE_TASK if name in task})
+        return self.replace(**{n: task[n] for n in (*OF_THE_TASK, "teams") if n in task})
 
     def beside_the_workers(self) -> "Settings":
         """For one more player: it gets a remote that no worker has, or else starts its own."""

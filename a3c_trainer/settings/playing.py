@@ -37,7 +37,12 @@ class Playing(Group, frozen=True):
         ]
         | None
     ) = None
-
+    role: (
+        Annotated[
+            str, setting("The role, team or agent of a game that the policy plays", metavar="NAME")
+        ]
+        | None
+    ) = None
     baseline: Annotated[str, declared.BASELINE] | None = None
     record: (
         Annotated[

@@ -36,6 +36,7 @@ class Status(msgspec.Struct):
     updates: int = 0
     episodes: int = 0
     score: float | None = None
+    rating: float | None = None  # In a contest.
     steps_per_second: float = 0.0
     seconds: float = 0.0
     processes: list[ProcessStatus] = []

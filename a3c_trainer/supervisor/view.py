@@ -37,6 +37,7 @@ def log_entry(text: str, traceback: str) -> bytes:
 
 def summary(status: Status) -> str:
     score = "none yet" if status.score is None else f"{status.score:.2f}"
+    score += "" if status.rating is None else f"  rating {status.rating:.0f}"
     return (
         f"{datetime.timedelta(seconds=int(status.seconds))}  {status.steps:,} steps  "
         f"{status.steps_per_second:,.0f} steps/s  {status.episodes:,} episodes  score {score}"

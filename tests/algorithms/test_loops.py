@@ -57,12 +57,15 @@ def test_the_first_action_follows_the_global_weights_and_not_the_local_ones():
             assert not agent.envs.monitor.now.frames.any()  # Nothing has stepped.
             return params
 
+        def for_role(self, _):
+            return self
+
         def count(self, fresh):
             counted.append(fresh)
             raise StopIteration
 
     with pytest.raises(StopIteration):
-        worker = loops.Worker(agent.algorithm, agent.envs, Server(), np.random.default_rng(0))
+        worker = loops.Worker([agent.algorithm], agent.envs, Server(), np.random.default_rng(0))
         worker.take(worker.runner.roll_out)
     assert (counted[0].trajectory.actions == 2).all()
 
@@ -101,7 +104,7 @@ def test_steps_are_no_sign_of_life_while_the_thread_that_learns_is_not_waiting_f
         raise TimeoutError(len(ticks))
 
     agent.algorithm.learn, agent.server.count = hang, lambda _: ticks.pop()
-    worker = loops.Worker(agent.algorithm, agent.envs, agent.server, np.random.default_rng(0))
+    worker = loops.Worker([agent.algorithm], agent.envs, agent.server, np.random.default_rng(0))
     with pytest.raises(TimeoutError, match="0"):
         worker.take(worker.runner.roll_out)
 

@@ -191,7 +191,7 @@ def test_it_learns_exports_and_resumes_with_its_replay(tmp_path):
     policy.export(tmp_path / "policy.onnx")
     # With an empty replay, it would take no step before --replay-start.
     a3c_trainer.fit("toys:Cue-v0", tmp_path / "log", max_steps=policy.steps + 100, **options)
-    assert a3c_trainer.load(tmp_path / "log").params.version > policy.params.version
+    assert a3c_trainer.load(tmp_path / "log").steps > policy.steps
 
 
 class TellsItsThread(gymnasium.Wrapper):

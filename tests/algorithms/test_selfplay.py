@@ -7,15 +7,13 @@ import pettingzoo
 import pytest
 
 import a3c_trainer
-from a3c_trainer import UsageError, envs
-from a3c_trainer.environments import hanabi
-from a3c_trainer.environments.multi_agent import turn_in
+from a3c_trainer import UsageError
 from a3c_trainer.launch.probe import Request
 from a3c_trainer.launch.resolve import resolve
 from a3c_trainer.logdir import checkpoint
 from a3c_trainer.logdir.rundir import RunDir
-from a3c_trainer.ps.store import Store
-from a3c_trainer.settings.groups import Environment, Learning, Optimiser
+from a3c_trainer.ps.stores import Stores
+from a3c_trainer.settings.groups import Settings
 from tests.support.agent import Agent
 from tests.support.harness import ROOT
 from tests.support.made import columns_of
@@ -49,9 +47,16 @@ def test_each_seat_has_its_own_steps_and_rewards_as_agents_come_and_go():
 def test_nim_is_solved_against_a_pool_that_outlasts_a_resume(tmp_path):
     a3c_trainer.fit("own_game:Nim", tmp_path, mode="serial", max_steps=25_000)
     run, policy = RunDir(tmp_path), a3c_trainer.load(tmp_path)
-    for stones in (1, 2, 3, 5, 6, 7, 10):
+    for stones, mover in (
+        (1, "second"),
+        (2, "first"),
+        (3, "first"),
+        (6, "first"),
+        (7, "second"),
+        (10, "first"),
+    ):
         seen = {"stones": stones, "action_mask": np.arange(3) < stones}
-        assert policy.act(seen, greedy=True) + 1 == stones % 4
+        assert policy.act(seen, greedy=True, agent=mover) + 1 == stones % 4
     result = a3c_trainer.evaluate(policy, 40, greedy=True, opponent="random")
     assert set(result.returns[::2]) == {1} and result.wins == result.returns.count(1) > 30
     result = a3c_trainer.evaluate(policy, 4, greedy=True, opponent=tmp_path)
@@ -71,6 +76,7 @@ def test_nim_is_solved_against_a_pool_that_outlasts_a_resume(tmp_path):
 @pytest.mark.parametrize("algo", ["a3c", pytest.param("impala", marks=pytest.mark.slow)])
 def test_each_seat_has_a_memory_of_its_own(tmp_path, algo):
     options = {"mode": "serial", "lstm": True, "rollout_length": 4, "hidden_size": 32, "algo": algo}
+    options["shared_policy"] = True
     a3c_trainer.fit("games:Secrets", tmp_path, target_score=1, max_steps=60_000, **options)
     policy = a3c_trainer.load(tmp_path)
     assert a3c_trainer.evaluate(policy, 20, greedy=True).mean == 1
@@ -83,9 +89,10 @@ def test_each_seat_has_a_memory_of_its_own(tmp_path, algo):
 
 
 def test_the_pool_is_bounded_and_spread_over_the_run():
-    store = Store({"observation": [1]}, np.zeros(1, np.float32), Optimiser(), Learning())
+    stores = Stores(Settings.parse({}), None)
+    store = stores.join(0, {"observation": [1]}, np.zeros(1, np.float32))
     for store.version in range(1, 5001):
-        store.keep_opponent()
+        stores.keep_opponent()
         assert len(store.opponents) <= 8
     assert sorted(store.opponents) == [800, 1600, 2400, 3200, 4000, 4800]
 
@@ -121,7 +128,10 @@ def test_the_defaults_for_rivals_give_way_to_the_users_choices(values, weight):
 @pytest.mark.parametrize(
     ("values", "words"),
     [
-        ({"env_id": "games:Shifts", "env_kwargs": {"unlike": True}}, r"of 1 is Discrete\(3\)"),
+        (
+            {"env_id": "games:Shifts", "env_kwargs": {"unlike": True}, "shared_policy": True},
+            r"second is Discrete\(3\)",
+        ),
         ({"env_id": "games:Deserted"}, "`agents` is empty after reset"),
         ({"env_id": "pettingzoo:classic/tictactoe-v9"}, "did you mean classic/tictactoe-v3"),
     ],
@@ -129,27 +139,6 @@ def test_the_defaults_for_rivals_give_way_to_the_users_choices(values, weight):
 def test_what_cannot_be_played_is_named(values, words):
     with pytest.raises(UsageError, match=words):
         resolve(Request(values, is_new=True))
-
-
-@pytest.mark.parametrize("kwargs", [{}, {"colors": 2, "hand_size": 2, "max_life_tokens": 1}])
-def test_the_shortcut_is_the_same_hanabi(kwargs):
-    settings = Environment("pettingzoo:classic/hanabi-v5", kwargs, mask_source="observation")
-    both = ours, _ = [envs.make(settings) for _ in range(2)]
-    hanabi.take_shortcut(ours.unwrapped, settings)
-    assert isinstance(ours.unwrapped.rules, hanabi.Hanabi)
-    rng, rewards = np.random.default_rng(0), set()
-    for seed in range(15):
-        results, is_over = [env.reset(seed=seed) for env in both], False  # They deal alike.
-        while not is_over:
-            [(seen, *_, info), (expected, *_, about)] = results
-            assert (turn := turn_in(info)) == turn_in(about)
-            assert turn.has_ended or all((seen[key] == expected[key]).all() for key in expected)
-            action = (seen["action_mask"] + rng.random(len(seen["action_mask"]))).argmax().item()
-            results = [env.step(action) for env in both]
-            assert results[0][1:4] == results[1][1:4]
-            rewards.add(results[0][1])
-            is_over = results[0][2]
-    assert len(rewards) > 2
 
 
 @pytest.mark.slow

@@ -52,8 +52,10 @@ def assert_export_agrees(policy, directory, steps, **tolerance):
         sampled = exported.sample(observation, state)["action"]
         assert env.action_space.contains(tf.nest.map_structure(lambda x: x.numpy(), sampled))
         state = result["state"]
-        if pixels := policy._encoder.layout.pixels:
-            [newest] = policy._encoder.one(observation)[:, : pixels // policy._encoder.layout.depth]
+        if pixels := policy._players[0].encoder.layout.pixels:
+            [newest] = policy._players[0].encoder.one(observation)[
+                :, : pixels // policy._players[0].encoder.layout.depth
+            ]
             np.testing.assert_allclose(
                 state[-pixels:].numpy().reshape(len(newest), -1)[:, -1], newest, atol=1
             )
@@ -75,7 +77,7 @@ def test_an_exported_policy_sees_atari_as_training_did(tmp_path):
     fit(tmp_path / "log", "PongDeterministic-v3", max_steps=300, envs_per_worker=2)
     policy = a3c_trainer.load(tmp_path / "log")
     state = assert_export_agrees(policy, tmp_path / "model", steps=60)
-    stacks, (_, older) = state[1:].reshape(-1, 2), policy._agents[None]._memory
+    stacks, (_, older) = state[1:].reshape(-1, 2), policy._memories[None]._memory
     assert np.ptp(stacks, axis=-1).any() and (stacks[:, -1] == older).all()
 
 
@@ -242,7 +244,7 @@ def test_sac_learns_from_any_observation_through_convolutions(tmp_path, sees, ke
     options |= {"hidden_size": 16, "critic_size": 32, "batch_size": 32, "replay_start": 200}
     fit(tmp_path / "log", max_steps=900, **options)
     policy = a3c_trainer.load(tmp_path / "log")
-    assert sum(len(x) == 4 for x in policy._algorithm.network.weights.shapes) == kernels
+    assert sum(len(x) == 4 for x in policy._players[0].algorithm.network.weights.shapes) == kernels
     assert a3c_trainer.evaluate(policy, 20, greedy=True).mean == 1
     assert_export_agrees(policy, tmp_path / "model", steps=3, rtol=1e-3)
 

@@ -57,7 +57,7 @@ def test_stacked_frames_are_learned_as_pictures_and_exported(tmp_path):
     assert a3c_trainer.fit("mistakes:Stacked-v0", tmp_path / "log", **options).score >= 9
     policy = a3c_trainer.load(tmp_path / "log")
     assert_export_agrees(policy, tmp_path / "model", steps=4)
-    assert policy._encoder.layout.shape == (42, 42, 12)
+    assert policy._players[0].encoder.layout.shape == (42, 42, 12)
     assert "images" in found("mistakes:Stacked-v0", kwargs={"as_channels": True}).values["spaces"]
 
 

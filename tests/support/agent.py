@@ -25,6 +25,9 @@ class LocalServer:
         self.store.mark_outputs(outputs)
         return self.pull()
 
+    def for_role(self, role):
+        return self
+
     def pull(self):
         return self.store.published
 
@@ -52,7 +55,7 @@ class Agent:
         self.algorithm = registry.build(settings, self.envs.spaces, rng, worker=0)
         self.network, self.server = self.algorithm.network, LocalServer(settings)
         self.optimiser = loops.Optimiser(self.algorithm, self.server)
-        self.runner = loops.runner_for(self.envs)(self.envs, self.algorithm, self.optimiser, rng)
+        self.runner = loops.runner_for(self.envs)(self.envs, [self.optimiser], rng)
         self.store = self.server.store
 
     def params(self):

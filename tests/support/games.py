@@ -1,9 +1,10 @@
 """Tiny games of several agents, whose values are known in closed form."""
 
+import copy
 import functools
 
 import numpy as np
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary
 from pettingzoo import ParallelEnv
 
 
@@ -86,3 +87,129 @@ class Fenced(Secrets):
     def step(self, actions):
         assert actions == {"a": 0, "b": 1}
         return super().step(actions)
+
+
+class Cues(ParallelEnv):
+    """Ten rounds, in each of which all see one of four cues. Subclasses say who earns what."""
+
+    metadata = {}
+    possible_agents = ["seat_0", "seat_1"]
+    ROUNDS = 10
+
+    def observation_space(self, agent):
+        return Discrete(4)
+
+    def action_space(self, agent):
+        return Discrete(4)
+
+    def reset(self, seed=None, options=None):
+        if seed is not None or not hasattr(self, "rng"):
+            self.rng = np.random.default_rng(seed)
+        self.round, self.agents = 0, [*self.possible_agents]
+        return self._deal(), {agent: {} for agent in self.agents}
+
+    def step(self, actions):
+        assert all(self.action_space(agent).contains(x) for agent, x in actions.items())
+        self.round += 1
+        self.is_over, each = (
+            self.round == self.ROUNDS,
+            functools.partial(dict.fromkeys, self.agents),
+        )
+        rewards = self.pay(actions)
+        self.agents = [] if self.is_over else self.agents
+        return self._deal(), rewards, each(self.is_over), each(False), each({})
+
+    def observe(self, agent):
+        return self.cue
+
+    def pay(self, actions):
+        """The first must name the cue, and the second the next one."""
+        each = enumerate(actions.items())
+        return {agent: float(x == (self.cue + n) % 4) for n, (agent, x) in each}
+
+    def _deal(self):
+        self.cue = int(self.rng.integers(4))
+        return {agent: self.observe(agent) for agent in self.possible_agents}
+
+
+class PicturedCues(Cues):
+    def observation_space(self, agent):
+        return Box(0, 255, (16, 16), np.uint8)
+
+    def observe(self, agent):
+        return np.kron(np.arange(4).reshape(2, 2) == self.cue, np.full((8, 8), 255, np.uint8))
+
+
+class Unlike(PicturedCues):
+    """Two painters see a picture and name it, under a mask. A pilot steers to a number."""
+
+    possible_agents = ["painter_0", "pilot", "painter_1"]
+
+    def observation_space(self, agent):
+        seen = Dict(picture=super().observation_space(agent), action_mask=MultiBinary(5))
+        return Box(100, 104, (1,)) if agent == "pilot" else seen
+
+    def action_space(self, agent):
+        return Box(-2, 2, (1,)) if agent == "pilot" else Discrete(5)
+
+    def observe(self, agent):
+        seen = {"picture": super().observe(agent), "action_mask": np.int8([1, 1, 1, 1, 0])}
+        return np.float32([100 + self.cue]) if agent == "pilot" else seen
+
+    def pay(self, actions):
+        assert 4 not in (actions["painter_0"], actions["painter_1"])
+        rewards = {agent: float(np.all(x == self.cue)) for agent, x in actions.items()}
+        return rewards | {"pilot": -100 * abs(actions["pilot"].item() - (self.cue - 1.5))}
+
+
+class Duel(Cues):
+    """Whoever alone names the cue takes 1 from the other. Each step costs both `cost`."""
+
+    def __init__(self, cost=0.01):
+        self._cost = cost
+
+    def pay(self, actions):
+        hits = [x == self.cue for x in actions.values()]
+        self.is_over |= bool(lead := int(hits[0]) - int(hits[1]))
+        return dict(zip(actions, (lead - self._cost, -lead - self._cost), strict=True))
+
+
+class Teams(Cues):
+    """Players 0 and 2 play 1 and 3. Those who name more cues get 1 each, and the losers 0."""
+
+    possible_agents = [f"player_{n}" for n in range(4)]
+
+    def pay(self, actions):
+        hits = np.equal(list(actions.values()), self.cue) @ [1, -1, 1, -1]
+        self.lead = hits + (self.lead if self.round > 1 else 0)
+        return {x: float(self.is_over and self.lead * (-1) ** n > 0) for n, x in enumerate(actions)}
+
+
+class Hidden(Cues):
+    """Nobody sees the cue, which is also each one's reward. Only `state` has it."""
+
+    ROUNDS = 1
+
+    def observe(self, agent):
+        return 0
+
+    def state(self):
+        return np.float32([self.cue])
+
+    def pay(self, actions):
+        return dict.fromkeys(actions, float(self.cue))
+
+    def resample(self, agent, rng):
+        other = copy.deepcopy(self)
+        other.cue = 7  # No real game has it.
+        return other
+
+
+class Careless(Cues):
+    def __init__(self, fault):
+        self._fault = fault
+
+    def resample(self, agent, rng):
+        other = self if self._fault == "itself" else copy.deepcopy(self)
+        other.cue = (self.cue + 1) % 4
+        return other
