@@ -24,6 +24,7 @@ class Scheduled(NamedTuple):
 
     entropy_weight: np.float32
     clip_range: np.float32
+    least_advantage: np.float32
 
 
 class A3C(Algorithm):
@@ -42,6 +43,9 @@ class A3C(Algorithm):
         normalise_advantages: Annotated[
             bool, setting("Standardise the advantages in each batch")
         ] = True
+        advantage_floor: Annotated[
+            float, setting("How far below 0 an advantage may be at first. With 0, any distance", 0)
+        ] = 0.0
         reuse: Annotated[float, setting("Number of times that a step is learned from", 1, 64)] = 6.0
         replay_steps: Annotated[int, setting("Steps in the replay, over all workers", 1, 10**6)] = (
             4096
@@ -110,8 +114,9 @@ class A3C(Algorithm):
         # A partner's moves and what it hides make returns noisy, and good habits take long to form.
         "cooperative": {
             "total_envs": 64,
-            "gamma": 0.95,  # With 0.99, learning was unstable on a game of short time limits.
-            "gae_lambda": 0.5,
+            "gamma": 0.95,  # With more, a game of short time limits is learned more slowly.
+            "gae_lambda": 0.3,
+            "advantage_floor": 1.5,
             "log_barrier": 1,
             "reuse": 2,
             "batch_size": 1024,
@@ -124,6 +129,9 @@ class A3C(Algorithm):
             "halving_updates": 3000,
             "weight_decay": 0.1,
         },
+        "cooperative state": {"central_critic": True},
+        # Fresh steps cost less than gradients do, and plenty of them pay for a longer horizon.
+        "batched game": {"total_envs": 512, "reuse": 1, "gamma": 0.98},
         "competitive": {"entropy_weight": 0.5},  # A rival may lead it to any position.
         "continuous": {
             "entropy_weight": 0,  # A Gaussian's has no ceiling, so a bonus would widen it for ever.
@@ -204,6 +212,9 @@ class A3C(Algorithm):
         advantages, deviation = returns - tf.stop_gradient(values), tf.ones([])
         if settings.normalise_advantages:
             advantages, deviation = standardised(advantages, batch.sample_weights)
+        if settings.advantage_floor:
+            # A new signal fails badly until a partner has learned it, so early on we are lenient.
+            advantages = tf.maximum(advantages, scheduled.least_advantage)
         log_probs = distribution.log_prob(outputs.policy, batch.actions)
         if settings.ratio_clip:
             # Reused steps come from an older policy. PPO's objective (Schulman et al., 2017)
@@ -233,10 +244,11 @@ class A3C(Algorithm):
         return loss, {**means, "policy": outputs.policy, "values": outputs.values}
 
     def scheduled(self, age: float, cooling: float = 1.0) -> Scheduled:
-        decay = self.context.decay(age) * cooling
+        settings, decay, late = self.settings, self.context.decay(age), self._late_decay(age)
         return Scheduled(
-            entropy_weight=np.float32(self.settings.entropy_weight) * decay,
-            clip_range=np.float32(self.settings.ratio_clip) * self._late_decay(age),
+            entropy_weight=np.float32(settings.entropy_weight) * (decay * cooling),
+            clip_range=np.float32(settings.ratio_clip) * late,
+            least_advantage=np.float32(-settings.advantage_floor) / (late * cooling),
         )
 
     def _with_bonus(self, trajectory: Trajectory, optimiser: Optimiser) -> Trajectory:

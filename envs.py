@@ -172,7 +172,7 @@ class Environments:
         self.members = copies = [first := self._copy(make, own_seeds[0], count)]
         encoders = encoders_of(first, settings, self._warn)
         if (cast := cast_of(first)) and (rules := hanabi.rules_of(first, settings)):
-            games = Hanabi(rules, count, cast, settings.central_critic)
+            games = Hanabi(rules, count, cast)
             self.monitor = GameMonitor(games, encoders, settings, self._warn)
         else:
             copies += [self._copy(make, seed, count) for seed in own_seeds[1:]]

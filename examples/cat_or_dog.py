@@ -75,7 +75,7 @@ if __name__ == "__main__":
     runs = [f"{sys.argv[1] if len(sys.argv) > 1 else '/tmp/cat-or-dog'}/{seed}" for seed in (1, 2)]
     for seed, run in enumerate(runs, 1):
         a3c_trainer.fit(
-            "cat_or_dog:CatOrDog", run, mode="serial", off_belief=True, seed=seed, max_steps=30_000
+            "cat_or_dog:CatOrDog", run, mode="serial", off_belief=True, seed=seed, max_steps=60_000
         )
     result = a3c_trainer.evaluate(runs[0], 100, greedy=True, opponent=runs[1])
     print(f"Strangers score {result.mean:g} together")

@@ -90,14 +90,22 @@ def test_the_clip_stops_a_policy_that_has_moved_far_enough_but_lets_it_come_back
 
 
 def test_the_entropy_bonus_decays_and_later_the_clip_narrows():
-    settings = A3C.Settings(entropy_weight=1, ratio_clip=1)
+    settings = A3C.Settings(entropy_weight=1, ratio_clip=1, advantage_floor=3)
     algorithm = A3C(settings, context_of(decay=Schedule(0, 3, 0.125).decay))
-    expected = [Scheduled(1, 1), (0.5, 1), (1 / 6, 0.5), (0.125, 0.375)]
+    expected = [Scheduled(1, 1, -3), (0.5, 1, -3), (1 / 6, 0.5, -6), (0.125, 0.375, -8)]
     np.testing.assert_allclose([algorithm.scheduled(n) for n in (0, 3, 35, 10**9)], expected, 1e-6)
     loss, _, _ = gradients("policy_loss", ratio_clip=0.2, updates=35)
     assert loss == pytest.approx(-(1.1 * 2 - 0.9))
     lost = gradients("total", updates=15)[0] - gradients("total")[0]  # A quarter is left.
     assert lost == pytest.approx(0.75 * 0.1 * gradients("entropy")[0], abs=1e-6)
+
+
+def test_a_floor_softens_a_failure_for_the_policy_alone_until_it_has_sunk():
+    _, by_logits, by_values = gradients("total", advantage_floor=0.5, entropy_weight=0)
+    np.testing.assert_allclose(by_logits, [[-0.5, 0.5], [-0.375, 0.375]], atol=1e-6)
+    np.testing.assert_allclose(by_values, [-1, 0.5])
+    late = gradients("policy_loss", advantage_floor=0.5, updates=35)
+    assert late[0] == pytest.approx(gradients("policy_loss")[0])
 
 
 def test_the_losses_are_in_the_units_of_the_value_scale():

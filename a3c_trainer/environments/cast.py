@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any, NamedTuple
 
+from a3c_trainer.environments.spaces import Viewed
 from a3c_trainer.errors import UsageError, suggest
 from a3c_trainer.settings.groups import Environment
 from a3c_trainer.settings.roles import MAX_ROLES, Role
@@ -75,7 +76,7 @@ class Cast:
             raise UsageError(f"the agent {agent!r:.80} has none of the run's roles: {names:.200}")
         return found[0] if found else 0
 
-    def _spaces_of(self, role: int, spaces: dict[str, Any]) -> Any:
+    def _spaces_of(self, role: int, spaces: dict[str, Any]) -> Viewed:
         agents = [agent for agent in spaces if self.place_of(agent).role == role]
         if not agents:
             raise UsageError(f"the game has no agent of the run's role {self.roles[role].name}")
@@ -86,7 +87,7 @@ class Cast:
                     f"one policy plays {agents[0]} and {agent}, but the {kind} space of the first "
                     f"is {first!r:.150}, and that of the second is {other!r:.150}"
                 )
-        return spaces[agents[0]]
+        return Viewed(*spaces[agents[0]])
 
 
 def stem_of(agent: str) -> str:

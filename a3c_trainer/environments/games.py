@@ -71,7 +71,7 @@ class GameCopies(Copies):
             rows = np.flatnonzero(turns.role == role).tolist()
             observations.append(encoder.batch_of([self._leaves[n] for n in rows]) if rows else None)
             masks.append(np.array([self._masks[n] for n in rows]) if encoder.masks else None)
-        info = {TURN: turns, MASKS: masks}
+        info: dict[str, Any] = {TURN: turns, MASKS: masks}
         if STATE in self._infos[0]:
             info[STATE] = np.array([own[STATE] for own in self._infos])
         return observations, info

@@ -5,7 +5,7 @@ A card is its colour times the number of ranks, plus its rank. The deck is only 
 
 import copy
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from a3c_trainer.environments.cast import Cast
 from a3c_trainer.environments.copies import MASKS, WAS_RESET
-from a3c_trainer.environments.multi_agent import STATE, TURN, Turn
+from a3c_trainer.environments.multi_agent import TURN, Turn
 
 Ints = NDArray[Any]
 PLAY, DISCARD, HINT_COLOUR, HINT_RANK = range(4)
@@ -67,13 +67,12 @@ class Tables:
 class Hanabi:
     """It is one of `games.Games`. When a game is over, each player has a last turn, in order."""
 
-    def __init__(self, rules: Rules, count: int, cast: Cast, has_state: bool = False) -> None:
-        """Its state is the mover's own hand."""
-        self.rules, self.num_envs, self.cast, self._has_state = rules, count, cast, has_state
+    def __init__(self, rules: Rules, count: int, cast: Cast) -> None:
+        self.rules, self.num_envs, self.cast = rules, count, cast
         self._tables, self._rows = _tables_of(rules), np.arange(count)
         self.playing: Sequence[int] = range(count)  # It costs least to move them all anyway.
         colours, ranks, players, hand = rules[:4]
-        zeros = functools.partial(np.zeros, dtype=int)
+        zeros: Callable[[Any], Ints] = functools.partial(np.zeros, dtype=int)
         self.hands, self.known = zeros((2, count, players, hand))
         self.deck, self.discards = zeros((2, count, colours * ranks))
         self.fireworks, self._owed = zeros((count, colours)), zeros((count, players))
@@ -189,8 +188,6 @@ class Hanabi:
         seen = {"observation": self._seen(hands, self.known[in_order])}
         seen["action_mask"] = allowed = self._allowed(hands)
         info = {TURN: turns, MASKS: [allowed], WAS_RESET: was_reset}
-        if self._has_state:
-            info[STATE] = self._tables.one_hot[hands[:, 0]].reshape(self.num_envs, -1)
         return [seen], rewards, self._last_turns == 1, nobody > 0, info
 
     def _allowed(self, hands: Ints) -> Ints:
@@ -258,11 +255,11 @@ def _draw_hands(unseen: Ints, plausible: Ints, rng: np.random.Generator) -> Ints
     hands, rows, tries = np.zeros(plausible.shape[:2], int), np.arange(len(unseen)), 1
     places = np.arange(hands.shape[1])
     while len(rows):
-        lots = rng.random((2, len(rows), tries, len(places)))
+        lots: Ints = rng.random((2, len(rows), tries, len(places)))
         cards = _draw(cumulative[rows, None], lots[0])
         count = counts[rows[:, None, None], cards]
         which = np.where(count, 4 * cards + (lots[1] * count).astype(int), -1 - places)
-        is_sound = np.diff(np.sort(which, axis=2), axis=2).all(axis=2)
+        is_sound: Any = np.diff(np.sort(which, axis=2), axis=2).all(axis=2)
         hands[rows] = cards[np.arange(len(rows)), is_sound.argmax(axis=1)]
         rows, tries = rows[~is_sound.any(axis=1)], min(4 * tries, 256)
     return hands

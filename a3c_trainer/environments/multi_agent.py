@@ -199,7 +199,8 @@ class MultiAgentAdapter(gym.Env[Any, Any]):
         observation = self.rules.observe(agent) if can_observe else None
         observation = self._playing.get(agent) if observation is None else observation
         if observation is None:  # It never had a turn, so nothing is learned from this.
-            observation = self.cast.spaces[self.cast.place_of(str(agent)).role][0].sample()
+            role = self.cast.place_of(str(agent)).role
+            observation = self.cast.spaces[role].observation_space.sample()
         truncated = bool(self.rules.truncations.get(agent))
         terminated = bool(self.rules.terminations.get(agent)) or not truncated
         return observation, terminated, truncated, self.rules.infos.get(agent)

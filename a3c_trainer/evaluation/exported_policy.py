@@ -80,7 +80,8 @@ class ExportedPolicy:
         outputs = self._algorithm.network(constants, tf.concat(seen, 0)[None, None], memory[None])
         drawn = [distribution.draw(outputs.policy[0, 0], is_greedy) for is_greedy in greedy]
         state = tf.concat([[1.0], outputs.state[0], *stacks, *[seat] * self.has_seats], 0)
-        return [*(_decoded(x, encoder.decode) for x in drawn), outputs.values[0, 0], state]
+        value = tf.zeros([]) if size else outputs.values[0, 0]  # The game's state is unknown here.
+        return [*(_decoded(x, encoder.decode) for x in drawn), value, state]
 
 
 def _spec_of(space: spaces.Space) -> tf.TensorSpec:

@@ -37,7 +37,7 @@ class GameArena(Arena):
         if not (cast := envs.cast_of(env)):
             raise UsageError(f"{env_id} has one agent, and the policy is for a game of several")
         for agent in cast.agents:
-            view: Any = spaces.Viewed(*cast.spaces[cast.place_of(agent).role])
+            view: Any = cast.spaces[cast.place_of(agent).role]
             spaces.require_fit(policy._player_for(agent)[0].env, view, env_id)
 
     def _actions(self, rows: Iterable[int]) -> Any:
@@ -48,7 +48,7 @@ class GameArena(Arena):
         actions: list[Any] = [None] * len(self._cast.roles)
         for shown in self._monitor.shown():
             is_own = self._monitor.turns.role == shown.role
-            space = self._cast.spaces[shown.role][1]
+            space = self._cast.spaces[shown.role].action_space
             if self._baseline:
                 ours = self._baselines_actions(shown, np.flatnonzero(asked & is_own & is_ours))
             else:
@@ -64,7 +64,7 @@ class GameArena(Arena):
 
     def _rivals_actions(self, rival: Policy, shown: Shown) -> Any:
         """It may have other roles than the policy has, and see the game in another way."""
-        space, actions = self._cast.spaces[shown.role][1], self._random(1, shown)
+        space, actions = self._cast.spaces[shown.role].action_space, self._random(1, shown)
         rows = np.flatnonzero(self._monitor.turns.role == shown.role)
         places = {row: rival._player_for(self._movers[row]) for row in rows.tolist()}
         for player in dict.fromkeys(player for player, _ in places.values()):

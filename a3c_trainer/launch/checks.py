@@ -197,6 +197,7 @@ def unused(
         (settings.env.action_masks and not layout.mask, "action_masks", "it has no masks"),
         (not facts.kind.has_several_agents, "competitive sides", "it has one agent"),
         (not facts.kind.has_several_agents, "shared_policy central_critic", "it has one agent"),
+        (settings.env.off_belief, "gae_lambda", "--off-belief makes its own targets"),
         (settings.env.sides, "competitive", "--sides decides"),
         (not algorithm.relabels_goals, "hindsight", f"--algo {run.algo} does not relabel goals"),
         (

@@ -59,7 +59,8 @@ def rows_for(facts: Facts, settings: Settings) -> list[str]:
     if "several agents" in rows:
         rows.append("competitive" if settings.env.competitive else "cooperative")
         rows += ["batched game"] * facts.is_batched_game
-        rows += ["off belief"] if settings.env.off_belief else ["state"] * bool(facts.state_size)
+        if facts.state_size and not (settings.env.competitive or settings.env.off_belief):
+            rows.append("cooperative state")
     elif "control" in rows:
         cost = settings.env.step_cost
         rows += [cost, *["cheap and small"] * (cost in ("tiny", "cheap") and facts.kind.is_small)]

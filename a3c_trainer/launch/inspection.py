@@ -132,10 +132,8 @@ def _try_game(
         facts.trouble_with_beliefs = trials.trouble_with_resample()
     if settings.role:  # The rest is the same for every role.
         return
-    if request.is_new:
+    if request.is_new and not facts.is_batched_game:
         facts.state_size = trials.state_size()
-        if rules := hanabi.rules_of(trials.env, settings):
-            facts.state_size = rules.hand_size * rules.colors * rules.ranks
     must_compete = request.values.get("competitive")  # None leaves it to the trial.
     if settings.sides:
         facts.teams = cast.teams_in(settings.sides)

@@ -216,7 +216,7 @@ class Environment(Group, frozen=True):
         bool, fixed("Let one policy play every agent of a game, with no roles and no seats")
     ] = False
     central_critic: Annotated[
-        bool, fixed("Let the critic see a game's state(). The policy never does")
+        bool, fixed("Let the critic see a game's state(). On for partners, if it has one")
     ] = False
     off_belief: Annotated[
         bool, setting("Off-belief learning, level 1, for a game that has resample()")

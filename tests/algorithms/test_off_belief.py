@@ -21,7 +21,7 @@ def examples(monkeypatch):
 def test_strangers_score_the_grounded_optimum_where_self_play_makes_a_code(tmp_path):
     def trained(seed, **options):
         place, game = tmp_path / str(seed), "cat_or_dog:CatOrDog"
-        a3c_trainer.fit(game, place, mode="serial", seed=seed, max_steps=30_000, **options)
+        a3c_trainer.fit(game, place, mode="serial", seed=seed, max_steps=60_000, **options)
         return a3c_trainer.load(place)
 
     one, other = trained(1, off_belief=True), trained(2, off_belief=True)

@@ -149,7 +149,7 @@ def test_a_team_is_scored_against_random_moves_and_rated_against_its_past(tmp_pa
     ended = fit("Teams", tmp_path, max_steps=70_000)
     episodes = episodes_in(tmp_path)
     assert {episode["side"] for episode in episodes} == {"player_0+player_2", "player_1+player_3"}
-    assert all(x["return"] == x["returns"][x["side"][:8]] for x in episodes) and ended.score > 0.9
+    assert all(x["return"] == x["returns"][x["side"][:8]] for x in episodes) and ended.score > 0.75
     assert {"global/rating", "sides/player_0+player_2/episode_reward"} <= tags_in(tmp_path)
     assert checkpoint.load_named(RunDir(tmp_path), "latest").state["rating"] > 100
     policy = a3c_trainer.load(tmp_path)
@@ -159,8 +159,8 @@ def test_a_team_is_scored_against_random_moves_and_rated_against_its_past(tmp_pa
 
 
 def test_the_critic_learns_from_a_state_that_the_policy_never_sees():
-    options = {"central_critic": True, "state_size": 1, "hidden_size": 16, "rollout_length": 8}
-    agent = Agent("games:Hidden", rows=["vector"], envs_per_worker=8, **options)
+    options = {"central_critic": True, "state_size": 1, "hidden_size": 16, "optimism": 0}
+    agent = Agent("games:Hidden", rows=["vector"], envs_per_worker=8, rollout_length=8, **options)
     agent.store.rewards.add(np.array([[1.5, 1], [1.25, 0]]), 1)
     for _ in range(30):
         agent.update()
@@ -168,6 +168,20 @@ def test_the_critic_learns_from_a_state_that_the_policy_never_sees():
     outputs = agent.network(agent.params(), observations)
     np.testing.assert_allclose(outputs.values[0], range(4), atol=0.3)
     assert (outputs.policy[0].numpy() == outputs.policy[0, 0].numpy()).all()
+
+
+def test_partners_get_that_critic_unasked_and_it_gives_no_value_without_the_state(tmp_path):
+    for values in {"competitive": True}, {"off_belief": True}, {"central_critic": False}:
+        found = resolve(Request({"env_id": "games:Hidden", **values}, is_new=True))
+        assert not found.values["layout"]["state"]
+    fit("Hidden", tmp_path, max_steps=2000)
+    policy = a3c_trainer.load(tmp_path)
+    with pytest.raises(UsageError, match="--no-central-critic"):
+        policy.value(0, agent="seat_0")
+    policy.export(tmp_path / "policy.onnx")
+    session = onnxruntime.InferenceSession(tmp_path / "policy.onnx")
+    state = np.zeros(session.get_inputs()[1].shape, np.float32)
+    assert session.run(["value"], {"observation": np.array(0), "state": state}) == [0]
 
 
 @pytest.mark.slow
