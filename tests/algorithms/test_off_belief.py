@@ -50,7 +50,7 @@ def test_a_target_is_the_discounted_value_of_the_agents_next_turn():
     ("values", "words"),
     [
         (
-            {"env_id": "games:Cues"},
+            {"env_id": "games:Rounds"},
             r"has no method resample(.|\n)*def resample\(self, agent, rng\)",
         ),
         ({"env_id": "CartPole-v1"}, "only one agent"),

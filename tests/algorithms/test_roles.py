@@ -5,7 +5,7 @@ import json
 import numpy as np
 import onnxruntime
 import pytest
-from games import Cues, Unlike
+from games import Rounds, Crew
 from hypothesis import given
 from hypothesis import strategies as st
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -52,13 +52,13 @@ def test_the_names_of_sides_read_back_as_those_sides(sides):
     assert cast.teams_in(", ".join(names)) == cast.teams_in(",".join(names[:-1] or names)) == teams
 
 
-@pytest.mark.parametrize("game", ["Cues", pytest.param("PicturedCues", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("game", ["Rounds", pytest.param("PicturedRounds", marks=pytest.mark.slow)])
 def test_two_agents_with_one_view_learn_to_differ(tmp_path, game):
     fit(game, tmp_path, max_steps=100_000, target_score=9.5)
     policy = a3c_trainer.load(tmp_path)
     assert a3c_trainer.evaluate(policy, 5, greedy=True).mean == 10
     seen = policy.make_env().reset(seed=0)[0]["seat_0"]
-    actions = [policy.act(seen, greedy=True, agent=agent) for agent in Cues.possible_agents]
+    actions = [policy.act(seen, greedy=True, agent=agent) for agent in Rounds.possible_agents]
     assert actions[1] == (actions[0] + 1) % 4
     with pytest.warns(UserWarning, match="give `act` an agent: seat_0, seat_1"):
         policy.act(seen)
@@ -72,15 +72,15 @@ def test_two_agents_with_one_view_learn_to_differ(tmp_path, game):
 
 
 def test_roles_with_unlike_spaces_and_rewards_each_learn_and_resume(tmp_path):
-    fit("Unlike", tmp_path, max_steps=45_000, frame_size=16, batch_size=256)
+    fit("Crew", tmp_path, max_steps=45_000, frame_size=16, batch_size=256)
     last = episodes_in(tmp_path)[-1]
-    assert list(last["returns"]) == Unlike.possible_agents
+    assert list(last["returns"]) == Crew.possible_agents
     assert last["return"] == pytest.approx(np.mean(list(last["returns"].values())))
     assert {"roles/pilot/episode_reward", "roles/painter/entropy"} <= tags_in(tmp_path)
     settings = RunDir(tmp_path).read_settings()
     assert [x.algorithm["entropy_weight"] > 0 for x in settings.by_role()] == [True, False]
 
-    fit("Unlike", tmp_path, max_steps=48_000, entropy_weight=0.002)
+    fit("Crew", tmp_path, max_steps=48_000, entropy_weight=0.002)
     settings = RunDir(tmp_path).read_settings()
     assert [x.algorithm["entropy_weight"] for x in settings.by_role()] == [0.002] * 2
     policy = a3c_trainer.load(tmp_path)
@@ -122,8 +122,8 @@ def test_a_learner_keeps_each_roles_replay_and_a_new_run_takes_each_roles_weight
         ("Teams", {"sides": "player_3"}, "player_3 against player_0+player_1+player_2"),
         ("Teams", {"sides": "player"}, None),
         ("Teams", {"competitive": False}, None),
-        ("Cues", {}, None),
-        ("Unlike", {"competitive": True}, "painter against pilot"),
+        ("Rounds", {}, None),
+        ("Crew", {"competitive": True}, "painter against pilot"),
     ],
 )
 def test_the_launch_says_who_plays_whom(game, values, sides):
@@ -187,7 +187,7 @@ def test_partners_get_that_critic_unasked_and_it_gives_no_value_without_the_stat
 @pytest.mark.slow
 @pytest.mark.parametrize("algo", ["a3c", "impala"])
 def test_roles_train_in_processes_and_are_evaluated_meanwhile(run, algo):
-    flags = ["-e", "games:Unlike", "--env-kwargs", "{}", "--algo", algo, "--competitive"]
+    flags = ["-e", "games:Crew", "--env-kwargs", "{}", "--algo", algo, "--competitive"]
     assert run.train(*flags, "--max-steps", 60_000, "--evaluate-every", 30_000).returncode == 0
     assert (run.dir / "evaluations.jsonl").read_text()
     done = run.a3c("evaluate", "--opponent", "random", "--role", "painter", "--json")

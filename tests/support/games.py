@@ -89,7 +89,7 @@ class Fenced(Secrets):
         return super().step(actions)
 
 
-class Cues(ParallelEnv):
+class Rounds(ParallelEnv):
     """Ten rounds, in each of which all see one of four cues. Subclasses say who earns what."""
 
     metadata = {}
@@ -132,7 +132,7 @@ class Cues(ParallelEnv):
         return {agent: self.observe(agent) for agent in self.possible_agents}
 
 
-class PicturedCues(Cues):
+class PicturedRounds(Rounds):
     def observation_space(self, agent):
         return Box(0, 255, (16, 16), np.uint8)
 
@@ -140,7 +140,7 @@ class PicturedCues(Cues):
         return np.kron(np.arange(4).reshape(2, 2) == self.cue, np.full((8, 8), 255, np.uint8))
 
 
-class Unlike(PicturedCues):
+class Crew(PicturedRounds):
     """Two painters see a picture and name it, under a mask. A pilot steers to a number."""
 
     possible_agents = ["painter_0", "pilot", "painter_1"]
@@ -162,7 +162,7 @@ class Unlike(PicturedCues):
         return rewards | {"pilot": -100 * abs(actions["pilot"].item() - (self.cue - 1.5))}
 
 
-class Duel(Cues):
+class Duel(Rounds):
     """Whoever alone names the cue takes 1 from the other. Each step costs both `cost`."""
 
     def __init__(self, cost=0.01):
@@ -174,7 +174,7 @@ class Duel(Cues):
         return dict(zip(actions, (lead - self._cost, -lead - self._cost), strict=True))
 
 
-class Teams(Cues):
+class Teams(Rounds):
     """Players 0 and 2 play 1 and 3. Those who name more cues get 1 each, and the losers 0."""
 
     possible_agents = [f"player_{n}" for n in range(4)]
@@ -185,7 +185,7 @@ class Teams(Cues):
         return {x: float(self.is_over and self.lead * (-1) ** n > 0) for n, x in enumerate(actions)}
 
 
-class Hidden(Cues):
+class Hidden(Rounds):
     """Nobody sees the cue, which is also each one's reward. Only `state` has it."""
 
     ROUNDS = 1
@@ -205,7 +205,7 @@ class Hidden(Cues):
         return other
 
 
-class Careless(Cues):
+class Careless(Rounds):
     def __init__(self, fault):
         self._fault = fault
 
