@@ -223,7 +223,7 @@ class Network:
 
     def _for_seats(self, features: list[tf.Tensor], observations: tf.Tensor) -> list[tf.Tensor]:
         """Each seat scales and shifts the features in its own way (FiLM: Perez et al., 2018)."""
-        layout, widths = self.layout, [x.shape[1] for x in features]
+        layout, widths = self.layout, [shape_of(x)[1] for x in features]
         assert self._seats
         own = self._seats(observations[:, -layout.seats - layout.mask :][:, : layout.seats])
         pieces = tf.split(own, widths * 2, 1)

@@ -54,7 +54,7 @@ def each_role(policy: Any) -> dict[str, Any]:
     """Its mean return, and that of a random player in its place. The other roles stay trained."""
     roles = {}
     for role in policy.roles:
-        result = a3c_trainer.evaluate(policy, 100, greedy=True, role=role, baseline="random")
+        result = a3c_trainer.evaluate(policy, 150, greedy=True, role=role, baseline="random")
         assert result.baseline
         roles[role] = {"ours": result.mean, "random": result.baseline.mean}
         roles[role]["difference_interval"] = result.difference_interval
@@ -67,12 +67,12 @@ TASKS = {
     "connect-four": Task(["-e", "pettingzoo:classic/connect_four-v3"], against_random_moves, 300),
     "spread": Task(["-e", "mpe2:mpe/simple_spread"], greedy(100), 300),
     **{
-        name.replace("_", "-"): Task(["-e", f"mpe2:mpe/simple_{name}"], each_role, 300)
+        name.replace("_", "-"): Task(["-e", f"mpe2:mpe/simple_{name}"], each_role, 90)
         for name in ("tag", "adversary", "speaker_listener")
     },
     "small-hanabi": Task([*HANABI, f"--env-kwargs={json.dumps(SMALL_HANABI)}"], greedy(500), 1200),
+    "hanabi-10-minutes": Task(HANABI, greedy(1000), 600),
     "hanabi-hour": Task(HANABI, greedy(1000), 3600),
-    "hanabi-4-hours": Task(HANABI, greedy(1000), 4 * 3600),
     # A test of endurance, so its hours are the clock's and are not scaled.
     "hanabi": Task([*HANABI, "--max-seconds=7200"], greedy(1000), minutes_between_freezes=10),
 }
@@ -80,7 +80,7 @@ TOY = ["-e", "cat_or_dog:CatOrDog", "--max-steps=100000"]
 STRANGERS = {
     "cat-or-dog": Task(TOY, greedy(100)),
     "cat-or-dog-off-belief": Task([*TOY, "--off-belief"], greedy(100)),
-    "hanabi-off-belief": Task([*HANABI, "--off-belief"], greedy(1000), 7200),
+    "hanabi-off-belief": Task([*HANABI, "--off-belief"], greedy(1000), 600),
 }
 
 

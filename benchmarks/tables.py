@@ -104,6 +104,18 @@ def shares() -> list[list[str]]:
     return lines
 
 
+def roles() -> list[list[str]]:
+    lines = [["Benchmark", "Seeds", "Role", "Ours", "Random", "Least lead", "Commit"]]
+    for name in ("tag", "adversary", "speaker-listener"):
+        records = runs.latest(name)
+        for role in records[0]["roles"]:
+            own = [record["roles"][role] for record in records]
+            figures = ["ours", "random", lambda result: result["difference_interval"][0]]
+            scores = (each(figure, ".1f")(own) for figure in figures)
+            lines.append([f"`{name}`", cells.seeds(records), role, *scores, cells.commits(records)])
+    return lines
+
+
 TABLES: dict[str, Table | Callable[[], list[list[str]]]] = {
     "headline": Table(
         {("pong",): "Pong to 18"} | {(name,): task for name, task in CONTROL.items()},
@@ -262,13 +274,25 @@ TABLES: dict[str, Table | Callable[[], list[list[str]]]] = {
             "Greedy success": each("greedy_success", ".0%"),
         },
     ),
-    "self-play": Table(
-        {"tictactoe+21ff059": "", "spread": "", "small-hanabi": "out of 10", "hanabi": "out of 25"},
-        played(".1f")
-        | {
+    "partners": Table(
+        {"hanabi-10-minutes": "out of 25", "hanabi-hour": "out of 25", "spread": ""}, played(".1f")
+    ),
+    "contests": Table(
+        {"tictactoe+21ff059": "", "connect-four": ""},
+        {
+            "Steps": span("steps", "k"),
             "Wins": each("wins"),
             "Losses": each("losses"),
             "Lines lost": each("lines_lost_to_perfect_play"),
+        },
+    ),
+    "roles": roles,
+    "strangers": Table(
+        dict.fromkeys(["cat-or-dog", "cat-or-dog-off-belief", "hanabi-off-belief"], ""),
+        {
+            "Seeds": each("seeds", "d"),
+            "With itself": each("greedy", ".3g"),
+            "Each pair": each("cross_play", ".3g"),
         },
     ),
     "real-time": Table(

@@ -253,7 +253,7 @@ def _draw_hands(unseen: Ints, plausible: Ints, rng: np.random.Generator) -> Ints
     cumulative = (unseen[:, None] * plausible).cumsum(axis=2)
     counts = np.pad(unseen, [(0, 0), (0, 1)])
     hands, rows, tries = np.zeros(plausible.shape[:2], int), np.arange(len(unseen)), 1
-    places = np.arange(hands.shape[1])
+    places = np.arange(plausible.shape[1])
     while len(rows):
         lots: Ints = rng.random((2, len(rows), tries, len(places)))
         cards = _draw(cumulative[rows, None], lots[0])

@@ -20,8 +20,8 @@ def sides_of(returns: Doubles, lengths: Doubles, roles: Sequence[int]) -> Teams:
     for scores in _standardised(returns, lengths), _standardised(returns):
         evidence = _evidence(scores, scores)
         together = evidence > BEYOND_CHANCE
-        has_rival_mate = (are_mates & (evidence < -BEYOND_CHANCE)).any(axis=1)
-        for links in together | (are_mates & ~has_rival_mate & ~has_rival_mate[:, None]), together:
+        is_loyal = ~(are_mates & (evidence < -BEYOND_CHANCE)).any(axis=1)
+        for links in together | (are_mates & np.outer(is_loyal, is_loyal)), together:
             if _is_contest(scores, teams := _components(links)):
                 return teams
     # Of a slow game there are too few for that, but a constant sum needs few.

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import onnxruntime
 import pytest
-from games import Rounds, Crew
+from games import Crew, Rounds
 from hypothesis import given
 from hypothesis import strategies as st
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -162,7 +162,7 @@ def test_the_critic_learns_from_a_state_that_the_policy_never_sees():
     options = {"central_critic": True, "state_size": 1, "hidden_size": 16, "optimism": 0}
     agent = Agent("games:Hidden", rows=["vector"], envs_per_worker=8, rollout_length=8, **options)
     agent.store.rewards.add(np.array([[1.5, 1], [1.25, 0]]), 1)
-    for _ in range(30):
+    for _ in range(80):
         agent.update()
     observations = np.float32([[[1, 0, 0, 0, cue] for cue in range(4)]])
     outputs = agent.network(agent.params(), observations)

@@ -102,6 +102,7 @@ class Hoarder(Game, AECEnv):
 )
 def test_every_reward_of_a_game_counts_once_for_learning_and_for_the_score(game, how):
     values = {"env_id": f"{__name__}:{game}", "env_kwargs": {"how": how}, "total_envs": 1}
+    values["shared_policy"] = True
     assert resolve(Request(values, is_new=True)).values["mask_source"] == "info"
     agent = Agent(**values, mask_source="info", rollout_length=66, clip_rewards=False)
     rollouts = [agent.runner.roll_out() for _ in range(2)]

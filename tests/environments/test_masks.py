@@ -164,7 +164,7 @@ def test_a_cue_that_is_called_a_mask_stays_an_input():
 
 @pytest.mark.parametrize("how", ["agent", "each"])
 def test_a_games_method_gives_each_agents_mask(how):
-    values = {"env_id": "games:Fenced", "env_kwargs": {"how": how}}
+    values = {"env_id": "games:Fenced", "env_kwargs": {"how": how}, "shared_policy": True}
     found = resolve(Request(values, is_new=True)).values
     agent = Agent(**values, mask_source=found["mask_source"], mask_name=found["mask_name"])
     assert set(agent.trajectory().actions.ravel()) == {0, 1}  # The game raises on a forbidden one.

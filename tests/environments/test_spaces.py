@@ -235,7 +235,7 @@ def test_a_frame_is_shrunk_alike_wherever_it_is_in_a_batch(sides, colours, size)
     settings = Environment(frame_size=size, colour=True)
     encoder = Encoder(Box(0, 255, (*sides, colours), np.uint8), Discrete(2), settings)
     batch = np.random.default_rng(0).integers(256, size=(5, *sides, colours), dtype=np.uint8)
-    np.testing.assert_array_equal(encoder.checked(batch), [encoder.one(x)[0] for x in batch])
+    np.testing.assert_array_equal(encoder.checked(batch, None), [encoder.one(x)[0] for x in batch])
 
 
 @pytest.mark.parametrize(("sees", "kernels"), [("planes", 1), ("two_cameras", 2), ("dict", 1)])

@@ -10,12 +10,14 @@ from a3c_trainer.rl.streams import Streams
 SHAPES = st.lists(st.tuples(*[st.integers(1, 3)] * 3), max_size=2).map(tuple)
 LAYOUTS = st.builds(
     Layout,
-    SHAPES,
-    SHAPES,
-    st.integers(0, 3),
-    st.integers(0, 2),
-    st.integers(1, 3),
-    st.sampled_from([(), ("bytes",)]),
+    images=SHAPES,
+    grids=SHAPES,
+    vector=st.integers(0, 3),
+    state=st.integers(0, 2),
+    seats=st.integers(0, 2),
+    mask=st.integers(0, 2),
+    depth=st.integers(1, 3),
+    rules=st.sampled_from([(), ("bytes",)]),
 ).filter(lambda layout: layout.parts)
 
 
@@ -24,7 +26,9 @@ def test_a_stack_unpacks_to_its_parts_and_gives_its_frames_back(layout, seed):
     rng, steps = np.random.default_rng(seed), range(layout.depth)
     others = sum(map(np.prod, layout.grids)) + layout.vector
     images = [[rng.integers(256, size=(2, *x), dtype="u1") for x in layout.images] for _ in steps]
-    numbers = rng.normal(size=(layout.depth, 2, others + layout.mask)).astype(np.float32)
+    numbers = rng.normal(
+        size=(layout.depth, 2, others + layout.state + layout.seats + layout.mask)
+    ).astype(np.float32)
     frames = list(map(layout.pack, images, numbers))
     packed = layout.stack(frames)
 
