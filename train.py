@@ -183,7 +183,8 @@ def resumed_settings(
     request.wants_baseline = lacks_baseline or tasks.differ(stored, Settings.parse(values))
     settings, found = resolved(request, command, on_wait)
     new = settings.flat()
-    require_same(old, new, found.fixed, f"{run} holds a run with", ": choose another --log-dir")
+    advice = ": choose another --log-dir"
+    require_same(stored, settings, found.fixed, f"{run} holds a run with", advice)
     for name in [*given, *found.own_flags]:
         if old.get(name, new[name]) != new[name] and name not in OF_ONE_LAUNCH:
             print(f"{flag_of(name)} changes from {old[name]} to {new[name]}.")

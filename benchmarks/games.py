@@ -71,8 +71,8 @@ TASKS = {
         for name in ("tag", "adversary", "speaker_listener")
     },
     "small-hanabi": Task([*HANABI, f"--env-kwargs={json.dumps(SMALL_HANABI)}"], greedy(500), 1200),
-    "hanabi-10-minutes": Task(HANABI, greedy(1000), 600),
     "hanabi-hour": Task(HANABI, greedy(1000), 3600),
+    "hanabi-no-step-limit": Task([*HANABI, f"--max-steps={10**10}"], greedy(1000), 3000),
     # A test of endurance, so its hours are the clock's and are not scaled.
     "hanabi": Task([*HANABI, "--max-seconds=7200"], greedy(1000), minutes_between_freezes=10),
 }

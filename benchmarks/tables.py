@@ -275,7 +275,12 @@ TABLES: dict[str, Table | Callable[[], list[list[str]]]] = {
         },
     ),
     "partners": Table(
-        {"hanabi-10-minutes": "out of 25", "hanabi-hour": "out of 25", "spread": ""}, played(".1f")
+        {
+            "hanabi-hour": "which the default `--max-steps` ended",
+            "hanabi-no-step-limit": "",
+            "spread": "",
+        },
+        {"Scaled minutes": ATARI_LENGTH["Scaled minutes"]} | played(".1f"),
     ),
     "contests": Table(
         {"tictactoe+21ff059": "", "connect-four": ""},

@@ -62,12 +62,13 @@ def _join(address: str, key: JoinKey, wants: int | str, wait: float) -> int:
         # The run's paths and remotes are its own. Here, a worker starts a remote for itself.
         here = {"import_paths": machine.import_paths_here(), "remotes": None}
         settings = Settings.parse(values := invitation["settings"] | here)
-        env_id, theirs = settings.env.env_id, settings.env.spaces
+        env_id = settings.env.env_id
         try:
-            ours = probe.ask(probe.Request(values, is_new=False)).values["spaces"]
+            found = Settings.parse(probe.ask(probe.Request(values, is_new=False)).values)
         except UsageError as error:
             raise UsageError(f"this machine cannot play {env_id}: {error}") from None
-        if ours != theirs:
-            raise UsageError(f"{env_id} has {ours} here, but {theirs} in the run")
+        for ours, theirs in zip(found.env.by_role(), settings.env.by_role(), strict=False):
+            if ours.spaces != theirs.spaces:
+                raise UsageError(f"{env_id} has {ours.spaces} here, but {theirs.spaces} in the run")
         settings.run.require_memory(more_workers=wants if isinstance(wants, int) else 1)
         return Host(uplink, invitation, settings, wants).run()

@@ -12,7 +12,7 @@ from a3c_trainer.environments.cast import NO_SEAT
 from a3c_trainer.environments.frames import Frames, Warn
 from a3c_trainer.environments.masks import Flags, Masks
 from a3c_trainer.environments.spaces import Part, Space, Spaces
-from a3c_trainer.errors import BadNumber, EnvError
+from a3c_trainer.errors import BadNumber
 from a3c_trainer.rl.layout import Layout
 from a3c_trainer.rl.trajectory import MAX_MAGNITUDE
 from a3c_trainer.settings.groups import Environment
@@ -63,8 +63,6 @@ class Encoder:
         columns = [part.flat(observations) for part in self.others]
         count = len((columns or [shrunk[0][0]])[0])
         if size := self.layout.state:
-            if states is not None and states.shape[1] != size:
-                raise EnvError(f"state() has {states.shape[1]} numbers, and had {size} before")
             columns.append(np.zeros((count, size), np.float32) if states is None else states)
         if self.layout.seats:
             columns.append(np.broadcast_to(seats, count)[:, None] == np.arange(self.layout.seats))

@@ -50,7 +50,7 @@ class GameCopies(Copies):
 
     def so_far(self, row: int) -> tuple[dict[str, float], int]:
         game: Any = self.envs[row].unwrapped
-        return dict(game.returns), game.length
+        return dict(game.returns), game.turns.total()
 
     def resampled(self, rng: np.random.Generator) -> Self:
         other = copy.copy(self)

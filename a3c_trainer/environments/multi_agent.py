@@ -1,5 +1,6 @@
 """A PettingZoo game as one Gymnasium environment, in which each step is one agent's turn."""
 
+import collections
 import copy
 import functools
 import inspect
@@ -56,7 +57,7 @@ class MultiAgentAdapter(gym.Env[Any, Any]):
     """
 
     turn: Turn
-    shows_state = False  # In the `info` of each turn.
+    state_size = 0  # If it has one, the `info` of each turn has the state.
 
     def __init__(self, game: Any) -> None:
         self.game = game  # As the user knows it.
@@ -85,13 +86,13 @@ class MultiAgentAdapter(gym.Env[Any, Any]):
         self._owed: dict[Hashable, float] = {}
         self.returns: dict[str, float] = {}  # Of each agent that has taken part.
         self._state: Any = None
-        self.length = 0  # Actions.
+        self.turns = collections.Counter[str]()  # In which each agent has acted.
         observation, *_, info = self._next_turn()
         return observation, info
 
     def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         if not self.turn.has_ended:
-            self.length += 1
+            self.turns[str(self.mover)] += 1
             self.rules.step(action)
             self._add_rewards()
         return self._next_turn()
@@ -100,7 +101,7 @@ class MultiAgentAdapter(gym.Env[Any, Any]):
         """The game's, flat. It is None if it has none."""
         try:
             return np.ravel(np.array(self.game.state(), np.float32))
-        except (NotImplementedError, AttributeError, TypeError, ValueError):
+        except Exception:  # Few games expect the call, least of all once an agent has left.
             return None
 
     def resampled(self, rng: np.random.Generator) -> "MultiAgentAdapter":
@@ -111,8 +112,8 @@ class MultiAgentAdapter(gym.Env[Any, Any]):
         other._take(game)
         if isinstance(other.rules, InTurns):
             other.rules.take_over(first=self.mover)
-        for name in ("_numbers", "_playing", "_left", "_owed", "returns"):
-            setattr(other, name, dict(getattr(self, name)))
+        for name in ("_numbers", "_playing", "_left", "_owed", "returns", "turns"):
+            setattr(other, name, copy.copy(getattr(self, name)))
         return other
 
     def render(self) -> Any:
@@ -162,7 +163,7 @@ class MultiAgentAdapter(gym.Env[Any, Any]):
             self._playing[agent] = observation = rules.observe(agent)
             terminated, truncated, info = False, False, rules.infos.get(agent)
         info = {**(info or {}), TURN: Turn(number, *place, is_first, terminated, truncated)}
-        if self.shows_state:
+        if self.state_size:
             goes_on = self._state is not None and self._moves_in_rounds and number > self.turn.agent
             info[STATE] = self._state = self._state if goes_on else self._checked_state()
         self.turn = info[TURN]
@@ -170,10 +171,15 @@ class MultiAgentAdapter(gym.Env[Any, Any]):
         return observation, reward, is_last, False, info
 
     def _checked_state(self) -> Any:
-        """A game need have none once it is over."""
-        if (state := self.state()) is None and not self.is_over:
-            raise EnvError("state() gave no array of numbers: train with --no-central-critic")
-        return self._state if state is None else state
+        """If it has none of that size now, as when an agent has left, the last one stands."""
+        if (state := self.state()) is not None and state.size == self.state_size:
+            return state
+        if self._state is None:
+            raise EnvError(
+                f"state() gave no array of {self.state_size} numbers after reset(): train with "
+                "--no-central-critic"
+            )
+        return self._state
 
     def _retire(self) -> None:
         """Note the agents that have ended, or that the game has simply taken out."""

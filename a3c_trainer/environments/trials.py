@@ -150,20 +150,23 @@ class Trials:
         game: Any = self.env.unwrapped
         agents, games = game.cast.agents, list[list[float]]()
         for _ in itertools.islice(self._returns(self._actions, GAME_STEPS, GAME_SECONDS), GAMES):
-            outcome = [*(game.returns.get(agent, 0.0) for agent in agents), game.length]
+            outcome = [
+                own.get(agent, 0.0) for own in (game.returns, game.turns) for agent in agents
+            ]
             games += [outcome] * all(map(math.isfinite, outcome))
-            table = np.array(games)
-            if games and len(games) % FEW_GAMES == 0 and is_settled(table[:, :-1], table[:, -1]):
+            if games and len(games) % FEW_GAMES == 0 and is_settled(*np.hsplit(np.array(games), 2)):
                 break
         if not games:
             return [agents]
         roles = [game.cast.place_of(agent).role for agent in agents]
-        return [[agents[n] for n in team] for team in sides_of(table[:, :-1], table[:, -1], roles)]
+        returns, turns = np.hsplit(np.array(games), 2)
+        return [[agents[n] for n in team] for team in sides_of(returns, turns, roles)]
 
     def state_size(self) -> int:
         """Of a game's `state()`. It is 0 if there is none that a critic can take."""
         game: Any = self.env.unwrapped
-        states = [game.state() for _ in itertools.islice(self._play(self.env, 0), 2)]
+        plays = (itertools.islice(self._play(self.env, seed), STEPS) for seed in range(ROUNDS))
+        states = [game.state() for _ in itertools.chain.from_iterable(plays) if not game.is_over]
         sizes = {0 if x is None or not np.isfinite(x).all() else x.size for x in states}
         return min(sizes) if len(sizes) == 1 and min(sizes) <= MAX_STATE else 0
 
@@ -171,6 +174,8 @@ class Trials:
         game: Any = self.env.unwrapped
         if not callable(getattr(game.game, "resample", None)):
             return "the game has no method resample"
+        if self._settings.wrapper and not hasattr(type(game.game), "resample"):
+            return "the outermost --wrapper has no resample of its own, so a copy would lack it"
         rng, encode = np.random.default_rng(0), self._encoder.one
         for seed in range(ROUNDS):
             for seen, _, is_over in itertools.islice(self._play(self.env, seed), STEPS):

@@ -158,6 +158,11 @@ def require_game_fits(facts: Facts, settings: Settings, algorithm: Algorithm) ->
     env = settings.env
     if env.central_critic and not env.state_size:
         raise UsageError("--central-critic needs a game whose state() returns an array of numbers")
+    if env.central_critic and not env.role and facts.state_size != env.state_size:
+        raise UsageError(
+            f"the critic takes a state() of {env.state_size} numbers, and this game's has "
+            f"{facts.state_size}: that takes a new run"
+        )
     if not env.off_belief:
         return
     if trouble := facts.trouble_with_beliefs or ("" if env.roles else "it has only one agent"):

@@ -132,7 +132,7 @@ def _try_game(
         facts.trouble_with_beliefs = trials.trouble_with_resample()
     if settings.role:  # The rest is the same for every role.
         return
-    if request.is_new and not facts.is_batched_game:
+    if (request.is_new or settings.central_critic) and not facts.is_batched_game:
         facts.state_size = trials.state_size()
     must_compete = request.values.get("competitive")  # None leaves it to the trial.
     if settings.sides:

@@ -32,15 +32,21 @@ def resolve(request: Request, on_stage: Callable[[str], None] = lambda _: None) 
     """`on_stage` is told what comes next, so that a hang can be named."""
     if request.is_new:
         request.values["layout"] = {"rules": choice.rules_for(Settings.parse(request.values))}
+    # Another run's config.json may be of a game with other agents.
+    earlier = {role["name"]: role["settings"] for role in request.values.get("roles", [])}
+    if request.is_new and not request.donor:
+        request.values["roles"] = []
     first = _resolve_for_role(request, on_stage)
     values, roles = first.values, first.values["roles"]
     for number, role in enumerate(roles[1:], 1):
         known = {name: values[name] for name in OF_THE_GAME} | {"role": number}
-        own = {name: x for name, x in role["settings"].items() if name not in OF_EVERY_ROLE}
+        own = {n: x for n, x in earlier.get(role["name"], {}).items() if n not in OF_EVERY_ROLE}
         asked = msgspec.structs.replace(request, values=request.values | own | known)
         found = _resolve_for_role(asked, on_stage)
         names = (name for name in found.values if name not in OF_EVERY_ROLE)
         role["settings"] = {n: found.values[n] for n in names if found.values[n] != values[n]}
+        for name in ("num_weights", "replay_bytes"):
+            values[name] += found.values[name]
         first.remarks += [remark for remark in found.remarks if remark not in first.remarks]
         first.unused = {name: why for name, why in first.unused.items() if name in found.unused}
     if roles:

@@ -45,7 +45,7 @@ class WarmStart:
         """Its weights and the normalisers that they rely on, with new counts and a new Adam."""
         names = [name for name in found.fixed if name not in ("env_id", "algo")]
         subject = f"the weights in {self.path} are for"
-        require_same(self.values, settings.flat(), names, subject)
+        require_same(self._settings, settings, names, subject)
         if found.shapes != self._saved.state["shapes"]["weights"]:
             raise UsageError(
                 f"{subject} another network, that of --algo {self._settings.run.algo} as it was "

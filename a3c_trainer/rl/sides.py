@@ -7,21 +7,19 @@ from numpy.typing import NDArray
 
 from a3c_trainer.rl.normaliser import Doubles
 
-BEYOND_CHANCE = 3.5  # Standard errors of a correlation.
+BEYOND_CHANCE = 4.2  # Standard errors of a correlation.
 NOISE = 1e-5  # Of the largest return: rounding in single precision leaves so much.
 Teams = list[list[int]]
 
 
-def sides_of(returns: Doubles, lengths: Doubles, roles: Sequence[int]) -> Teams:
-    """`returns` is [games, agents]. There is one side, unless some gain at the cost of others."""
-    are_mates = np.equal.outer(roles, roles)
-    # A cost of each step moves all returns alike, and would hide the rivalry. But where one
+def sides_of(returns: Doubles, turns: Doubles, roles: Sequence[int]) -> Teams:
+    """Both are [games, agents]. There is one side, unless some gain at the cost of others."""
+    # A cost of each turn moves all returns alike, and would hide the rivalry. But where one
     # side plays for time, the length is all that there is to see.
-    for scores in _standardised(returns, lengths), _standardised(returns):
+    for scores in _standardised(returns, turns), _standardised(returns):
         evidence = _evidence(scores, scores)
         together = evidence > BEYOND_CHANCE
-        is_loyal = ~(are_mates & (evidence < -BEYOND_CHANCE)).any(axis=1)
-        for links in together | (are_mates & np.outer(is_loyal, is_loyal)), together:
+        for links in together | _loyal_mates(evidence, roles), together:
             if _is_contest(scores, teams := _components(links)):
                 return teams
     # Of a slow game there are too few for that, but a constant sum needs few.
@@ -31,18 +29,29 @@ def sides_of(returns: Doubles, lengths: Doubles, roles: Sequence[int]) -> Teams:
     return [list(range(returns.shape[1]))]
 
 
-def is_settled(returns: Doubles, lengths: Doubles) -> bool:
+def is_settled(returns: Doubles, turns: Doubles) -> bool:
     """Whether every two agents are plainly together or opposed, so no more games are needed."""
-    scores = _standardised(returns, lengths)
+    scores = _standardised(returns, turns)
     return bool((np.abs(_evidence(scores, scores)) > BEYOND_CHANCE).all())
 
 
-def _standardised(returns: Doubles, lengths: Doubles | None = None) -> Doubles:
-    """Less what any `lengths` explain. A column that does not vary is 0."""
+def _loyal_mates(evidence: Doubles, roles: Sequence[int]) -> NDArray[np.bool_]:
+    """The pairs in each role that shows no rivalry. Among many, only all pairs together show it."""
+    links = np.equal.outer(roles, roles)
+    for role in set(roles):
+        mates = np.ix_(*[np.equal(roles, role)] * 2)
+        pairs = evidence[mates][np.triu_indices(mates[0].size, 1)]
+        if pairs.size and min(pairs.min(), pairs.sum() / pairs.size**0.5) < -BEYOND_CHANCE:
+            links[mates] = False
+    return np.asarray(links)
+
+
+def _standardised(returns: Doubles, turns: Doubles | None = None) -> Doubles:
+    """Less what each agent's own `turns` explain. A column that does not vary is 0."""
     centred = returns - returns.mean(axis=0)
-    if lengths is not None and (spread := lengths.std()):
-        unit = (lengths - lengths.mean()) / spread
-        centred -= np.outer(unit, unit @ centred / len(unit))
+    if turns is not None:
+        units = _standardised(turns)
+        centred -= units * (units * centred).mean(axis=0)
     deviation = centred.std(axis=0)
     varies = deviation > NOISE * np.abs(returns).max(axis=0)
     return np.asarray(centred * varies / np.where(varies, deviation, 1))

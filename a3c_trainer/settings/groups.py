@@ -33,6 +33,7 @@ OF_A_NEW_TASK = (
     "statistics",
     "has_time_limit",
     "can_be_seen",
+    "teams",
 )
 SMALLER_NETWORK = "lower --hidden-size or --frame-size, leave out --flatten, or shrink the --model"
 
@@ -216,7 +217,7 @@ class Environment(Group, frozen=True):
         bool, fixed("Let one policy play every agent of a game, with no roles and no seats")
     ] = False
     central_critic: Annotated[
-        bool, fixed("Let the critic see a game's state(). On for partners, if it has one")
+        bool, fixed("Let the critic see a game's state(). With A3C, on for partners")
     ] = False
     off_belief: Annotated[
         bool, setting("Off-belief learning, level 1, for a game that has resample()")
@@ -405,7 +406,7 @@ INCIDENTAL = (
 OF_EVERY_ROLE = {
     *(name for group in (Run, Limits, Imitation) for name in fields_of(group)),
     *(*OF_THE_TASK, *OF_A_NEW_TASK, "env_id", "model", "remotes", "import_paths", "import_owners"),
-    *("roles", "role", "teams", "state_size", "central_critic"),
+    *("roles", "role", "state_size", "central_critic"),
 }
 
 
@@ -417,15 +418,18 @@ def _of_later_roles(roles: list[Role]) -> list[dict[str, Any]]:
 
 
 def require_same(
-    old: dict[str, Any], new: dict[str, Any], names: list[str], subject: str, advice: str = ""
+    before: "Settings", after: "Settings", names: list[str], subject: str, advice: str = ""
 ) -> None:
-    for name in names:
-        is_known = name in old and (name != "spaces" or old[name])
-        if is_known and old[name] != new[name]:
-            title = name if name in FIELDS and not FIELDS[name].has_flag else flag_of(name)
-            raise UsageError(
-                f"{subject} {title} {old[name]}, which cannot become {new[name]}{advice}"
-            )
+    """In every role."""
+    roles = zip(before.by_role(), after.by_role(), strict=False)
+    for old, new in ((one.flat(), other.flat()) for one, other in roles):
+        for name in names:
+            is_known = name in old and (name != "spaces" or old[name])
+            if is_known and old[name] != new[name]:
+                title = name if name in FIELDS and not FIELDS[name].has_flag else flag_of(name)
+                raise UsageError(
+                    f"{subject} {title} {old[name]}, which cannot become {new[name]}{advice}"
+                )
 
 
 class Settings(msgspec.Struct, frozen=True):

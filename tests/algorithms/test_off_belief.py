@@ -10,7 +10,7 @@ from a3c_trainer.launch.resolve import resolve
 from tests.support.agent import Agent
 from tests.support.harness import ROOT
 
-HANABI = "pettingzoo:classic/hanabi-v5"
+HANABI, PLAIN = "pettingzoo:classic/hanabi-v5", "pettingzoo.utils:BaseWrapper"
 
 
 @pytest.fixture(autouse=True)
@@ -56,6 +56,7 @@ def test_a_target_is_the_discounted_value_of_the_agents_next_turn():
         ({"env_id": "CartPole-v1"}, "only one agent"),
         ({"env_id": "games:Careless", "env_kwargs": {"fault": "itself"}}, "not a new copy"),
         ({"env_id": "games:Careless", "env_kwargs": {"fault": "view"}}, "changes what seat_0 sees"),
+        ({"env_id": "cat_or_dog:CatOrDog", "wrapper": [PLAIN]}, "no resample of its own"),
         ({"env_id": "games:Hidden", "lstm": True}, "a partner's memory"),
         ({"env_id": "games:Hidden", "algo": "apex"}, "a policy's own values"),
         ({"env_id": "games:Hidden", "competitive": True}, "is for partners"),

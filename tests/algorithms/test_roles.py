@@ -184,6 +184,17 @@ def test_partners_get_that_critic_unasked_and_it_gives_no_value_without_the_stat
     assert session.run(["value"], {"observation": np.array(0), "state": state}) == [0]
 
 
+def test_a_changed_game_gets_its_own_roles_in_a_new_run_and_cannot_take_over_an_old_one(tmp_path):
+    old, new = tmp_path / "old", tmp_path / "new"
+    assert fit("Sized", old, max_steps=3000).episodes
+    for kwargs, words in ({"actions": 5}, "size 4.*size 5"), ({"numbers": 2}, "of 3 numbers"):
+        for place, options in (old, {}), (new, {"init_from": old}):
+            with pytest.raises(UsageError, match=words):
+                fit("Sized", place, env_kwargs=kwargs, max_steps=4000, **options)
+    fit("Sized", new, config=old / "config.json", env_kwargs={"seats": 3}, max_steps=1)
+    assert [role.seats for role in RunDir(new).read_settings().env.by_role()] == [3, 0]
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("algo", ["a3c", "impala"])
 def test_roles_train_in_processes_and_are_evaluated_meanwhile(run, algo):

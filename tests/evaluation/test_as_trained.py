@@ -119,7 +119,7 @@ def test_hanabi_is_played_to_its_end():
         action = None if turn_in(info).has_ended else allowed[-1 if allowed[-1] > 9 else 0]
         seen, _, is_over, _, info = table.step(action)
         assert not turn_in(info).truncated
-    assert table.unwrapped.length > 80
+    assert table.unwrapped.turns.total() > 80
 
 
 @pytest.mark.parametrize(

@@ -205,6 +205,20 @@ class Hidden(Rounds):
         return other
 
 
+class Sized(Rounds):
+    """Its arguments change one thing each. It has a state only while it lasts."""
+
+    def __init__(self, seats=2, actions=4, numbers=1):
+        self.possible_agents = [*(f"seat_{n}" for n in range(seats)), "boss"]
+        self._actions, self._numbers = actions, numbers
+
+    def action_space(self, agent):
+        return Discrete(self._actions if agent == "boss" else 4)
+
+    def state(self):
+        return np.ones(self._numbers * len(self.agents))
+
+
 class Careless(Rounds):
     def __init__(self, fault):
         self._fault = fault
