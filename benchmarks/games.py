@@ -64,10 +64,10 @@ def each_role(policy: Any) -> dict[str, Any]:
 HANABI = ["-e", "pettingzoo:classic/hanabi-v5"]
 TASKS = {
     "tictactoe": Task(["-e", "pettingzoo:classic/tictactoe-v3"], tictactoe, 120),
-    "connect-four": Task(["-e", "pettingzoo:classic/connect_four-v3"], against_random_moves, 300),
+    "connect-four": Task(["-e", "pettingzoo:classic/connect_four-v3"], against_random_moves, 200),
     "spread": Task(["-e", "mpe2:mpe/simple_spread"], greedy(100), 300),
     **{
-        name.replace("_", "-"): Task(["-e", f"mpe2:mpe/simple_{name}"], each_role, 90)
+        name.replace("_", "-"): Task(["-e", f"mpe2:mpe/simple_{name}"], each_role, 75)
         for name in ("tag", "adversary", "speaker_listener")
     },
     "small-hanabi": Task([*HANABI, f"--env-kwargs={json.dumps(SMALL_HANABI)}"], greedy(500), 1200),
