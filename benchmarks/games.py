@@ -66,10 +66,9 @@ TASKS = {
     "tictactoe": Task(["-e", "pettingzoo:classic/tictactoe-v3"], tictactoe, 120),
     "connect-four": Task(["-e", "pettingzoo:classic/connect_four-v3"], against_random_moves, 200),
     "spread": Task(["-e", "mpe2:mpe/simple_spread"], greedy(100), 300),
-    **{
-        name.replace("_", "-"): Task(["-e", f"mpe2:mpe/simple_{name}"], each_role, 75)
-        for name in ("tag", "adversary", "speaker_listener")
-    },
+    "tag": Task(["-e", "mpe2:mpe/simple_tag"], each_role, 300),
+    "adversary": Task(["-e", "mpe2:mpe/simple_adversary"], each_role, 75),
+    "speaker-listener": Task(["-e", "mpe2:mpe/simple_speaker_listener"], each_role, 75),
     "small-hanabi": Task([*HANABI, f"--env-kwargs={json.dumps(SMALL_HANABI)}"], greedy(500), 1200),
     "hanabi-hour": Task(HANABI, greedy(1000), 3600),
     "hanabi-no-step-limit": Task([*HANABI, f"--max-steps={10**10}"], greedy(1000), 3000),
