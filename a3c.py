@@ -129,6 +129,7 @@ class A3C(Algorithm):
             "halving_updates": 3000,
             "weight_decay": 0.1,
         },
+        "off belief": {"advantage_floor": 0},  # Or blind guesses would pay, and start a code.
         "cooperative state": {"central_critic": True},
         # Fresh steps cost less than gradients do, and plenty of them pay for a longer horizon.
         "batched game": {"total_envs": 512, "reuse": 1, "gamma": 0.98},

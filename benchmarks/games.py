@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import itertools
-import json
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,6 @@ from benchmarks import emulator
 from benchmarks.runs import ROOT, launched, recorded
 from benchmarks.tasks import Task, greedy
 
-SMALL_HANABI = {"colors": 2, "hand_size": 2, "max_information_tokens": 3, "max_life_tokens": 1}
 LINES = [(0, 1, 2), (3, 4, 5), (6, 7, 8), (0, 3, 6), (1, 4, 7), (2, 5, 8), (0, 4, 8), (2, 4, 6)]
 Cells = frozenset[int]
 
@@ -69,9 +67,8 @@ TASKS = {
     "tag": Task(["-e", "mpe2:mpe/simple_tag"], each_role, 300),
     "adversary": Task(["-e", "mpe2:mpe/simple_adversary"], each_role, 75),
     "speaker-listener": Task(["-e", "mpe2:mpe/simple_speaker_listener"], each_role, 75),
-    "small-hanabi": Task([*HANABI, f"--env-kwargs={json.dumps(SMALL_HANABI)}"], greedy(500), 1200),
     "hanabi-hour": Task(HANABI, greedy(1000), 3600),
-    "hanabi-no-step-limit": Task([*HANABI, f"--max-steps={10**10}"], greedy(1000), 3000),
+    "hanabi-5-minutes": Task(HANABI, greedy(1000), 300),
     # A test of endurance, so its hours are the clock's and are not scaled.
     "hanabi": Task([*HANABI, "--max-seconds=7200"], greedy(1000), minutes_between_freezes=10),
 }
@@ -79,7 +76,7 @@ TOY = ["-e", "cat_or_dog:CatOrDog", "--max-steps=100000"]
 STRANGERS = {
     "cat-or-dog": Task(TOY, greedy(100)),
     "cat-or-dog-off-belief": Task([*TOY, "--off-belief"], greedy(100)),
-    "hanabi-off-belief": Task([*HANABI, "--off-belief"], greedy(1000), 600),
+    "hanabi-off-belief": Task([*HANABI, "--off-belief"], greedy(1000), 900),
 }
 
 

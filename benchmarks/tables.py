@@ -277,7 +277,6 @@ TABLES: dict[str, Table | Callable[[], list[list[str]]]] = {
     "partners": Table(
         {
             "hanabi-hour": "which the default `--max-steps` ended",
-            "hanabi-no-step-limit": "",
             "spread": "",
         },
         {"Scaled minutes": ATARI_LENGTH["Scaled minutes"]} | played(".1f"),

@@ -1,5 +1,6 @@
 """Self-play where sides compete: some games are against random moves or earlier parameters."""
 
+import itertools
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,8 @@ class Contest(SelfPlay):
         self._sides = np.zeros(count, int)  # The one that learns, against any other opponent.
         self._is_rated = np.zeros(count, bool)  # One earlier opponent has played all of it.
         self._names = [name_of(team, self._cast.roles) for team in self._cast.teams]
+        # In turn, since the sides' returns may lie far apart, and the score is the mean of all.
+        self._next_sides = {x: itertools.cycle(range(len(self._names))) for x in (RANDOM, EARLIER)}
 
     def between_rollouts(self, server: Client) -> None:
         self._rollouts += 1
@@ -62,7 +65,9 @@ class Contest(SelfPlay):
         earlier_share = settings.earlier_share if self._opponent else 0
         limits = settings.random_share, settings.random_share + earlier_share
         self._opponents[is_new] = np.array([RANDOM, EARLIER, SELF])[np.searchsorted(limits, lots)]
-        self._sides[is_new] = self._rng.integers(len(self._names), size=len(lots))
+        for opponent, sides in self._next_sides.items():
+            games = np.flatnonzero(is_new & (self._opponents == opponent))
+            self._sides[games] = list(itertools.islice(sides, len(games)))
         self._is_rated[is_new] = self._opponents[is_new] == EARLIER
 
     def _row_for(self, shown: Shown) -> Arrays:

@@ -59,7 +59,9 @@ def rows_for(facts: Facts, settings: Settings) -> list[str]:
     if "several agents" in rows:
         rows.append("competitive" if settings.env.competitive else "cooperative")
         rows += ["batched game"] * facts.is_batched_game
-        if facts.state_size and not (settings.env.competitive or settings.env.off_belief):
+        if settings.env.off_belief:
+            rows.append("off belief")
+        elif facts.state_size and not settings.env.competitive:
             rows.append("cooperative state")
     elif "control" in rows:
         cost = settings.env.step_cost

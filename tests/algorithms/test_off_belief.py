@@ -7,6 +7,7 @@ import a3c_trainer
 from a3c_trainer import UsageError
 from a3c_trainer.launch.probe import Request
 from a3c_trainer.launch.resolve import resolve
+from a3c_trainer.logdir.rundir import RunDir
 from tests.support.agent import Agent
 from tests.support.harness import ROOT
 
@@ -26,6 +27,7 @@ def test_strangers_score_the_grounded_optimum_where_self_play_makes_a_code(tmp_p
 
     one, other = trained(1, off_belief=True), trained(2, off_belief=True)
     assert a3c_trainer.evaluate(one, 20, greedy=True, opponent=other).returns == [5] * 20
+    assert not RunDir(tmp_path / "1").read_settings().algorithm["advantage_floor"]
     assert a3c_trainer.evaluate(trained(3), 20, greedy=True).mean > 5
 
 

@@ -1,5 +1,6 @@
 """Roles, seats, sides, and a critic that sees the state."""
 
+import collections
 import json
 
 import numpy as np
@@ -148,7 +149,9 @@ def test_what_the_game_cannot_have_is_refused(values, words):
 def test_a_team_is_scored_against_random_moves_and_rated_against_its_past(tmp_path):
     ended = fit("Teams", tmp_path, max_steps=70_000)
     episodes = episodes_in(tmp_path)
-    assert {episode["side"] for episode in episodes} == {"player_0+player_2", "player_1+player_3"}
+    sides = collections.Counter(episode["side"] for episode in episodes)
+    assert sides.keys() == {"player_0+player_2", "player_1+player_3"}
+    assert max(sides.values()) - min(sides.values()) <= 1
     assert all(x["return"] == x["returns"][x["side"][:8]] for x in episodes) and ended.score > 0.75
     assert {"global/rating", "sides/player_0+player_2/episode_reward"} <= tags_in(tmp_path)
     assert checkpoint.load_named(RunDir(tmp_path), "latest").state["rating"] > 100
