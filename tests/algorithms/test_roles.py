@@ -1,7 +1,9 @@
 """Roles, seats, sides, and a critic that sees the state."""
 
 import collections
+import inspect
 import json
+import shutil
 
 import numpy as np
 import onnxruntime
@@ -55,7 +57,7 @@ def test_the_names_of_sides_read_back_as_those_sides(sides):
 
 @pytest.mark.parametrize("game", ["Rounds", pytest.param("PicturedRounds", marks=pytest.mark.slow)])
 def test_two_agents_with_one_view_learn_to_differ(tmp_path, game):
-    fit(game, tmp_path, max_steps=100_000, target_score=9.5)
+    fit(game, tmp_path, max_steps=100_000, target_score=9.5, frame_stack=1)
     policy = a3c_trainer.load(tmp_path)
     assert a3c_trainer.evaluate(policy, 5, greedy=True).mean == 10
     seen = policy.make_env().reset(seed=0)[0]["seat_0"]
@@ -201,8 +203,10 @@ def test_a_changed_game_gets_its_own_roles_in_a_new_run_and_cannot_take_over_an_
 @pytest.mark.slow
 @pytest.mark.parametrize("algo", ["a3c", "impala"])
 def test_roles_train_in_processes_and_are_evaluated_meanwhile(run, algo):
+    shutil.copy(inspect.getfile(Crew), run.home)
     flags = ["-e", "games:Crew", "--env-kwargs", "{}", "--algo", algo, "--competitive"]
-    assert run.train(*flags, "--max-steps", 60_000, "--evaluate-every", 30_000).returncode == 0
+    done = run.train(*flags, "--max-steps", 60_000, "--evaluate-every", 30_000)
+    assert done.returncode == 0, done.stderr
     assert (run.dir / "evaluations.jsonl").read_text()
     done = run.a3c("evaluate", "--opponent", "random", "--role", "painter", "--json")
     assert json.loads(done.stdout)["mean"] > 4
