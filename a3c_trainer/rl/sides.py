@@ -36,14 +36,10 @@ def is_settled(returns: Doubles, turns: Doubles) -> bool:
 
 
 def _loyal_mates(evidence: Doubles, roles: Sequence[int]) -> NDArray[np.bool_]:
-    """The pairs in each role that shows no rivalry. Among many, only all pairs together show it."""
-    links = np.equal.outer(roles, roles)
-    for role in set(roles):
-        mates = np.ix_(*[np.equal(roles, role)] * 2)
-        pairs = evidence[mates][np.triu_indices(mates[0].size, 1)]
-        if pairs.size and min(pairs.min(), pairs.sum() / pairs.size**0.5) < -BEYOND_CHANCE:
-            links[mates] = False
-    return np.asarray(links)
+    """The pairs in each role that has no two rivals."""
+    are_mates = np.equal.outer(roles, roles)
+    has_rival = (are_mates & (evidence < -BEYOND_CHANCE)).any(axis=1)
+    return np.asarray(are_mates & ~(are_mates & has_rival).any(axis=1))
 
 
 def _standardised(returns: Doubles, turns: Doubles | None = None) -> Doubles:
