@@ -106,8 +106,9 @@ def shares() -> list[list[str]]:
 
 def roles() -> list[list[str]]:
     lines = [["Benchmark", "Seeds", "Role", "Ours", "Random", "Least lead", "Commit"]]
-    for name in ("tag", "adversary", "speaker-listener"):
-        records = runs.latest(name)
+    for row in ("tag", "adversary", "speaker-listener+f3aab91"):
+        records = records_of(row)
+        name = records[0]["name"]
         for role in records[0]["roles"]:
             own = [record["roles"][role] for record in records]
             figures = ["ours", "random", lambda result: result["difference_interval"][0]]
@@ -276,6 +277,7 @@ TABLES: dict[str, Table | Callable[[], list[list[str]]]] = {
     ),
     "partners": Table(
         {
+            "hanabi-5-minutes": "",
             "hanabi-hour": "which the default `--max-steps` ended",
             "spread": "",
         },
@@ -292,7 +294,12 @@ TABLES: dict[str, Table | Callable[[], list[list[str]]]] = {
     ),
     "roles": roles,
     "strangers": Table(
-        dict.fromkeys(["cat-or-dog", "cat-or-dog-off-belief", "hanabi-off-belief"], ""),
+        {
+            "cat-or-dog": "",
+            "cat-or-dog-off-belief": "",
+            "hanabi-off-belief@2b53b27": "10 scaled minutes",
+            "hanabi-off-belief@6f2be30": "15 scaled minutes with no advantage floor",
+        },
         {
             "Seeds": each("seeds", "d"),
             "With itself": each("greedy", ".3g"),
