@@ -59,7 +59,8 @@ def each_role(policy: Any) -> dict[str, Any]:
     return {"roles": roles}
 
 
-HANABI = ["-e", "pettingzoo:classic/hanabi-v5"]
+# The default limit of steps would end a run within half an hour.
+HANABI = ["-e", "pettingzoo:classic/hanabi-v5", "--max-steps=10000000000"]
 TASKS = {
     "tictactoe": Task(["-e", "pettingzoo:classic/tictactoe-v3"], tictactoe, 120),
     "connect-four": Task(["-e", "pettingzoo:classic/connect_four-v3"], against_random_moves, 200),
@@ -76,7 +77,7 @@ TOY = ["-e", "cat_or_dog:CatOrDog", "--max-steps=100000"]
 STRANGERS = {
     "cat-or-dog": Task(TOY, greedy(100)),
     "cat-or-dog-off-belief": Task([*TOY, "--off-belief"], greedy(100)),
-    "hanabi-off-belief": Task([*HANABI, "--off-belief"], greedy(1000), 600),
+    "hanabi-off-belief": Task([*HANABI, "--off-belief"], greedy(1000), 1800),
 }
 
 
