@@ -147,6 +147,23 @@ def test_other_ways_to_name_an_atari_game(monkeypatch, env_id, words):
     assert words in found.description + found.values["spaces"]
 
 
+def test_a_users_class_is_not_taken_for_another_packages_id_of_that_name(tmp_path, monkeypatch):
+    (tmp_path / "namesakes.py").write_text(
+        "from gymnasium.envs.classic_control import MountainCarEnv as MountainCar\n"
+        "class CartPole(MountainCar): pass\n"
+        "class Hill(MountainCar): pass\n"
+    )
+    own = gym.envs.registration.EnvSpec("Hill-v0", "namesakes:Hill", max_episode_steps=7)
+    monkeypatch.setitem(gym.registry, "Hill-v0", own)
+
+    def made(name):
+        return envs.make(Environment(f"namesakes:{name}", import_paths=[str(tmp_path)]))
+
+    assert made("CartPole").observation_space.shape == (2,)
+    assert made("CartPole-v1").observation_space.shape == (4,)
+    assert [made(name).spec.max_episode_steps for name in ("Hill", "MountainCar")] == [7, 200]
+
+
 def test_an_id_that_gymnasium_has_retired_names_its_successor():
     with pytest.raises(UsageError, match=r"gymnasium-robotics.*Or use HalfCheetah-v5"):
         envs.make(Environment("HalfCheetah-v3"))

@@ -63,13 +63,19 @@ def find_spec(settings: Environment) -> EnvSpec:
     if env_id not in gym.registry:
         _import_suite(env_id)
     versions = [spec for spec in gym.registry.values() if env_id in (spec.id, _unversioned(spec))]
+    factory = getattr(imported, env_id, None) if module else None
+    if callable(factory):  # The user's own CartPole is not Gymnasium's.
+        own = _package_of(module), _package_of(factory)
+        versions = [
+            x for x in versions if _package_of(x.entry_point or x.vector_entry_point) in own
+        ]
     if versions:
         return max(versions, key=lambda spec: spec.version or 0)
     if spec := _old_atari_spec(env_id):
         return spec
     if game := _game_specs().get(re.sub(r"_v(\d+)$", r"-v\1", env_id)):
         return EnvSpec(game.id, _entry_point(game.make))
-    if module and callable(factory := getattr(imported, env_id, None)):
+    if callable(factory):
         is_plain = inspect.isclass(factory) and issubclass(factory, gym.Env)
         if not is_plain and "num_envs" in _parameters_of(factory) - settings.env_kwargs.keys():
             return EnvSpec(env_id, vector_entry_point=factory)
@@ -88,6 +94,12 @@ def find_spec(settings: Environment) -> EnvSpec:
         known += [name for name, value in vars(imported).items() if inspect.isfunction(value)]
     hint = ". If a package registers it, name that too, as in package:Id" * (not module)
     raise UsageError(f"there is no environment {env_id!r}{suggest(env_id, known) or hint}")
+
+
+def _package_of(code: Any) -> str:
+    """`code` is a module's name, `module:name`, a function or a class."""
+    code = getattr(code, "func", code)  # Of a partial.
+    return re.split("[.:]", code if isinstance(code, str) else str(code.__module__))[0]
 
 
 def _import_suite(env_id: str) -> None:
