@@ -184,6 +184,6 @@ class Environments:
         if self.settings.seeding == "out of reach":
             seeds.skip_episodes(env, seed, SKIPPING_SECONDS / count, self.on_step)
         if isinstance(env.unwrapped, MultiAgentAdapter):
-            env.unwrapped.state_size = self.settings.state_size * self.settings.central_critic
+            env.unwrapped.state_size = self.settings.critics_state
         self.on_step()
         return env

@@ -144,6 +144,7 @@ class Network:
         self.weights, self.has_value = Weights(parts), "value" in self._heads
         last = filter(None, [*self._heads.values(), self._seats])
         self.outputs = [n for x in last for n in self.weights.last_matrix_of(x)]
+        self.needs_game_state = bool(self._critic)  # For its values, which only training can have.
         self.state_size = 2 * self._lstm.units if self._lstm else 0
 
     def __call__(

@@ -18,8 +18,11 @@ from a3c_trainer.launch.watcher import Watcher
 from a3c_trainer.logdir import checkpoint, passwords, tasks
 from a3c_trainer.logdir.rundir import IMPORTED_AT, RunDir
 from a3c_trainer.multihost import listening
+from a3c_trainer.settings.differences import require_same
 from a3c_trainer.settings.fields import as_text, flag_of
-from a3c_trainer.settings.groups import FIELDS, OF_ONE_LAUNCH, Settings, require_same
+from a3c_trainer.settings.groups import FIELDS, Settings
+from a3c_trainer.settings.memory import require_memory
+from a3c_trainer.settings.scopes import OF_ONE_LAUNCH
 from a3c_trainer.supervisor import launchers, processes
 from a3c_trainer.supervisor.status import Status
 from a3c_trainer.system import imports, machine
@@ -207,7 +210,7 @@ def fitted_to_machine(settings: Settings) -> Settings:
             settings = settings.replace(visualise=False)
     if run.mode == "tmux":
         launchers.require_tmux()
-    run.require_memory()
+    require_memory(run)
     if run.mode not in ("serial", "ray") and run.num_workers > (cpus := machine.usable_cpus()):
         print(
             f"Note: {run.num_workers} workers share {cpus} CPUs. "

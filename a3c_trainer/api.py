@@ -1,32 +1,25 @@
 """The functions of `import a3c_trainer`. Each imports what it needs when it is called."""
 
-import codecs
 import contextlib
 import dataclasses
 import json
-import locale
 import os
-import re
-import select
-import signal
-import subprocess
 import sys
-import sysconfig
-import tempfile
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TextIO
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from a3c_trainer.errors import INTERRUPTED, RunError, UsageError
+from a3c_trainer.errors import RunError, UsageError
+from a3c_trainer.launch import calls
 from a3c_trainer.logdir import passwords
 from a3c_trainer.logdir.rundir import RunDir
 from a3c_trainer.settings.fields import plain_value
 from a3c_trainer.settings.groups import Environment
 from a3c_trainer.settings.playing import Playing
-from a3c_trainer.system import display, imports, inline, tensorflow_setup
+from a3c_trainer.system import display, imports, tensorflow_setup
 
 if TYPE_CHECKING:
     import gymnasium
@@ -36,8 +29,6 @@ if TYPE_CHECKING:
     from a3c_trainer.studies.comparison import Comparison
     from a3c_trainer.supervisor.status import Status
 
-POLL_SECONDS = 0.1
-CODE = ("env_id", "wrapper", "model", "algo", "evaluate_env_id")  # May be functions or classes.
 Place = str | os.PathLike[str]
 
 
@@ -85,11 +76,11 @@ def fit(
     filed = flags.read_file(os.fspath(settings["config"])) if "config" in settings else {}
     mode = "child" if "format_version" in filed else filed.get("mode", "child")  # Of one launch.
     defaults = {"mode": mode, "tensorboard": filed.get("tensorboard", False)}
-    settings = _by_name({"env_id": env_id, **defaults, **settings})
+    settings = calls.by_name({"env_id": env_id, **defaults, **settings})
     if not (on_progress is None or callable(on_progress)):
         raise UsageError(f"on_progress must be a function, not {on_progress!r:.80}")
     env_id, watcher = settings["env_id"], Watcher(run, on_progress)
-    arguments = _arguments(settings, flags.algo_of({**filed, **settings, "log_dir": run}), run)
+    arguments = calls.arguments(settings, flags.algo_of({**filed, **settings, "log_dir": run}), run)
     with display.stream(quiet) as output:
         try:
             if settings["mode"] == "serial":
@@ -98,14 +89,14 @@ def fit(
                 with contextlib.redirect_stdout(output):
                     train.launch_with(arguments, since=time.time(), watcher=watcher)
             else:
-                with _shipped(settings) as paths:
-                    _run_elsewhere(["_fit", *arguments, *paths], output, watcher.follow)
+                with calls.shipped(settings) as paths:
+                    calls.run_elsewhere(["_fit", *arguments, *paths], output, watcher.follow)
         except RunError as error:
             if settings["mode"] == "serial":
                 raise
             if watcher.has_had_enough and status.current(run).state == "stopped":
                 pass  # A detached launch takes that for a failure, if it was still starting.
-            elif _is_registered_only_here(env_id, error):
+            elif calls.is_registered_only_here(env_id, error):
                 raise UsageError(
                     f"{env_id} is registered only in this process: name the module that registers "
                     f"it, as in 'myenv:{env_id}', or pass mode='serial'"
@@ -114,7 +105,7 @@ def fit(
                 raise
     while on_progress and not status.current(run).has_ended:  # In the detached modes.
         watcher.follow()
-        time.sleep(POLL_SECONDS)
+        time.sleep(calls.POLL_SECONDS)
     end = status.current(run)
     if end.state == "failed" and settings["mode"] not in ("tmux", "nohup"):  # An earlier launch.
         end.state, end.reason = "finished", "it had already met a limit"
@@ -144,20 +135,23 @@ def study(
     from a3c_trainer.supervisor import status
 
     folder, grid = RunDir(os.fspath(log_dir)), dict[str, list[Any]]()
-    settings = _by_name({"env_id": env_id, **settings})
+    settings = calls.by_name({"env_id": env_id, **settings})
     for name, values in (vary or {}).items():
         if isinstance(values, str | Mapping) or not isinstance(values, Iterable):
             raise UsageError(f"vary[{name!r}] must be a list of values, not {values!r:.80}")
-        grid[name] = [_by_name({name: plain_value(x)})[name] for x in values]
+        grid[name] = [calls.by_name({name: plain_value(x)})[name] for x in values]
     filed = flags.read_file(os.fspath(settings["config"])) if "config" in settings else {}
-    arguments = _arguments(settings, (filed | settings).get("algo", "a3c"), folder)
+    arguments = calls.arguments(settings, (filed | settings).get("algo", "a3c"), folder)
     for name, values in grid.items():
         texts = (json.dumps(value, default=plain_value) for value in values)
         arguments.append(f"--vary={name}={','.join(texts)}")
     seeds = range(1, seeds + 1) if isinstance(seeds, int) else seeds
     arguments += [f"--seeds={','.join(map(str, seeds))}", *[f"--cpus={cpus}"] * (cpus is not None)]
-    with display.stream(quiet) as output, _shipped(settings | grid | {"mode": "child"}) as paths:
-        _run_elsewhere(["_study", *arguments, *paths], output, lambda: None)
+    with (
+        display.stream(quiet) as output,
+        calls.shipped(settings | grid | {"mode": "child"}) as paths,
+    ):
+        calls.run_elsewhere(["_study", *arguments, *paths], output, lambda: None)
     record, results = Record.read(folder), []
     for name in record.latest:
         run, asked = RunDir(folder.path / name), record.runs[name]
@@ -240,7 +234,9 @@ def connect(
 
     remote = remote and passwords.take_from(remote)
     given = {"env_id": env_id, "env_kwargs": env_kwargs, "remotes": remote, "hang_timeout": timeout}
-    settings = Environment.parse({**given, "import_paths": list(map(str, _own_import_paths()))})
+    settings = Environment.parse(
+        {**given, "import_paths": list(map(str, calls.own_import_paths()))}
+    )
     if not settings.is_remote or "," in (remote or ""):
         raise UsageError("connect takes a gym-core, browser or flashgames id, and one remote")
     return env.for_run(settings, {})
@@ -279,83 +275,3 @@ def policy_of(
 def _outcome(run: RunDir, end: "Status") -> dict[str, Any]:
     names = [field.name for field in dataclasses.fields(Result)[1:]]
     return {"log_dir": run.path} | {name: getattr(end, name) for name in names}
-
-
-def _arguments(settings: dict[str, Any], algo: str, run: RunDir) -> list[str]:
-    from a3c_trainer.launch import flags
-
-    words = passwords.take_from_flags(flags.spelt_out(settings, algo))
-    return [f"--log-dir={run}", *words, *(f"--import-path={x}" for x in _own_import_paths())]
-
-
-def _by_name(settings: dict[str, Any]) -> dict[str, Any]:
-    """With `module:name` in place of each function or class."""
-    named = {key: inline.name_of(value, key) for key, value in settings.items() if key in CODE}
-    if isinstance(wrappers := settings.get("wrapper", ""), list | tuple | None):
-        named["wrapper"] = [inline.name_of(wrapper, "wrapper") for wrapper in wrappers or []]
-    return settings | named
-
-
-@contextlib.contextmanager
-def _shipped(settings: dict[str, Any]) -> Iterator[list[str]]:
-    """The flags by which other processes find what only this one has."""
-    texts = re.findall(r"'__main__:(\w+)'", str([settings.get(name) for name in CODE]))
-    names = [name for name in dict.fromkeys(texts) if hasattr(sys.modules["__main__"], name)]
-    if names and (settings["mode"] != "child" or settings.get("listen")):
-        raise UsageError(
-            f"{names[0]} exists only in this process, which the workers of this run could outlast "
-            "or not reach: pass mode='child' and no `listen`, or move it to a module"
-        )
-    with inline.shipped(names, "pass mode='serial', or move it to a module") as paths:
-        yield [f"--import-path={path}" for path in paths]
-
-
-def _is_registered_only_here(env_id: object, error: RunError) -> bool:
-    registered_here = getattr(sys.modules.get("gymnasium"), "registry", {})
-    return env_id in registered_here and str(error).startswith("there is no environment")
-
-
-def _own_import_paths() -> list[Path]:
-    """The run must find what we can import, such as the modules beside a script."""
-    paths = [Path(path).absolute() for path in sys.path]
-    installed = {sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")}
-    return [p for p in paths if p.is_dir() and not any(map(p.is_relative_to, installed))]
-
-
-def _run_elsewhere(command: list[str], output: TextIO, on_wait: Callable[[], None]) -> None:
-    """In fresh processes, so it does not matter what this one has imported or started."""
-    from a3c_trainer.launch import command_line
-    from a3c_trainer.supervisor import processes
-
-    words, variables = command_line.without_secrets(command[1:])
-    with tempfile.TemporaryFile("w+", errors="replace") as errors:
-        with subprocess.Popen(
-            processes.a3c_command(command[0], *words),
-            env=variables,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=errors,
-            start_new_session=True,  # Or Ctrl-C would reach it twice, and it would not save.
-        ) as process:
-            assert process.stdout
-            decode = codecs.getincrementaldecoder(locale.getpreferredencoding())("replace").decode
-            try:
-                while data := _next_output(process.stdout.fileno(), on_wait):
-                    # A notebook shows only what goes through here.
-                    print(decode(data), end="", file=output, flush=True)
-            except BaseException:
-                process.send_signal(signal.SIGINT)
-                process.communicate()
-                raise
-        errors.seek(0)
-        message = errors.read().strip().removeprefix("error: ")
-    if process.returncode not in (0, INTERRUPTED):
-        kind = UsageError if process.returncode == UsageError.exit_code else RunError
-        raise kind(message or f"the trainer ended with code {process.returncode}")
-
-
-def _next_output(descriptor: int, on_wait: Callable[[], None]) -> bytes:
-    on_wait()
-    while not select.select([descriptor], [], [], POLL_SECONDS)[0]:
-        on_wait()
-    return os.read(descriptor, 2**16)

@@ -9,7 +9,8 @@ import pytest
 import a3c_trainer
 from a3c_trainer import envs
 from a3c_trainer.settings.groups import Environment
-from tests.test_docs import ROOT, blocks_of, reader  # noqa: F401
+from tests.support.pages import ROOT, blocks_of
+from tests.test_docs import reader  # noqa: F401
 
 NOOP = 0
 BALL_HEIGHT = 101  # Its place in Breakout's memory. It is 0 while there is no ball.

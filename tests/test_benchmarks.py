@@ -14,6 +14,7 @@ from a3c_trainer.commands import control
 from a3c_trainer.logdir.rundir import RunDir
 from a3c_trainer.supervisor import status
 from benchmarks import atari, cells, emulator, factorial, games, peers, referee, runs, suite, tables
+from benchmarks.rendering import Table, markdown
 from tests.support.harness import wait_for
 
 
@@ -132,7 +133,7 @@ def row_of(tmp_path, monkeypatch):
     runs.RESULTS.write_text("".join(json.dumps(record) + "\n" for record in records))
 
     def cells_of(row, column):
-        line = tables.markdown(tables.Table({row: ""}, {"Steps": column})).splitlines()[-1]
+        line = markdown(Table({row: ""}, {"Steps": column})).splitlines()[-1]
         return line.strip("| ").split(" | ")
 
     return cells_of

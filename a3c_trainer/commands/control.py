@@ -10,7 +10,7 @@ from a3c_trainer.commands import run_parser
 from a3c_trainer.errors import RunError, UsageError
 from a3c_trainer.launch import command_line, lifecycle
 from a3c_trainer.logdir import passwords
-from a3c_trainer.settings.groups import LIVE
+from a3c_trainer.settings.scopes import LIVE
 from a3c_trainer.supervisor import link, processes, status, view
 
 

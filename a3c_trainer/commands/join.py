@@ -13,8 +13,10 @@ from a3c_trainer.logdir.joinkey import JoinKey
 from a3c_trainer.multihost.host import Host
 from a3c_trainer.multihost.uplink import Uplink
 from a3c_trainer.settings import addresses
+from a3c_trainer.settings.differences import require_same
 from a3c_trainer.settings.fields import Group, setting
 from a3c_trainer.settings.groups import MAX_WORKERS, Settings
+from a3c_trainer.settings.memory import require_memory
 from a3c_trainer.settings.parser import Parser
 from a3c_trainer.supervisor import processes
 from a3c_trainer.system import machine
@@ -67,8 +69,6 @@ def _join(address: str, key: JoinKey, wants: int | str, wait: float) -> int:
             found = Settings.parse(probe.ask(probe.Request(values, is_new=False)).values)
         except UsageError as error:
             raise UsageError(f"this machine cannot play {env_id}: {error}") from None
-        for ours, theirs in zip(found.env.by_role(), settings.env.by_role(), strict=False):
-            if ours.spaces != theirs.spaces:
-                raise UsageError(f"{env_id} has {ours.spaces} here, but {theirs.spaces} in the run")
-        settings.run.require_memory(more_workers=wants if isinstance(wants, int) else 1)
+        require_same(settings, found, ["spaces"], f"the run's {env_id} has", " on this machine")
+        require_memory(settings.run, more_workers=wants if isinstance(wants, int) else 1)
         return Host(uplink, invitation, settings, wants).run()

@@ -45,7 +45,7 @@ class Encoder:
             images=tuple(frames.shape for frames in self.images),
             grids=tuple(part.picture_shape for part in grids),
             vector=sum(part.size for part in vectors),
-            state=settings.state_size * settings.central_critic,
+            state=settings.critics_state,
             seats=settings.seats,
             mask=self.masks.size if self.masks else 0,
             depth=settings.frame_stack if self.images or "history" in settings.layout.rules else 1,

@@ -148,19 +148,18 @@ class Trials:
     def teams(self) -> list[list[str]]:
         """The agents of each side of a game."""
         game: Any = self.env.unwrapped
-        agents, games = game.cast.agents, list[list[float]]()
+        agents, returns, turns = game.cast.agents, list[list[float]](), list[list[int]]()
         for _ in itertools.islice(self._returns(self._actions, GAME_STEPS, GAME_SECONDS), GAMES):
-            outcome = [
-                own.get(agent, 0.0) for own in (game.returns, game.turns) for agent in agents
-            ]
-            games += [outcome] * all(map(math.isfinite, outcome))
-            if games and len(games) % FEW_GAMES == 0 and is_settled(*np.hsplit(np.array(games), 2)):
-                break
-        if not games:
+            if all(map(math.isfinite, game.returns.values())):
+                returns.append([game.returns.get(agent, 0.0) for agent in agents])
+                turns.append([game.turns[agent] for agent in agents])
+                if len(turns) % FEW_GAMES == 0 and is_settled(*np.array([returns, turns])):
+                    break
+        if not returns:
             return [agents]
         roles = [game.cast.place_of(agent).role for agent in agents]
-        returns, turns = np.hsplit(np.array(games), 2)
-        return [[agents[n] for n in team] for team in sides_of(returns, turns, roles)]
+        teams = sides_of(np.array(returns), np.array(turns, float), roles)
+        return [[agents[n] for n in team] for team in teams]
 
     def state_size(self) -> int:
         """Of a game's `state()`. It is 0 if there is none that a critic can take."""

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from a3c_trainer.errors import UsageError
 from a3c_trainer.logdir.rundir import RunDir
 from a3c_trainer.logdir.studydir import Record
+from a3c_trainer.settings.differences import INCIDENTAL
 from a3c_trainer.settings.fields import as_text, flag_of
-from a3c_trainer.settings.groups import INCIDENTAL
 
 POINTS = 500
 Doubles = NDArray[np.float64]

@@ -80,7 +80,7 @@ class ExportedPolicy:
         outputs = self._algorithm.network(constants, tf.concat(seen, 0)[None, None], memory[None])
         drawn = [distribution.draw(outputs.policy[0, 0], is_greedy) for is_greedy in greedy]
         state = tf.concat([[1.0], outputs.state[0], *stacks, *[seat] * self.has_seats], 0)
-        value = tf.zeros([]) if size else outputs.values[0, 0]  # The game's state is unknown here.
+        value = tf.zeros([]) if self._algorithm.network.needs_game_state else outputs.values[0, 0]
         return [*(_decoded(x, encoder.decode) for x in drawn), value, state]
 
 

@@ -137,7 +137,7 @@ class Policy:
         player, _, view = self._look(observation, None, agent, "value")
         if not player.algorithm.network.has_value:
             raise UsageError("this algorithm has no critic that takes an observation alone")
-        if player.encoder.layout.state:
+        if player.algorithm.network.needs_game_state:
             raise UsageError("its critic needs the game's state(): train with --no-central-critic")
         return _value_of(player, view)
 
@@ -228,7 +228,9 @@ class Policy:
                 seat = turn.seat if turn else NO_SEAT
                 view = actor.look(player.encoder.one(observation, mask, seat), GOES_ON, None)
                 [action] = rows_of(player.env.action_space, self._choose(player, actor, view, True))
-                value = 0.0 if player.encoder.layout.state else _value_of(player, view)
+                value = (
+                    0.0 if player.algorithm.network.needs_game_state else _value_of(player, view)
+                )
                 yield exporting.Decision(is_over, taken(observation), mask, seat, action, value)
                 while env:  # An agent that has ended takes no action.
                     observation, _, *endings, info = env.step(action)

@@ -8,7 +8,8 @@ from a3c_trainer.errors import UsageError, suggest
 from a3c_trainer.launch import flags
 from a3c_trainer.logdir.rundir import RunDir
 from a3c_trainer.settings.fields import Field, as_text, flag_of
-from a3c_trainer.settings.groups import FIELDS, LIVE, OF_A_NEW_TASK, Settings
+from a3c_trainer.settings.groups import FIELDS, Settings
+from a3c_trainer.settings.scopes import LIVE, OF_A_NEW_TASK
 from a3c_trainer.supervisor import link
 
 

@@ -17,8 +17,9 @@ from a3c_trainer.logdir import formats, passwords
 from a3c_trainer.logdir.rundir import DEFAULT_LOG_DIR, RunDir
 from a3c_trainer.settings import roles
 from a3c_trainer.settings.fields import as_text, flag_of, plain_value
-from a3c_trainer.settings.groups import FIELDS, GROUPS, OF_ONE_LAUNCH
+from a3c_trainer.settings.groups import FIELDS, GROUPS
 from a3c_trainer.settings.parser import Parser
+from a3c_trainer.settings.scopes import OF_ONE_LAUNCH
 from a3c_trainer.system import machine, tensorflow_setup
 
 MAX_BYTES = 2**20

@@ -21,7 +21,8 @@ from a3c_trainer.launch.inspection import inspect
 from a3c_trainer.launch.probe import Request, Resolution
 from a3c_trainer.ps.messages import MAX_WEIGHTS
 from a3c_trainer.settings.fields import fields_of
-from a3c_trainer.settings.groups import FIELDS, OF_EVERY_ROLE, SMALLER_NETWORK, Model, Settings
+from a3c_trainer.settings.groups import FIELDS, OF_EVERY_ROLE, Model, Settings
+from a3c_trainer.settings.memory import SMALLER_NETWORK
 from a3c_trainer.system import tensorflow_setup
 from a3c_trainer.system.tensorflow_setup import tf
 

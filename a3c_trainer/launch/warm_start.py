@@ -12,7 +12,8 @@ from a3c_trainer.launch.probe import Resolution
 from a3c_trainer.logdir import checkpoint, tasks
 from a3c_trainer.logdir.checkpoint import Checkpoint
 from a3c_trainer.logdir.rundir import RunDir
-from a3c_trainer.settings.groups import FIELDS, Settings, require_same
+from a3c_trainer.settings.differences import require_same
+from a3c_trainer.settings.groups import FIELDS, Settings
 
 
 class WarmStart:

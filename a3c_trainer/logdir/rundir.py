@@ -14,7 +14,8 @@ import msgspec
 from a3c_trainer.errors import RunError, UsageError
 from a3c_trainer.logdir import formats
 from a3c_trainer.settings import roles
-from a3c_trainer.settings.groups import FIELDS, LIVE, OF_ONE_LAUNCH, Settings
+from a3c_trainer.settings.groups import FIELDS, Settings
+from a3c_trainer.settings.scopes import LIVE, OF_ONE_LAUNCH
 
 DEFAULT_LOG_DIR = "/tmp/pong"
 MAX_JSON_BYTES = 16 * 2**20

@@ -6,7 +6,8 @@ from pathlib import Path
 from a3c_trainer.logdir import formats
 from a3c_trainer.logdir.checkpoint import Checkpoint
 from a3c_trainer.logdir.rundir import RunDir
-from a3c_trainer.settings.groups import OF_THE_REWARDS, OF_THE_TASK, Settings
+from a3c_trainer.settings.groups import Settings
+from a3c_trainer.settings.scopes import OF_THE_REWARDS, OF_THE_TASK
 
 _OF_A_HISTORY = ("score", "merit", "score_at_least", "scores", "lengths", "scored", "first_scores")
 

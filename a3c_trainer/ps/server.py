@@ -27,7 +27,8 @@ from a3c_trainer.ps.store import Store
 from a3c_trainer.ps.stores import Stores
 from a3c_trainer.ps.waiting import Inbox, Pace, Turns
 from a3c_trainer.rl.trajectory import MAX_INFO_KEYS, Arrays, Census, Episode, Floats, unprefixed
-from a3c_trainer.settings.groups import OF_A_NEW_TASK, Settings
+from a3c_trainer.settings.groups import Settings
+from a3c_trainer.settings.scopes import OF_A_NEW_TASK
 from a3c_trainer.system.heartbeat import Heartbeat
 
 REPORT_SECONDS = 0.25

@@ -15,27 +15,11 @@ from a3c_trainer.rl.schedule import Schedule
 from a3c_trainer.settings import addresses
 from a3c_trainer.settings import declarations as declared
 from a3c_trainer.settings.declarations import HangTimeout, Named, derived, fixed
-from a3c_trainer.settings.fields import HUGE, Group, fields_of, flag_of, setting
+from a3c_trainer.settings.fields import HUGE, Group, fields_of, setting
 from a3c_trainer.settings.roles import Role
-from a3c_trainer.system import machine
+from a3c_trainer.settings.scopes import OF_A_NEW_TASK, OF_THE_TASK
 
 MAX_WORKERS, MAX_ENVS = 1024, 4096
-OF_ONE_LAUNCH = ("mode", "visualise", "listen", "ray_address")  # A resume does not inherit them.
-# A resume that changes one of these has another task, whose scores cannot be compared.
-OF_THE_TASK = ("env_kwargs", "wrapper", "noop_max", "competitive", "sides")
-OF_THE_REWARDS = (*OF_THE_TASK, "clip_rewards", "life_ends_return")  # That are learned from.
-LIVE = ("learning_rate", "entropy_weight", "max_steps", "max_seconds", "target_score", "env_kwargs")
-# What a worker must know in order to take up other --env-kwargs.
-OF_A_NEW_TASK = (
-    "env_kwargs",
-    "is_vector",
-    "seeding",
-    "statistics",
-    "has_time_limit",
-    "can_be_seen",
-    "teams",
-)
-SMALLER_NETWORK = "lower --hidden-size or --frame-size, leave out --flatten, or shrink the --model"
 
 
 class Run(Group, frozen=True):
@@ -125,23 +109,6 @@ class Run(Group, frozen=True):
     def num_envs(self) -> int:
         """Of one worker. Few in all, so that episodes end often and the score is up to date."""
         return self.envs_per_worker or max(1, self.total_envs // self.num_workers)
-
-    def require_memory(self, more_workers: int | None = None) -> None:
-        """For a launch on this machine, or for more workers of a run that is live."""
-        workers = more_workers or {"serial": 1, "ray": 0}.get(self.mode, self.num_workers)
-        is_launch, has_processes = not more_workers, self.mode != "serial"
-        has_learner = self.has_learner and is_launch
-        # A process has about six copies of the weights, and the server ten.
-        weights = 4 * self.num_weights * (6 * (workers + has_learner) + 10 * is_launch)
-        replay = self.replay_bytes * (has_learner if self.has_learner else workers)
-        helpers = has_learner + bool(self.evaluate_every)
-        others = (machine.BASE_BYTES + helpers * machine.WORKER_BYTES) * is_launch
-        each, advice = machine.WORKER_BYTES * has_processes, ""
-        if replay > max(weights, workers * each):
-            advice = f"the replay takes {replay / 1e9:.1f} GB, so lower --replay-steps"
-        elif weights > workers * each:
-            advice = f"the network's {self.num_weights:,} weights need most, so {SMALLER_NETWORK}"
-        machine.require_memory(workers, others * has_processes + weights + replay, each, advice)
 
 
 class Limits(Group, frozen=True):
@@ -259,6 +226,11 @@ class Environment(Group, frozen=True):
         count = len(self.roles[self.role].agents) if self.roles else 0
         return count if count > 1 and not self.shared_policy else 0
 
+    @property
+    def critics_state(self) -> int:
+        """How many numbers of a game's state() its critic sees."""
+        return self.state_size if self.central_critic else 0
+
     def by_role(self) -> list["Environment"]:
         values = msgspec.to_builtins(self)
         return [self, *(self.parse(values | own) for own in _of_later_roles(self.roles))]
@@ -280,8 +252,7 @@ class Model(Group, frozen=True):
         Literal["fast", "long", "classic"],
         fixed(
             "A set of defaults: long is for long runs on images, which get it unasked, and "
-            "classic is "
-            "universe-starter-agent's plain A3C"
+            "classic is universe-starter-agent's plain A3C"
         ),
     ] = "fast"
     model: Annotated[str, declared.MODEL] | None = None
@@ -393,13 +364,6 @@ class Imitation(Group, frozen=True):
 
 GROUPS = Run, Limits, Environment, Model, Optimiser, Learning, Imitation
 FIELDS = {name: field for group in GROUPS for name, field in fields_of(group).items()}
-# Runs that differ only in these are repeats of one experiment.
-INCIDENTAL = (
-    *("seed", "mode", "max_steps", "max_seconds", "target_score", "checkpoint_every", "keep_every"),
-    *("hang_timeout", "tensorboard", "tensorboard_port", "visualise"),
-    *("listen", "ray_address", "max_push_rate", "remotes"),
-    *(name for name in FIELDS if name.startswith("evaluate_") or not FIELDS[name].has_flag),
-)
 
 
 # Each role has the defaults for its own spaces, but these are the run's.
@@ -415,21 +379,6 @@ def _of_later_roles(roles: list[Role]) -> list[dict[str, Any]]:
         {name: x for name, x in role.settings.items() if name not in OF_EVERY_ROLE} | {"role": n}
         for n, role in enumerate(roles[1:], 1)
     ]
-
-
-def require_same(
-    before: "Settings", after: "Settings", names: list[str], subject: str, advice: str = ""
-) -> None:
-    """In every role."""
-    roles = zip(before.by_role(), after.by_role(), strict=False)
-    for old, new in ((one.flat(), other.flat()) for one, other in roles):
-        for name in names:
-            is_known = name in old and (name != "spaces" or old[name])
-            if is_known and old[name] != new[name]:
-                title = name if name in FIELDS and not FIELDS[name].has_flag else flag_of(name)
-                raise UsageError(
-                    f"{subject} {title} {old[name]}, which cannot become {new[name]}{advice}"
-                )
 
 
 class Settings(msgspec.Struct, frozen=True):

@@ -11,8 +11,9 @@ from a3c_trainer.errors import UsageError
 from a3c_trainer.launch import flags
 from a3c_trainer.logdir.rundir import RunDir
 from a3c_trainer.logdir.studydir import Record
+from a3c_trainer.settings.differences import INCIDENTAL
 from a3c_trainer.settings.fields import as_text, flag_of
-from a3c_trainer.settings.groups import INCIDENTAL, Limits
+from a3c_trainer.settings.groups import Limits
 
 MAX_RUNS = 10_000
 MAX_VALUE_LENGTH = 40  # In a folder's name.

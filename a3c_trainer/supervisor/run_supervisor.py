@@ -11,7 +11,8 @@ import msgspec
 from a3c_trainer.errors import RunError, UsageError
 from a3c_trainer.logdir.rundir import Launch, RunDir
 from a3c_trainer.settings.fields import flag_of
-from a3c_trainer.settings.groups import LIVE
+from a3c_trainer.settings.memory import require_memory
+from a3c_trainer.settings.scopes import LIVE
 from a3c_trainer.supervisor import processes
 from a3c_trainer.supervisor.guests import Report
 from a3c_trainer.supervisor.journal import Journal
@@ -162,7 +163,7 @@ class RunSupervisor(Supervisor):
         ):
             raise UsageError("the last of --remotes is in use for --evaluate-every")
         if workers > self._settings.run.num_workers and settings.run.mode != "ray":
-            settings.run.require_memory(more_workers=workers - self._settings.run.num_workers)
+            require_memory(settings.run, more_workers=workers - self._settings.run.num_workers)
         self._change({"num_workers": workers})
         self._follow_settings()
         self._tell(f"scaled to {workers} workers")

@@ -163,6 +163,25 @@ def test_a_team_is_scored_against_random_moves_and_rated_against_its_past(tmp_pa
         assert result.wins == 6 and result.mean == 1
 
 
+def test_a_live_run_takes_up_the_sides_of_a_changed_game(tmp_path):
+    def regroup(status):
+        if status.score is not None and not (tmp_path / "changes.jsonl").exists():
+            status.set(env_kwargs={"signs": [1, 1, -1, -1]})
+        return not log.exists() or "player_2+player_3" not in log.read_text()
+
+    log = tmp_path / "episodes.jsonl"
+    fit("Teams", tmp_path, on_progress=regroup, max_seconds=100)
+    sides = [episode["side"] for episode in episodes_in(tmp_path)]
+    assert sides[0] in ("player_0+player_2", "player_1+player_3")
+    assert sides[-1] in ("player_0+player_1", "player_2+player_3")
+
+
+def test_the_memory_that_is_needed_counts_every_role():
+    values = {"env_id": "games:Secrets", "replay_steps": 10**6}
+    two, one = (resolve(Request(values | {"shared_policy": x}, is_new=True)) for x in (False, True))
+    assert two.values["replay_bytes"] == 2 * one.values["replay_bytes"] > 10**7
+
+
 def test_the_critic_learns_from_a_state_that_the_policy_never_sees():
     options = {"central_critic": True, "state_size": 1, "hidden_size": 16, "optimism": 0}
     agent = Agent("games:Hidden", rows=["vector"], envs_per_worker=8, rollout_length=8, **options)

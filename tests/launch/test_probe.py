@@ -8,6 +8,7 @@ from a3c_trainer import RunError, UsageError
 from a3c_trainer.launch import probe
 from a3c_trainer.launch.resolve import resolve
 from a3c_trainer.settings.groups import Settings
+from a3c_trainer.settings.memory import require_memory
 from a3c_trainer.system import machine
 from tests.environments.test_spaces import assert_export_agrees
 from tests.support.harness import ROOT
@@ -105,7 +106,7 @@ def test_a_network_or_a_trajectory_past_the_limit_is_refused(sized):
 def test_a_replay_that_cannot_fit_is_refused(sized, monkeypatch, algo, mode):
     monkeypatch.setattr(machine, "free_memory", lambda: 20 * 10**9)
     values = {"algo": algo, "mode": mode, "num_workers": 4}
-    Settings.parse(found(sized(10_000), **values).values).run.require_memory()
+    require_memory(Settings.parse(found(sized(10_000), **values).values).run)
     run = Settings.parse(found(sized(10_000), replay_steps=10**6, **values).values).run
     with pytest.raises(UsageError, match=r"replay takes 4\d.\d GB, so lower --replay-steps"):
-        run.require_memory()
+        require_memory(run)

@@ -1,6 +1,7 @@
 """Workers that join a run by its key, over loopback."""
 
 import contextlib
+import re
 import shutil
 import signal
 import socket
@@ -74,6 +75,16 @@ def test_workers_join_are_kept_and_leave_and_strangers_are_refused(run):
     assert len(set(seeds)) == len(seeds) and {e["worker"] for e in run.episodes()} == {0, 2000}
     run.stop()
     assert second.wait(60) == 0 and "the run has stopped" in run.output()
+
+
+def test_a_machine_on_which_a_later_role_has_other_spaces_is_refused(run):
+    source = (ROOT / "tests/support/games.py").read_text()
+    (run.home / "games.py").write_text(source)
+    (run.control / "games.py").write_text(source.replace("actions=4", "actions=5"))
+    run.start("-e", "games:Sized", "--env-kwargs", "{}", "--listen", "127.0.0.1:0")
+    done = run.call(join_command(run), cwd=run.control)
+    assert done.returncode == 2 and re.search("size 4.*size 5.* on this machine", done.stderr)
+    run.stop()
 
 
 def test_join_says_what_is_wrong_before_it_starts(run):

@@ -179,10 +179,14 @@ class Teams(Rounds):
 
     possible_agents = [f"player_{n}" for n in range(4)]
 
+    def __init__(self, signs=(1, -1, 1, -1)):
+        self._signs = signs
+
     def pay(self, actions):
-        hits = np.equal(list(actions.values()), self.cue) @ [1, -1, 1, -1]
+        hits = np.equal(list(actions.values()), self.cue) @ self._signs
         self.lead = hits + (self.lead if self.round > 1 else 0)
-        return {x: float(self.is_over and self.lead * (-1) ** n > 0) for n, x in enumerate(actions)}
+        each = zip(actions, self._signs, strict=True)
+        return {agent: float(self.is_over and self.lead * sign > 0) for agent, sign in each}
 
 
 class Hidden(Rounds):
