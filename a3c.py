@@ -15,6 +15,7 @@ from a3c_trainer.nn import diagnostics
 from a3c_trainer.nn.distributions import Gaussian
 from a3c_trainer.rl.novelty import ENOUGH_REWARDS, Novelty, telling_rewards
 from a3c_trainer.rl.trajectory import Params, Trajectory
+from a3c_trainer.settings.declarations import NoiseCorrelation
 from a3c_trainer.settings.fields import setting
 from a3c_trainer.system.tensorflow_setup import Array, Tensor, tf
 
@@ -55,9 +56,7 @@ class A3C(Algorithm):
         novelty: Annotated[
             float, setting("Weight of the bonus for new observations, while rewards are rare", 0)
         ] = 0.0
-        noise_correlation: Annotated[
-            float, setting("First correlation of a Gaussian's noise from step to step", 0, 0.999)
-        ] = 0.0
+        noise_correlation: NoiseCorrelation = 0.0
 
     defaults = {
         "any": {"cooldown": 0.5},

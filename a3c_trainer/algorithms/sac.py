@@ -25,6 +25,7 @@ from a3c_trainer.nn.distributions import Gaussian
 from a3c_trainer.rl.replay import TransitionSampler
 from a3c_trainer.rl.returns import n_step_returns
 from a3c_trainer.rl.trajectory import Floats, Params, Trajectory
+from a3c_trainer.settings.declarations import NoiseCorrelation
 from a3c_trainer.settings.fields import setting
 from a3c_trainer.system.tensorflow_setup import Tensor, tf
 
@@ -81,9 +82,7 @@ class SAC(Algorithm):
         short_updates: Annotated[
             int, setting("Updates for which only the openings of long episodes are learned from", 0)
         ] = 10_000
-        noise_correlation: Annotated[
-            float, setting("First correlation of a Gaussian's noise from step to step", 0, 0.999)
-        ] = 0.0
+        noise_correlation: NoiseCorrelation = 0.0
         critic_features: Annotated[
             bool,
             setting("Give the critics the network's features, and not the observation", fixed=True),

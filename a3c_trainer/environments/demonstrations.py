@@ -28,17 +28,22 @@ class Demonstration(NamedTuple):
     is_terminal: bool
 
 
+def located(place: str) -> str:
+    """A folder's absolute path. Anything else is taken for an id."""
+    folder = os.path.expanduser(place)
+    return os.path.abspath(folder) if os.path.isdir(folder) else place
+
+
 class Demonstrations:
     def __init__(self, place: str, encoder: Encoder, settings: Environment) -> None:
         """`place` is a folder or an id. Only one episode is ever read at a time."""
         imports.require_extra("minari", "--demonstrations")
         import minari
 
-        folder = Path(place).expanduser()
-        self.place = os.path.abspath(folder) if os.path.isdir(folder) else place
+        self.place = located(place)
         self._title, self._clips = f"--demonstrations {place}", settings.clip_rewards
         try:
-            if os.path.isdir(folder):
+            if os.path.isdir(self.place):
                 inside = Path(self.place, "data")
                 self._dataset = minari.MinariDataset(inside if inside.is_dir() else self.place)
             else:

@@ -1,7 +1,6 @@
 """A launch's first step: make the user's environment, try it, and note the facts."""
 
 import contextlib
-import os
 from collections.abc import Callable
 
 import msgspec
@@ -12,7 +11,7 @@ from gymnasium.envs.registration import EnvSpec
 from a3c_trainer import envs
 from a3c_trainer.environments import atari, checker, goals, hanabi, ids
 from a3c_trainer.environments.cast import Cast
-from a3c_trainer.environments.demonstrations import Demonstrations
+from a3c_trainer.environments.demonstrations import Demonstrations, located
 from a3c_trainer.environments.native import Single
 from a3c_trainer.environments.spaces import Env, require_fit
 from a3c_trainer.environments.statistics import Statistics
@@ -97,7 +96,7 @@ def _try_demonstrations(facts: Facts, request: Request, settings: Settings, env:
     if not (place := settings.imitation.demonstrations):
         return
     if not request.is_new:  # It may need them no more.
-        facts.demonstrations = os.path.abspath(place) if os.path.isdir(place) else place
+        facts.demonstrations = located(place)
         return
     if facts.kind.has_several_agents:
         raise UsageError("--demonstrations needs an environment of one agent")

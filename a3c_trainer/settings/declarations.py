@@ -110,6 +110,9 @@ Seeding = Annotated[
     ],
     derived("what is wrong with how it takes a seed"),
 ]
+NoiseCorrelation = Annotated[
+    float, setting("First correlation of a Gaussian's noise from step to step", 0, 0.999)
+]
 HangTimeout = Annotated[
     float, setting("Restart a process after this many seconds without progress", 1, 1e8)
 ]
