@@ -68,7 +68,7 @@ TASKS = {
     "tag": Task(["-e", "mpe2:mpe/simple_tag"], each_role, 300),
     "adversary": Task(["-e", "mpe2:mpe/simple_adversary"], each_role, 75),
     "speaker-listener": Task(["-e", "mpe2:mpe/simple_speaker_listener"], each_role, 75),
-    "hanabi-hour": Task(HANABI, greedy(1000), 3600),
+    "hanabi-long": Task(HANABI, greedy(1000), 2400),
     "hanabi-5-minutes": Task(HANABI, greedy(1000), 300),
     # A test of endurance, so its hours are the clock's and are not scaled.
     "hanabi": Task([*HANABI, "--max-seconds=7200"], greedy(1000), minutes_between_freezes=10),
@@ -77,7 +77,7 @@ TOY = ["-e", "cat_or_dog:CatOrDog", "--max-steps=100000"]
 STRANGERS = {
     "cat-or-dog": Task(TOY, greedy(100)),
     "cat-or-dog-off-belief": Task([*TOY, "--off-belief"], greedy(100)),
-    "hanabi-off-belief": Task([*HANABI, "--off-belief"], greedy(1000), 1800),
+    "hanabi-off-belief": Task([*HANABI, "--off-belief"], greedy(1000), 1500),
 }
 
 
