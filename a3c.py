@@ -130,10 +130,9 @@ class A3C(Algorithm):
         },
         "off belief": {"advantage_floor": 0},  # Or blind guesses would pay, and start a code.
         "cooperative state": {"central_critic": True},
-        # Fresh steps cost less than gradients do, and plenty of them pay for a longer horizon.
-        "batched game": {"total_envs": 512, "reuse": 1, "gamma": 0.98},
-        # They also average out the fictitious draws, and leave time to unlearn the blind guesses.
-        "batched off belief": {"batch_size": 4096, "advantage_floor": 1.5},
+        # Fresh steps cost less than gradients do. Plenty of them pay for a longer horizon, and
+        # leave time to unlearn what the floor has taught.
+        "batched game": {"total_envs": 512, "reuse": 1, "gamma": 0.98, "advantage_floor": 1.5},
         "competitive": {"entropy_weight": 0.5},  # A rival may lead it to any position.
         "continuous": {
             "entropy_weight": 0,  # A Gaussian's has no ceiling, so a bonus would widen it for ever.

@@ -77,7 +77,7 @@ TOY = ["-e", "cat_or_dog:CatOrDog", "--max-steps=100000"]
 STRANGERS = {
     "cat-or-dog": Task(TOY, greedy(100)),
     "cat-or-dog-off-belief": Task([*TOY, "--off-belief"], greedy(100)),
-    "hanabi-off-belief": Task([*HANABI, "--off-belief"], greedy(1000), 1500),
+    "hanabi-off-belief": Task([*HANABI, "--off-belief"], greedy(1000), 1800),
 }
 
 

@@ -286,6 +286,8 @@ TABLES: dict[str, Table | Callable[[], list[list[str]]]] = {
             "cat-or-dog": "",
             "cat-or-dog-off-belief": "",
             "hanabi-off-belief@2b53b27": "10 scaled minutes",
+            "hanabi-off-belief@12f8500": "30 scaled minutes",
+            "hanabi-off-belief@47387e2": "25 scaled minutes with batches of 4,096",
             "hanabi-off-belief@6f2be30": "15 scaled minutes with no advantage floor",
         },
         {

@@ -60,7 +60,7 @@ def rows_for(facts: Facts, settings: Settings) -> list[str]:
         rows.append("competitive" if settings.env.competitive else "cooperative")
         rows += ["batched game"] * facts.is_batched_game
         if settings.env.off_belief:
-            rows += ["off belief", *["batched off belief"] * facts.is_batched_game]
+            rows.append("off belief")
         elif facts.state_size and not settings.env.competitive:
             rows.append("cooperative state")
     elif "control" in rows:

@@ -60,7 +60,7 @@ DEFAULTS: Defaults = {
 }
 ROWS = (
     *("any", "atari", "control", "continuous", "competitive", "cooperative"),
-    *("batched game", "cooperative state", "off belief", "batched off belief"),
+    *("batched game", "cooperative state", "off belief"),
     *("solo vector", "solo planes", "demonstrated control"),
     *("tiny", "cheap", "costly", "cheap and small", *DEFAULTS),
 )

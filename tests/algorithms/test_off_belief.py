@@ -48,9 +48,9 @@ def test_a_target_is_the_discounted_value_of_the_agents_next_turn():
     assert set(agent.runner.roll_out().targets.ravel()) == {10, 11, 12}  # Each may play a card.
 
 
-def test_a_batched_game_keeps_its_floor_and_gets_larger_batches():
+def test_a_batched_game_keeps_its_advantage_floor():
     values = resolve(Request({"env_id": HANABI, "off_belief": True}, is_new=True)).values
-    assert (values["advantage_floor"], values["batch_size"]) == (1.5, 4096)
+    assert values["advantage_floor"] == 1.5
 
 
 @pytest.mark.parametrize(
