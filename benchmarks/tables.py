@@ -267,9 +267,10 @@ TABLES: dict[str, Table | Callable[[], list[list[str]]]] = {
         {
             "hanabi-5-minutes": "",
             "hanabi-hour": "which the default `--max-steps` ended",
+            "hanabi-long": "",
             "spread": "",
         },
-        {"Scaled minutes": ATARI_LENGTH["Scaled minutes"]} | played(".1f"),
+        {"Scaled minutes": ATARI_LENGTH["Scaled minutes"]} | played(".2f"),
     ),
     "contests": Table(
         {"tictactoe+21ff059": "", "connect-four": ""},
