@@ -200,8 +200,8 @@ def unused(
         (not facts.has_emulator, "noop_max max_pool", "it has no emulator here"),
         (not facts.skips_frames, "max_pool", "it skips no frames"),
         (settings.env.action_masks and not layout.mask, "action_masks", "it has no masks"),
-        (not facts.kind.has_several_agents, "competitive sides", "it has one agent"),
-        (not facts.kind.has_several_agents, "central_critic shared_policy", "it has one agent"),
+        # Not shared_policy, which every run of format 4 has, though nobody gave it.
+        (not facts.kind.has_several_agents, "competitive sides central_critic", "it has one agent"),
         (settings.env.off_belief, "gae_lambda", "--off-belief makes its own targets"),
         (settings.env.sides, "competitive", "--sides decides"),
         (not algorithm.relabels_goals, "hindsight", f"--algo {run.algo} does not relabel goals"),

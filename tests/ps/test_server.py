@@ -122,9 +122,10 @@ def test_another_runs_worker_and_another_model_are_refused(rig):
 
 
 def test_a_large_model_goes_direct_whatever_the_proxy_variables_say(rig, monkeypatch):
-    with socket.create_server(("127.0.0.1", 0)) as proxy:
+    # On 127.0.0.1, a client of another test may still be calling the port that it gets.
+    with socket.create_server(("127.0.0.77", 0)) as proxy:
         for name in ("http_proxy", "https_proxy", "all_proxy"):
-            monkeypatch.setenv(name, f"http://127.0.0.1:{proxy.getsockname()[1]}")
+            monkeypatch.setenv(name, f"http://127.0.0.77:{proxy.getsockname()[1]}")
         client = rig.client(initial=np.zeros(3_000_000, np.float32))
         client.push(np.ones(3_000_000, np.float32), {})
         assert (client.pull().flat < 0).all()

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import pytest
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 # These need a package index, root, a cluster or another machine, or take hours.
 ELSEWHERE = re.compile(r"\b(pip|sudo|pytest|scp|ssh|sbatch|benchmarks|ray-address|vnc://)\b")
