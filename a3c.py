@@ -77,7 +77,8 @@ class A3C(Algorithm):
             "reuse": 3,
             "priority": 0,
             "learning_rate": 1.2e-3,
-            "halving_updates": 5000,
+            "halving_updates": 15_000,
+            "entropy_weight": 0.04,
         },
         "vector": {"priority": 0, "entropy_weight": 0.01, "ratio_clip": 0.2},
         # With normalised layers it learns steadily at a high rate, so that may last longer.
