@@ -69,7 +69,6 @@ TASKS = {
     "adversary": Task(["-e", "mpe2:mpe/simple_adversary"], each_role, 75),
     "speaker-listener": Task(["-e", "mpe2:mpe/simple_speaker_listener"], each_role, 75),
     "hanabi-hour": Task(HANABI, greedy(1000), 3600),
-    "hanabi-long": Task(HANABI, greedy(1000), 2100),
     "hanabi-5-minutes": Task(HANABI, greedy(1000), 300),
     # A test of endurance, so its hours are the clock's and are not scaled.
     "hanabi": Task([*HANABI, "--max-seconds=7200"], greedy(1000), minutes_between_freezes=10),

@@ -264,12 +264,7 @@ TABLES: dict[str, Table | Callable[[], list[list[str]]]] = {
         },
     ),
     "partners": Table(
-        {
-            "hanabi-5-minutes": "",
-            "hanabi-hour": "which the default `--max-steps` ended",
-            "hanabi-long": "",
-            "spread": "",
-        },
+        {"hanabi-5-minutes": "", "hanabi-hour": "", "spread": ""},
         {"Scaled minutes": ATARI_LENGTH["Scaled minutes"]} | played(".2f"),
     ),
     "contests": Table(
