@@ -187,7 +187,7 @@ TABLES: dict[str, Table | Callable[[], list[list[str]]]] = {
     "breakout": Table(
         {
             ("atari-breakout-timed@9bb6d20",): "`--preset fast`",
-            ("atari-breakout-timed@33f7c0e",): "`--preset long`",
+            ("atari-breakout-timed@0540adf",): "The default, `long`",
         },
         {"Breakout": cells.held_and_share} | ATARI_LENGTH,
     ),
