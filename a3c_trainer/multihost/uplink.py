@@ -29,7 +29,7 @@ class Uplink:
             "host": socket.gethostname(),
         }
         self._socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.DEALER)
-        self._socket.setsockopt(zmq.IMMEDIATE, 1)  # An old report is of no use.
+        # Not IMMEDIATE: with it, ZeroMQ aborts if the gate goes while a reply is half read.
         self._socket.setsockopt(zmq.SNDHWM, 4)
         self._socket.setsockopt(zmq.LINGER, 1000)
         self._socket.setsockopt(zmq.MAXMSGSIZE, greeting.MAX_BYTES)

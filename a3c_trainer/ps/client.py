@@ -64,7 +64,8 @@ class Client:
         self._retry_seconds = RETRY_SECONDS
         self.on_progress = on_progress
         self._socket: zmq.Socket[bytes] = zmq.Context.instance().socket(zmq.DEALER)
-        self._socket.setsockopt(zmq.IMMEDIATE, 1)  # Queue nothing for a server that is not there.
+        # Not IMMEDIATE: with it, ZeroMQ aborts if the server goes while a reply is half read.
+        # So a new server may get what was queued for the last. It knows that by its epoch.
         self._socket.setsockopt(zmq.SNDHWM, 16)
         self._socket.setsockopt(zmq.LINGER, 0)
         if guest:
