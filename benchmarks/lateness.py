@@ -26,7 +26,7 @@ from a3c_trainer import envs
 from a3c_trainer.algorithms import loops, registry
 from a3c_trainer.launch import flags, probe
 from a3c_trainer.launch.resolve import resolve
-from a3c_trainer.ps.client import GradientAccumulator
+from a3c_trainer.ps.accumulator import GradientAccumulator
 from a3c_trainer.ps.scoreboard import Scoreboard
 from a3c_trainer.ps.store import Store
 from a3c_trainer.rl.layout import Layout

@@ -23,7 +23,8 @@ from a3c_trainer.logdir.rundir import Launch, RunDir
 from a3c_trainer.multihost import listening
 from a3c_trainer.multihost.gate import Gate
 from a3c_trainer.ps import messages
-from a3c_trainer.ps.client import Client, GradientAccumulator, Guest
+from a3c_trainer.ps.accumulator import GradientAccumulator
+from a3c_trainer.ps.client import Client, Guest
 from a3c_trainer.ps.server import Server
 from a3c_trainer.ps.shared import Shared
 from a3c_trainer.rl.layout import Layout

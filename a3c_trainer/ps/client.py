@@ -16,20 +16,11 @@ from numpy.typing import NDArray
 from a3c_trainer.errors import RunError
 from a3c_trainer.logdir.joinkey import JoinKey
 from a3c_trainer.ps import messages
+from a3c_trainer.ps.accumulator import GradientAccumulator
 from a3c_trainer.ps.messages import FOR_LEARNER, STATE, STATISTICS, Reply, Request
 from a3c_trainer.ps.shared import Shared, in_slot
 from a3c_trainer.rl.layout import Layout
-from a3c_trainer.rl.normaliser import Normaliser, moments_of
-from a3c_trainer.rl.trajectory import (
-    Arrays,
-    Census,
-    Episode,
-    Floats,
-    Params,
-    Rollout,
-    prefixed,
-    unprefixed,
-)
+from a3c_trainer.rl.trajectory import Arrays, Floats, Params, Rollout, prefixed, unprefixed
 
 WAIT_SECONDS, RETRY_SECONDS = 0.05, 0.5
 NETWORK_RETRY_SECONDS = 2.0  # A repeat while the weights are on their way would fetch them twice.
@@ -309,55 +300,3 @@ def aligned(array: Floats) -> Floats:
     copy = spare[-spare.ctypes.data % 64 // 4 :][: array.size].reshape(array.shape)
     copy[...] = array
     return copy
-
-
-class GradientAccumulator:
-    """What is yet to be pushed: the counts of rollouts, and the sum of gradients."""
-
-    def __init__(self) -> None:
-        self.gradients = 0
-        self.steps = self.dropped_steps = self.demonstrated = 0
-        self.oldest_version: int | None = None  # That acted in a rollout, if it has any.
-        self.observation: NDArray[Any] | None = None  # The latest.
-        self._sum: Any = None
-        self.scalars: dict[str, float] = {}
-        self.episodes: list[Episode] = []
-        self.matches: list[tuple[int, float]] = []
-        self.census: Census | None = None
-        self._statistics: Arrays = {}
-        self._moments: dict[str, Normaliser] = {}
-
-    def add_gradient(self, gradient: Floats, scalars: dict[str, float]) -> None:
-        self._sum = self._sum + gradient if self.gradients else gradient
-        self.gradients += 1
-        self.scalars |= scalars
-
-    def add_counts(self, fresh: Rollout, layout: Layout) -> None:
-        if self.oldest_version is None:
-            self.oldest_version = fresh.version
-        self.steps += fresh.steps
-        self.dropped_steps += fresh.dropped_steps
-        self.episodes += fresh.episodes
-        self.matches += fresh.matches
-        self.census = fresh.census.after(self.census or fresh.census)
-        self._statistics = fresh.statistics
-        if fresh.saturation is not None:
-            self.scalars[messages.SATURATION] = fresh.saturation
-        steps = fresh.trajectory
-        observations = steps.observations[1:]
-        self.observation = observations[-1, 0]
-        if fresh.steps:
-            outcomes = np.stack([steps.rewards, steps.terminated], axis=-1)[steps.valid > 0]
-            self.add_moments(layout.unpack(observations.reshape(-1, *layout.shape)), outcomes)
-
-    def add_moments(self, samples: NDArray[Any], outcomes: Floats) -> None:
-        for name, values in (("moments", samples), ("reward_moments", outcomes)):
-            merged = self._moments.setdefault(name, Normaliser(values.shape[1:]))
-            merged.add(moments_of(values), len(outcomes))
-
-    def arrays(self) -> Arrays:
-        arrays: Arrays = {n: np.stack([m.mean, m.variance]) for n, m in self._moments.items()}
-        arrays |= prefixed(STATISTICS, self._statistics)
-        if self.gradients:
-            arrays["gradient"] = self._sum / self.gradients if self.gradients > 1 else self._sum
-        return arrays

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from a3c_trainer.ps.client import GradientAccumulator
+from a3c_trainer.ps.accumulator import GradientAccumulator
 from a3c_trainer.rl.layout import Layout
 from a3c_trainer.rl.trajectory import Episode, Rollout
 from tests.support.made import trajectory_of
